@@ -1,0 +1,532 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * cumoor: a GPU job's memory, from disk to device. This header is the reference.
+ *
+ * Errors    Calls return 0 or a negative errno, and cumoor_error() then says why. The library never
+ *           aborts or exits, and prints only a warning where it falls back to something slower.
+ * Threads   Every call is thread-safe, needs no current CUDA context, and leaves the caller's as it
+ *           was. In a child forked after first use calls return -ECHILD; once exit() has begun to
+ *           take the driver down they return -ESHUTDOWN.
+ * Structs   One that may grow starts with struct_size. Set it to sizeof where you supply the
+ * struct.
+ */
+#ifndef CUMOOR_H
+#define CUMOOR_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* A CUstream or cudaStream_t. NULL is the device's legacy default stream. */
+typedef struct CUstream_st *cumoor_stream;
+
+#define CUMOOR_STREAM_LEGACY ((cumoor_stream)0x1)
+#define CUMOOR_STREAM_PER_THREAD ((cumoor_stream)0x2)
+
+struct cumoor_device;
+struct cumoor_model;
+struct cumoor_pool;
+struct cumoor_request;
+
+/*
+ * First steps
+ */
+
+/* The logical device @index. It lives as long as the process. -ENODEV if there is none. */
+int cumoor_device_get(int index, struct cumoor_device **dev);
+
+/*
+ * A block of device memory, aligned to 256 bytes, for work queued on @s from now on. Size 0 gives
+ * NULL. -ENOMEM if there is no room; the pool works as before afterwards.
+ */
+int cumoor_alloc(struct cumoor_device *dev, size_t size, cumoor_stream s, void **ptr);
+
+/*
+ * Free a block after the work queued on @s, without waiting for it. NULL does nothing. A double or
+ * foreign free is -EINVAL. After any failure the block is still the caller's.
+ */
+int cumoor_free(struct cumoor_device *dev, void *ptr, cumoor_stream s);
+
+/*
+ * Make the block's free also wait for @s, a stream of @dev. Call it after queuing the work. It
+ * covers what is queued so far and, on an attached stream, everything up to the free. @ptr may
+ * point anywhere into a block of any device, or into a pinned block.
+ */
+int cumoor_use(struct cumoor_device *dev, void *ptr, cumoor_stream s);
+
+/*
+ * Copy between any two of device, pinned and pageable memory, in order on @s. With pageable memory
+ * the call waits for the work already on @s, and that memory is the caller's again on return.
+ * Otherwise it only queues the copy. The ranges must not overlap.
+ */
+int cumoor_copy(struct cumoor_device *dev, void *dst, const void *src, size_t size,
+		cumoor_stream s);
+
+/*
+ * Read @size bytes at @offset of @fd into any device memory, after the work already on @s. Returns
+ * once the copies are queued and @s waits for them. -ENODATA if the file ends early. The
+ * descriptor keeps its position and flags.
+ */
+int cumoor_read(struct cumoor_device *dev, void *dst, size_t size, int fd, uint64_t offset,
+		cumoor_stream s);
+
+/* Wait for the work queued on @s. */
+int cumoor_sync(struct cumoor_device *dev, cumoor_stream s);
+
+/* This thread's last failure, as a sentence. Valid until the thread's next call. */
+const char *cumoor_error(void);
+
+/*
+ * Settings and facts
+ */
+
+const char *cumoor_version(void);
+
+/*
+ * Override the environment variable @name, such as "CUMOOR_POOL"; a NULL @value removes the
+ * override. Settings are read at first use of the library, and after that this is -EBUSY.
+ */
+int cumoor_configure(const char *name, const char *value);
+
+/* Read a size as people type it: "4096", "20G", "20 GiB", "20gb", "1.5T". All units are binary. */
+int cumoor_size_parse(const char *text, uint64_t *bytes);
+
+/* Write a size as messages do, "1.5 GiB", and return @text. */
+#define CUMOOR_SIZE_TEXT 32
+const char *cumoor_size_format(uint64_t bytes, char text[CUMOOR_SIZE_TEXT]);
+
+/* Send warnings to @fn instead of standard error; NULL restores that. @fn must not call cumoor. */
+void cumoor_log_set(void (*fn)(const char *message, void *data), void *data);
+
+struct cumoor_system_info {
+	size_t struct_size;
+	const char *platform;	/* "cuda", "host", or a registered name */
+	const char *io;		/* "uring" or "threads" */
+	int uring_error;	/* why io_uring is refused, as a negative errno; or 0 */
+	int devices;		/* logical devices */
+	int nodes;		/* one more than the highest NUMA node */
+	int cpus;		/* that affinity and the cgroup's quota allow */
+	uint64_t memory_bytes;	/* that the machine and the cgroup allow */
+	uint64_t memlock_bytes; /* RLIMIT_MEMLOCK; UINT64_MAX for none */
+	bool huge_pages;	/* pinned pools get transparent huge pages */
+	bool pinning;		/* false with CUMOOR_PINNING=off */
+	bool module;		/* cumoor.ko is loaded */
+};
+
+/* Creates no CUDA context. */
+int cumoor_system_info(struct cumoor_system_info *info);
+
+struct cumoor_node_info {
+	size_t struct_size;
+	uint64_t memory_bytes;
+	int cpus;    /* of this node that the process may use */
+	bool usable; /* it has memory that the process may use */
+};
+
+int cumoor_node_info(int node, struct cumoor_node_info *info);
+
+struct cumoor_device_info {
+	size_t struct_size;
+	char name[128];
+	char pci[32];	       /* "0000:81:00.0", or empty */
+	uint64_t memory_bytes; /* of the whole card */
+	size_t granularity;    /* of physical pages; 0 without virtual memory management */
+	int ordinal;	       /* the platform's own number for it */
+	int node;	       /* NUMA node, or -1 if unknown */
+	bool host_pages;       /* host pages can back its addresses */
+};
+
+/* Describe the logical device @index. Creates no CUDA context. */
+int cumoor_device_info(int index, struct cumoor_device_info *info);
+
+/* The driver's own count of the card's free bytes. */
+int cumoor_device_available(struct cumoor_device *dev, uint64_t *bytes);
+
+/*
+ * Streams
+ *
+ * Any stream is safe to pass, and may be destroyed at any time. An attached stream is faster:
+ * freeing on it records no event until another stream wants the memory. To attach is to promise to
+ * detach before destroying the stream, and to announce every capture that it begins or joins. The
+ * legacy stream is always attached; the per-thread stream cannot be.
+ */
+
+/* A new, unattached stream that does not synchronise with the legacy stream. */
+int cumoor_stream_create(struct cumoor_device *dev, cumoor_stream *s);
+
+/* Detach @s if need be, and destroy it. Its queued work still runs. */
+int cumoor_stream_destroy(struct cumoor_device *dev, cumoor_stream s);
+
+/* These nest: a stream stays attached until every attach has had its detach. */
+int cumoor_stream_attach(struct cumoor_device *dev, cumoor_stream s);
+int cumoor_stream_detach(struct cumoor_device *dev, cumoor_stream s);
+
+/* Make later work on @s wait for the work queued so far on @other, a stream of @other_dev. */
+int cumoor_stream_wait(struct cumoor_device *dev, cumoor_stream s, struct cumoor_device *other_dev,
+		       cumoor_stream other);
+
+/* Queue a host function, which holds up @s while it runs. It must not call cumoor or CUDA. */
+int cumoor_stream_call(struct cumoor_device *dev, cumoor_stream s, void (*fn)(void *data),
+		       void *data);
+
+/*
+ * Run @fn once @s has passed this point, without holding @s up. It runs inside a later
+ * cumoor_alloc(), cumoor_free(), cumoor_defer(), cumoor_sync() or cumoor_poll() on @dev, on that
+ * call's thread and with no lock held, so it may call cumoor and CUDA.
+ */
+int cumoor_defer(struct cumoor_device *dev, cumoor_stream s, void (*fn)(void *data), void *data);
+
+/* Run the deferred functions that are due. */
+int cumoor_poll(struct cumoor_device *dev);
+
+/*
+ * Pinned memory
+ *
+ * There is one pool for each NUMA node. Blocks are aligned to 256 bytes, work with every device,
+ * and are not inherited by forked children.
+ */
+
+/* A negative @node, or one without usable memory, means the first usable node. */
+int cumoor_pinned_alloc(int node, size_t size, void **ptr);
+int cumoor_pinned_alloc_near(struct cumoor_device *dev, size_t size, void **ptr);
+
+/* The block is reused only after its cumoor_copy() calls and its cumoor_use() streams. */
+int cumoor_pinned_free(void *ptr);
+
+/*
+ * Limits, statistics and inspection
+ *
+ * In this section a NULL @dev means the pinned pools, taken together.
+ */
+
+/* Bound the reserved bytes. Idle memory above the bound goes back; live blocks stay. */
+int cumoor_limit_set(struct cumoor_device *dev, uint64_t bytes);
+
+/* Take memory from the driver now, so that a block of @bytes is ready. Not for a NULL @dev. */
+int cumoor_reserve(struct cumoor_device *dev, size_t bytes);
+
+/* Give idle memory back until at most @keep bytes are reserved. Waits for pending frees. */
+int cumoor_trim(struct cumoor_device *dev, uint64_t keep);
+
+/*
+ * Call @fn, with no lock held, before an allocation of @size fails. If it freed something it
+ * returns true, and the allocation is tried again. A NULL @fn removes it.
+ */
+int cumoor_pressure_set(struct cumoor_device *dev, bool (*fn)(size_t size, void *data), void *data);
+
+struct cumoor_stats {
+	size_t struct_size;
+	uint64_t used_bytes; /* in live blocks, each rounded up to 256 */
+	uint64_t peak_used_bytes;
+	uint64_t reserved_bytes; /* held from the driver; what the limit bounds */
+	uint64_t peak_reserved_bytes;
+	uint64_t pending_bytes;	 /* freed, but waiting for another stream, a request or a graph */
+	uint64_t overflow_bytes; /* host memory behind device addresses */
+	uint64_t limit_bytes;
+	uint64_t blocks;       /* live */
+	uint64_t allocations;  /* ever */
+	uint64_t failures;     /* allocations that found no room */
+	uint64_t pages_moved;  /* to another address */
+	uint64_t driver_calls; /* that make, map, unmap or release memory */
+};
+
+int cumoor_stats_get(struct cumoor_device *dev, struct cumoor_stats *stats);
+int cumoor_peaks_reset(struct cumoor_device *dev);
+
+/*
+ * Tag this thread's allocations from now on; NULL or "" stops. A process can have 1,023 different
+ * tags of up to 63 bytes.
+ */
+int cumoor_tag_set(const char *tag);
+
+struct cumoor_block {
+	size_t struct_size;
+	void *ptr;
+	size_t size;		   /* as asked for */
+	const char *tag;	   /* "" for none; valid for good */
+	struct cumoor_device *dev; /* NULL for pinned memory */
+	struct cumoor_pool *pool;  /* NULL unless it is from a sub-pool */
+	int node;		   /* of pinned memory, else -1 */
+	void *region;		   /* the plain or pinned region that holds it, else NULL */
+};
+
+/* The live block, of any device or pinned, that holds @ptr. -ENOENT if there is none. */
+int cumoor_block_find(const void *ptr, struct cumoor_block *block);
+
+/*
+ * Call @fn on a snapshot of the live blocks, or of the totals by tag, largest first. No lock is
+ * held. A non-zero result ends the walk and is returned.
+ */
+int cumoor_blocks_walk(struct cumoor_device *dev,
+		       int (*fn)(const struct cumoor_block *block, void *data), void *data);
+int cumoor_tags_walk(struct cumoor_device *dev,
+		     int (*fn)(const char *tag, uint64_t bytes, uint64_t blocks, void *data),
+		     void *data);
+
+/* Log the live blocks by tag. -EBUSY if there are any. */
+int cumoor_leaks_report(struct cumoor_device *dev);
+
+struct cumoor_region {
+	size_t struct_size;
+	void *ptr;
+	size_t size;
+	int node;    /* of host memory, else -1 */
+	bool mapped; /* true after it is mapped, false before it is unmapped */
+};
+
+/*
+ * Tell @fn about each page or region, to register it with a network card for example. Adding
+ * reports what is mapped already, and removing reports all of that as going. @fn runs with the
+ * pool locked and must not call cumoor.
+ */
+typedef void (*cumoor_hook_fn)(const struct cumoor_region *region, void *data);
+int cumoor_hook_add(struct cumoor_device *dev, cumoor_hook_fn fn, void *data);
+int cumoor_hook_remove(struct cumoor_device *dev, cumoor_hook_fn fn, void *data);
+
+/*
+ * Sub-pools and CUDA graphs
+ *
+ * A sub-pool has its own addresses and shares its device's limit. cumoor_free() frees its blocks.
+ */
+
+#define CUMOOR_POOL_PLAIN 0x1u /* cuMemAlloc regions, which classic CUDA IPC needs */
+#define CUMOOR_POOL_FIXED 0x2u /* its pages never move */
+
+int cumoor_pool_create(struct cumoor_device *dev, unsigned int flags, struct cumoor_pool **pool);
+
+/* Once a capture has allocated from @pool it serves only captures; others get -EBUSY. */
+int cumoor_pool_alloc(struct cumoor_pool *pool, size_t size, cumoor_stream s, void **ptr);
+
+/* Give the memory back after the work on @s. Live blocks stay valid until they are freed. */
+int cumoor_pool_destroy(struct cumoor_pool *pool, cumoor_stream s);
+
+/*
+ * Whatever a capture allocates, frees or uses stays its graph's until the capture's sub-pool is
+ * destroyed. Staged transfers, cumoor_sync() and cumoor_defer() are -ENOTSUP during a capture.
+ *
+ * Announce a capture before it begins on @s, and again after it has ended. Graphs that never run
+ * at the same time may share @pool.
+ */
+int cumoor_capture_begin(struct cumoor_device *dev, cumoor_stream s, struct cumoor_pool *pool);
+int cumoor_capture_end(struct cumoor_device *dev, cumoor_stream s);
+
+/*
+ * The sub-pool of the capture that @s is in. A capture of unattached streams need not be
+ * announced; it then gets a sub-pool of its own, which the caller destroys.
+ */
+int cumoor_capture_pool(struct cumoor_device *dev, cumoor_stream s, struct cumoor_pool **pool);
+
+/*
+ * Sharing
+ */
+
+/* Let @peer's kernels reach @dev's blocks, now and later. -ENOTSUP if the cards cannot. */
+int cumoor_peer_enable(struct cumoor_device *dev, struct cumoor_device *peer);
+
+/* Where a block lies in its exported pages. Plain data, to be sent along with the descriptors. */
+struct cumoor_export {
+	uint64_t pages;
+	uint64_t page_size;
+	uint64_t offset;
+	uint64_t size;
+};
+
+/*
+ * Export the pages under a block as one descriptor each, which the caller closes. If @max_fds is
+ * too few it only fills @layout, and returns -ERANGE. These pages never move again. The importer
+ * can reach other blocks on them, and must be done before the block is freed.
+ */
+int cumoor_export(struct cumoor_device *dev, void *ptr, struct cumoor_export *layout, int *fds,
+		  size_t max_fds);
+
+/* Map an exported block. Unmapping waits for the work on @s. */
+int cumoor_import(struct cumoor_device *dev, const struct cumoor_export *layout, const int *fds,
+		  void **ptr);
+int cumoor_import_close(struct cumoor_device *dev, void *ptr, cumoor_stream s);
+
+/*
+ * Asynchronous reads
+ */
+
+struct cumoor_segment {
+	void *ptr;
+	size_t size;
+	uint64_t offset;
+	int fd;
+};
+
+/*
+ * Start reading @segments, in any order, after the work already on @s. Neighbours in a file are
+ * read together. The array is copied; the descriptors must stay open until the request is done.
+ * Pool blocks that it writes to may be freed meanwhile, and are not reused until then.
+ *
+ * A request orders nothing until it is waited for. End each with exactly one wait or cancel.
+ */
+int cumoor_read_async(struct cumoor_device *dev, const struct cumoor_segment *segments,
+		      size_t count, cumoor_stream s, struct cumoor_request **request);
+
+/* -EINPROGRESS, or the request's result. @bytes, if not NULL, gets the bytes moved so far. */
+int cumoor_request_poll(struct cumoor_request *request, uint64_t *bytes);
+
+/* Wait until the copies are queued, make @s wait for them, and return the request's result. */
+int cumoor_request_wait(struct cumoor_request *request, cumoor_stream s);
+
+/* Stop it. On return nothing more is written, and the destination holds any part of the data. */
+int cumoor_request_cancel(struct cumoor_request *request);
+
+/*
+ * safetensors models
+ */
+
+/* Owned by its model. */
+struct cumoor_tensor {
+	size_t struct_size;
+	const char *name;
+	const char *dtype; /* as the file spells it: "BF16", "F8_E4M3" */
+	const uint64_t *shape;
+	size_t dims;
+	unsigned int bits; /* of one element */
+	int fd;		   /* of its file */
+	const char *file;
+	uint64_t offset; /* in its file */
+	uint64_t bytes;
+};
+
+/*
+ * Open and check a .safetensors file, a .safetensors.index.json or a model's folder. This reads
+ * only headers, and needs no device. A malformed file is -EINVAL, a truncated one -ENODATA.
+ */
+int cumoor_model_open(const char *path, struct cumoor_model **model);
+void cumoor_model_close(struct cumoor_model *model);
+
+/* Tensors are numbered in the order of their files and offsets. NULL past the end. */
+size_t cumoor_model_count(const struct cumoor_model *model);
+const struct cumoor_tensor *cumoor_model_tensor(const struct cumoor_model *model, size_t index);
+
+/* -ENOENT if there is no such tensor. */
+int cumoor_model_find(const struct cumoor_model *model, const char *name,
+		      const struct cumoor_tensor **tensor);
+
+/* The @index-th entry of the first file's __metadata__. -ENOENT past the end. */
+int cumoor_model_metadata(const struct cumoor_model *model, size_t index, const char **key,
+			  const char **value);
+
+/* One tensor to load. With all but @tensor zeroed, the whole of it goes into a new block. */
+struct cumoor_part {
+	const struct cumoor_tensor *tensor;
+	void *ptr;    /* device memory; NULL to get a new block, for cumoor_free() */
+	size_t bytes; /* set by cumoor_part_shard() and by the load */
+	bool sliced;  /* take only [start, start + count) along dim, packed densely */
+	unsigned int dim;
+	uint64_t start;
+	uint64_t count;
+};
+
+/* Slice @part to @rank's share along @dim. Where it divides unevenly, low ranks get one more. */
+int cumoor_part_shard(struct cumoor_part *part, unsigned int dim, unsigned int rank,
+		      unsigned int ranks);
+
+/* Called on the loading thread about 20 times a second. Return false to end with -ECANCELED. */
+typedef bool (*cumoor_progress_fn)(uint64_t done, uint64_t total, void *data);
+
+/*
+ * Load @parts, whose models are open, in order on @s like cumoor_read(). An empty part gets no
+ * block. On failure nothing stays allocated. @progress may be NULL.
+ */
+int cumoor_load(struct cumoor_device *dev, struct cumoor_part *parts, size_t count,
+		cumoor_progress_fn progress, void *data, cumoor_stream s);
+
+/*
+ * Platforms
+ *
+ * Everything above runs on one table of device operations. Each returns 0 or a negative errno, is
+ * thread-safe, and has the meaning of the CUDA Driver call named beside it. @ctx is what open()
+ * gave. The members from address_reserve on may be NULL.
+ */
+
+enum cumoor_memory {
+	CUMOOR_MEMORY_PAGEABLE,
+	CUMOOR_MEMORY_PINNED,
+	CUMOOR_MEMORY_DEVICE,
+};
+
+struct cumoor_piece {
+	void *dst;
+	const void *src;
+	size_t size;
+};
+
+struct cumoor_platform {
+	size_t struct_size;
+	const char *name;
+
+	int (*init)(int *devices);
+	int (*describe)(int ordinal, struct cumoor_device_info *info); /* all but ordinal, node */
+	int (*open)(int ordinal, void **ctx);
+	int (*available)(void *ctx, uint64_t *bytes); /* cuMemGetInfo */
+
+	int (*region_alloc)(void *ctx, size_t size, void **ptr); /* cuMemAlloc */
+	int (*region_free)(void *ctx, void *ptr);
+	int (*host_register)(void *ctx, void *ptr, size_t size); /* for every device */
+	int (*host_unregister)(void *ctx, void *ptr);
+	int (*classify)(void *ctx, const void *ptr, enum cumoor_memory *kind);
+
+	int (*stream_create)(void *ctx, bool urgent, cumoor_stream *s);
+	int (*stream_destroy)(void *ctx, cumoor_stream s);
+	int (*stream_id)(void *ctx, cumoor_stream s, uint64_t *id);	 /* never reused */
+	int (*stream_capture)(void *ctx, cumoor_stream s, uint64_t *id); /* 0 outside a capture */
+	int (*stream_query)(void *ctx, cumoor_stream s);		 /* -EAGAIN while busy */
+	int (*stream_sync)(void *ctx, cumoor_stream s);
+	int (*stream_wait)(void *ctx, cumoor_stream s, void *event);
+	int (*stream_call)(void *ctx, cumoor_stream s, void (*fn)(void *data), void *data);
+
+	int (*event_create)(void *ctx, void **event); /* events are pooled, never destroyed */
+	int (*event_record)(void *ctx, void *event, cumoor_stream s);
+	int (*event_query)(void *ctx, void *event); /* -EAGAIN until it has passed */
+	int (*event_sync)(void *ctx, void *event);
+
+	int (*copy)(void *ctx, void *dst, const void *src, size_t size, cumoor_stream s);
+	int (*fill)(void *ctx, void *dst, uint8_t value, size_t size, cumoor_stream s);
+
+	/* Virtual memory, needed where describe() gives a granularity. */
+	int (*address_reserve)(void *ctx, size_t size, void **ptr);
+	int (*address_free)(void *ctx, void *ptr, size_t size);
+	int (*page_create)(void *ctx, size_t size, int host_node, uint64_t *page); /* -1: device */
+	int (*page_release)(void *ctx, uint64_t page);
+	int (*page_map)(void *ctx, void *ptr, size_t size, uint64_t page);
+	int (*page_access)(void *ctx, void *ptr, size_t size); /* for @ctx; whole mappings */
+	int (*page_unmap)(void *ctx, void *ptr, size_t size);  /* whole mappings */
+	int (*page_export)(void *ctx, uint64_t page, int *fd);
+	int (*page_import)(void *ctx, int fd, uint64_t *page);
+
+	int (*peer_enable)(void *ctx, void *owner_ctx); /* cuCtxEnablePeerAccess */
+
+	/* Many copies in one call. @pieces and their sources are pinned, and read as it runs. */
+	int (*scatter)(void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s);
+
+	/* Recording and replaying graphs, for programs that run on any platform. */
+	int (*graph_begin)(void *ctx, cumoor_stream s);
+	int (*graph_end)(void *ctx, cumoor_stream s, void **graph);
+	int (*graph_launch)(void *ctx, void *graph, cumoor_stream s);
+	int (*graph_destroy)(void *ctx, void *graph);
+};
+
+/* Make @platform, which is copied, a choice for CUMOOR_PLATFORM. Call it before first use. */
+int cumoor_platform_register(const struct cumoor_platform *platform);
+
+/* The table called @name, to wrap it for example. */
+int cumoor_platform_find(const char *name, const struct cumoor_platform **platform);
+
+/* The table and context behind @dev. */
+int cumoor_device_platform(struct cumoor_device *dev, const struct cumoor_platform **platform,
+			   void **ctx);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* CUMOOR_H */

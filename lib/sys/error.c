@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT
+#include "sys/error.h"
+
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cumoor.h"
+
+static _Thread_local struct error_text last;
+
+/* The arguments may point into the current message, so build the new one aside. */
+static void compose(const char *format, va_list args, const char *tail)
+{
+	struct error_text text;
+	size_t length;
+
+	vsnprintf(text.s, sizeof(text.s), format, args);
+	length = strlen(text.s);
+	if (tail)
+		snprintf(text.s + length, sizeof(text.s) - length, ": %.*s",
+			 (int)excess(sizeof(text.s), length + 3), tail);
+	last = text;
+}
+
+void error_set(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	compose(format, args, NULL);
+	va_end(args);
+}
+
+void error_set_errno(int err, const char *format, ...)
+{
+	char buffer[128];
+	va_list args;
+
+	va_start(args, format);
+	compose(format, args, strerror_r(-err, buffer, sizeof(buffer)));
+	va_end(args);
+}
+
+void error_prefix(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	compose(format, args, last.s);
+	va_end(args);
+}
+
+void error_save(struct error_text *text)
+{
+	*text = last;
+}
+
+void error_restore(const struct error_text *text)
+{
+	last = *text;
+}
+
+const char *cumoor_error(void)
+{
+	return last.s[0] ? last.s : "no error";
+}
+
+int struct_copy_out(void *theirs, const void *ours)
+{
+	size_t their_size, our_size = *(const size_t *)ours;
+
+	if (!theirs)
+		return fail(-EINVAL, "the struct to fill is NULL");
+	their_size = *(size_t *)theirs;
+	if (their_size <= sizeof(size_t) || their_size > 4096)
+		return fail(-EINVAL, "struct_size is %zu: set it to the size of the struct",
+			    their_size);
+	memset(theirs, 0, their_size);
+	memcpy(theirs, ours, min_u64(their_size, our_size));
+	*(size_t *)theirs = their_size;
+	return 0;
+}

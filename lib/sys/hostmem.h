@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* Host memory on one NUMA node, in huge pages, with every page present. */
+#ifndef CUMOOR_SYS_HOSTMEM_H
+#define CUMOOR_SYS_HOSTMEM_H
+
+#include "sys/util.h"
+
+#define HOSTMEM_UNIT (2 * MIB)
+
+/* @size is a multiple of HOSTMEM_UNIT, and so is the address. Forked children do not get it. */
+int hostmem_map(int node, size_t size, void **ptr);
+void hostmem_unmap(void *ptr, size_t size);
+
+#endif

@@ -1,0 +1,86 @@
+// SPDX-License-Identifier: MIT
+#include "sys/process.h"
+
+#include <signal.h>
+
+#include "cumoor.h"
+#include "sys/error.h"
+
+atomic_uint process_flags;
+
+static void (*_Atomic exit_handlers[EXIT_STEPS])(void);
+
+const char *cumoor_version(void)
+{
+	return CUMOOR_VERSION;
+}
+
+static void on_fork_child(void)
+{
+	atomic_fetch_or(&process_flags, PROCESS_FORKED);
+}
+
+static void on_process_exit(void)
+{
+	if (atomic_load(&process_flags) & PROCESS_FORKED)
+		return;
+	for (size_t i = 0; i < EXIT_STEPS; i++) {
+		void (*fn)(void) = exit_handlers[i];
+
+		if (fn)
+			fn();
+	}
+	atomic_fetch_or(&process_flags, PROCESS_EXITING);
+}
+
+void process_watch(void)
+{
+	pthread_atfork(NULL, NULL, on_fork_child);
+	atexit(on_process_exit);
+}
+
+void process_at_exit(enum exit_step step, void (*fn)(void))
+{
+	exit_handlers[step] = fn;
+}
+
+int process_check(void)
+{
+	unsigned int flags = atomic_load_explicit(&process_flags, memory_order_relaxed);
+
+	if (unlikely(flags & PROCESS_FORKED))
+		return fail(-ECHILD, "cumoor cannot be used in a child forked after its first use: "
+				     "fork earlier, or exec in the child");
+	if (unlikely(flags & PROCESS_EXITING))
+		return fail(-ESHUTDOWN, "the process is exiting, and the driver may be gone");
+	return 0;
+}
+
+int thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus, void *(*fn)(void *),
+		 void *data)
+{
+	sigset_t blocked, old;
+	int err;
+
+	sigfillset(&blocked);
+	sigdelset(&blocked, SIGSEGV);
+	sigdelset(&blocked, SIGBUS);
+	pthread_sigmask(SIG_SETMASK, &blocked, &old);
+	err = -pthread_create(thread, NULL, fn, data);
+	pthread_sigmask(SIG_SETMASK, &old, NULL);
+	if (err)
+		return fail_errno(err, "cannot start the thread %s", name);
+
+	/* Neither is needed for correctness, so a refusal is ignored. */
+	pthread_setname_np(*thread, name);
+	if (cpus)
+		pthread_setaffinity_np(*thread, sizeof(*cpus), cpus);
+	return 0;
+}
+
+void cond_wait_ns(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t ns)
+{
+	struct timespec until = timespec_of(now_ns() + ns);
+
+	pthread_cond_clockwait(cond, mutex, CLOCK_MONOTONIC, &until);
+}

@@ -1,0 +1,47 @@
+/* SPDX-License-Identifier: MIT */
+/* The life of the process: fork, exit, and the library's own threads. */
+#ifndef CUMOOR_SYS_PROCESS_H
+#define CUMOOR_SYS_PROCESS_H
+
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+
+#include "sys/util.h"
+
+/* Reasons why no call may take a fast path. One word, so that checking costs one load. */
+enum {
+	PROCESS_FORKED = 1 << 0,
+	PROCESS_EXITING = 1 << 1,
+	PROCESS_DEBUGGING = 1 << 2, /* tracing or poisoning */
+};
+
+extern atomic_uint process_flags;
+
+/*
+ * Start noticing fork and exit. Call it after the driver is up: exit handlers run in reverse
+ * order, so ours then runs before the driver's.
+ */
+void process_watch(void);
+
+enum exit_step {
+	EXIT_STAGING,
+	EXIT_REPORT,
+	EXIT_TRACE,
+	EXIT_STEPS
+};
+
+/* Run @fn at exit, while the driver is still there, and never in a forked child. */
+void process_at_exit(enum exit_step step, void (*fn)(void));
+
+/* 0, or why the driver must not be called. */
+int process_check(void);
+
+/* Start a thread that takes no asynchronous signals, on @cpus if that is not NULL. */
+int thread_start(pthread_t *thread, const char *name, const cpu_set_t *cpus, void *(*fn)(void *),
+		 void *data);
+
+/* pthread_cond_wait() for at most @ns. */
+void cond_wait_ns(pthread_cond_t *cond, pthread_mutex_t *mutex, uint64_t ns);
+
+#endif

@@ -1,0 +1,222 @@
+// SPDX-License-Identifier: MIT
+#include "sys/settings.h"
+
+#include <inttypes.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+#include "cumoor.h"
+#include "sys/error.h"
+#include "sys/size.h"
+
+struct setting {
+	const char *name;
+	int (*parse)(const struct setting *setting, const char *text, void *field);
+	size_t offset;
+	const char *fallback;
+	const char *choices[4];
+	uint64_t min, max;
+};
+
+struct settings settings;
+
+static int parse_text(const struct setting *setting, const char *text, void *field)
+{
+	*(const char **)field = text;
+	return 0;
+}
+
+static int parse_limit(const struct setting *setting, const char *text, void *field)
+{
+	uint64_t bytes;
+	int err = size_parse_share(text, 0, &bytes);
+
+	return err ? err : parse_text(setting, text, field);
+}
+
+static int parse_size(const struct setting *setting, const char *text, void *field)
+{
+	uint64_t *bytes = field;
+	int err = cumoor_size_parse(text, bytes);
+
+	if (!err && (*bytes < setting->min || *bytes > setting->max))
+		return fail(-EINVAL, "\"%s\" is not between %s and %s", text, SIZE(setting->min),
+			    SIZE(setting->max));
+	return err;
+}
+
+/* Digits between blanks. Returns what follows, or NULL. */
+static const char *scan_number(const char *text, uint64_t *number)
+{
+	char *end;
+
+	text += strspn(text, " ");
+	if (*text < '0' || *text > '9')
+		return NULL;
+	errno = 0;
+	*number = strtoull(text, &end, 10);
+	return errno ? NULL : end + strspn(end, " ");
+}
+
+static int parse_number(const struct setting *setting, const char *text, void *field)
+{
+	uint64_t *number = field;
+	const char *rest = scan_number(text, number);
+
+	if (!rest || *rest || *number < setting->min || *number > setting->max)
+		return fail(-EINVAL, "\"%s\" is not a number from %" PRIu64 " to %" PRIu64, text,
+			    setting->min, setting->max);
+	return 0;
+}
+
+static int parse_choice(const struct setting *setting, const char *text, void *field)
+{
+	char all[64] = "";
+
+	for (int i = 0; setting->choices[i]; i++) {
+		if (!strcasecmp(text, setting->choices[i])) {
+			*(int *)field = i;
+			return 0;
+		}
+		snprintf(all + strlen(all), sizeof(all) - strlen(all), "%s%s", i ? ", " : "",
+			 setting->choices[i]);
+	}
+	return fail(-EINVAL, "\"%s\" is not one of %s", text, all);
+}
+
+static int parse_switch(const struct setting *setting, const char *text, void *field)
+{
+	static const char *const words[] = { "off", "on", "0", "1", "no", "yes", "false", "true" };
+
+	for (size_t i = 0; i < ARRAY_SIZE(words); i++) {
+		if (!strcasecmp(text, words[i])) {
+			*(bool *)field = i % 2;
+			return 0;
+		}
+	}
+	return fail(-EINVAL, "\"%s\" is neither on nor off", text);
+}
+
+static int parse_devices(const struct setting *setting, const char *text, void *field)
+{
+	struct device_list *list = field;
+	const char *p = text;
+	uint64_t ordinal;
+
+	for (list->count = 0; list->count < MAX_DEVICES; p++) {
+		p = scan_number(p, &ordinal);
+		if (!p || ordinal > INT32_MAX || (*p && *p != ','))
+			break;
+		list->ordinals[list->count++] = (int)ordinal;
+		if (!*p)
+			return 0;
+	}
+	return fail(-EINVAL, "\"%s\" is not a list of up to %d device numbers such as 0,1", text,
+		    MAX_DEVICES);
+}
+
+#define SETTING(NAME, kind, field) \
+	.name = "CUMOOR_" NAME, .parse = parse_##kind, .offset = offsetof(struct settings, field)
+
+static const struct setting table[] = {
+	{ SETTING("PLATFORM", text, platform) },
+	{ SETTING("DEVICES", devices, devices) },
+	{ SETTING("DEVICE_LIMIT", limit, device_limit), "100%" },
+	{ SETTING("POOL", choice, pool), .choices = { "paged", "plain" } },
+	{ SETTING("OVERFLOW", size, overflow), .max = GIB << 20 },
+	{ SETTING("PINNED_LIMIT", limit, pinned_limit) },
+	{ SETTING("PINNING", switch, pinning), "on" },
+	{ SETTING("IO", choice, io), .choices = { "auto", "uring", "threads" } },
+	{ SETTING("DIRECT", choice, direct), .choices = { "auto", "always", "never" } },
+	{ SETTING("IO_THREADS", number, io_threads), .min = 1, .max = 64 },
+	{ SETTING("IO_SLOT", size, io_slot), "2M", .min = 256 * KIB, .max = 64 * MIB },
+	{ SETTING("TRACE", text, trace) },
+	{ SETTING("POISON", switch, poison) },
+	{ SETTING("LEAKS", switch, leaks) },
+	{ SETTING("SYSROOT", text, sysroot) },
+	{ SETTING("HOST_DEVICES", number, host_devices), "2", .min = 1, .max = MAX_DEVICES },
+	{ SETTING("HOST_MEMORY", size, host_memory), "80G", .min = 2 * MIB, .max = GIB << 12 },
+	{ SETTING("HOST_PCI", text, host_pci) },
+	{ SETTING("HOST_SEED", number, host_seed), .max = UINT64_MAX },
+	{ SETTING("HOST_FAIL", number, host_fail), .max = UINT64_MAX },
+};
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static char *overrides[ARRAY_SIZE(table)];
+static char *values[ARRAY_SIZE(table)]; /* what the text in `settings` points to */
+static bool loaded;
+
+static int setting_parse(const struct setting *setting, const char *text, struct settings *into)
+{
+	int err = setting->parse(setting, text, (char *)into + setting->offset);
+
+	return err ? fail_within(err, "%s", setting->name) : 0;
+}
+
+static int text_replace(char **slot, const char *text)
+{
+	char *copy = text ? strdup(text) : NULL;
+
+	if (text && !copy)
+		return fail_no_memory();
+	free(*slot);
+	*slot = copy;
+	return 0;
+}
+
+static int setting_load(size_t i)
+{
+	const char *text = overrides[i] ? overrides[i] : secure_getenv(table[i].name);
+	int err = text_replace(&values[i], text && *text ? text : table[i].fallback);
+
+	return err || !values[i] ? err : setting_parse(&table[i], values[i], &settings);
+}
+
+int settings_load(void)
+{
+	int err = 0;
+
+	pthread_mutex_lock(&lock);
+	memset(&settings, 0, sizeof(settings));
+	for (size_t i = 0; i < ARRAY_SIZE(table) && !err; i++)
+		err = setting_load(i);
+	loaded = !err;
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+void settings_unload(void)
+{
+	pthread_mutex_lock(&lock);
+	loaded = false;
+	pthread_mutex_unlock(&lock);
+}
+
+static int setting_override(size_t i, const char *value)
+{
+	struct settings scratch;
+	int err = value && *value ? setting_parse(&table[i], value, &scratch) : 0;
+
+	if (err)
+		return err;
+	pthread_mutex_lock(&lock);
+	if (loaded)
+		err = fail(-EBUSY, "%s can be set only before the library's first use",
+			   table[i].name);
+	else
+		err = text_replace(&overrides[i], value);
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+int cumoor_configure(const char *name, const char *value)
+{
+	if (!name)
+		return fail_null();
+	for (size_t i = 0; i < ARRAY_SIZE(table); i++)
+		if (!strcmp(name, table[i].name))
+			return setting_override(i, value);
+	return fail(-ENOENT, "there is no setting called %s", name);
+}

@@ -1,0 +1,63 @@
+/* SPDX-License-Identifier: MIT */
+/* The CUMOOR_* variables and their overrides, read once. */
+#ifndef CUMOOR_SYS_SETTINGS_H
+#define CUMOOR_SYS_SETTINGS_H
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#define MAX_DEVICES 64
+
+enum pool_mode {
+	POOL_PAGED,
+	POOL_PLAIN
+};
+enum io_mode {
+	IO_AUTO,
+	IO_URING,
+	IO_THREADS
+};
+enum direct_mode {
+	DIRECT_AUTO,
+	DIRECT_ALWAYS,
+	DIRECT_NEVER
+};
+
+struct device_list {
+	int count;
+	int ordinals[MAX_DEVICES];
+};
+
+/* Text is NULL where unset. Limits stay text, since a percentage depends on what it is of. */
+struct settings {
+	const char *platform;
+	struct device_list devices;
+	const char *device_limit;
+	int pool;
+	uint64_t overflow;
+	const char *pinned_limit;
+	bool pinning;
+	int io;
+	int direct;
+	uint64_t io_threads; /* 0: choose */
+	uint64_t io_slot;
+	const char *trace;
+	bool poison;
+	bool leaks;
+	const char *sysroot;
+	uint64_t host_devices;
+	uint64_t host_memory;
+	const char *host_pci;
+	uint64_t host_seed;
+	uint64_t host_fail;
+};
+
+/* Constant between a successful settings_load() and settings_unload(). */
+extern struct settings settings;
+
+int settings_load(void);
+
+/* Allow changes again, after a first use that failed. */
+void settings_unload(void);
+
+#endif

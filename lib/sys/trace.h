@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* Recording allocations to the file that CUMOOR_TRACE names. */
+#ifndef CUMOOR_SYS_TRACE_H
+#define CUMOOR_SYS_TRACE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* Create the file, if the setting is there. */
+int trace_open(void);
+
+/* Returns the new block's ID, which is never 0. */
+uint64_t trace_alloc(int device, size_t size, unsigned int stream, const char *tag,
+		     uint64_t reserved);
+void trace_free(uint64_t id, unsigned int stream);
+void trace_use(uint64_t id, unsigned int stream);
+
+/* Write out what is buffered, for a process that may be about to die. */
+void trace_flush(void);
+
+#endif
