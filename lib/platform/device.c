@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: MIT
+#include "platform/device.h"
+
+#include "platform/platform.h"
+#include "sys/process.h"
+#include "sys/settings.h"
+#include "sys/topology.h"
+#include "sys/trace.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for starting and opening */
+static const struct cumoor_platform *_Atomic platform;
+static struct device_list logical;
+static struct cumoor_device *_Atomic devices[MAX_DEVICES];
+
+static int devices_map(const struct cumoor_platform *ops)
+{
+	int physical = 0, err = ops->init(&physical);
+
+	if (err)
+		return fail(err, "cannot start the %s platform: %s", ops->name,
+			    platform_cause_take(err));
+	if (physical <= 0)
+		return fail(-ENODEV, "the %s platform shows no device", ops->name);
+
+	logical = settings.devices;
+	if (!logical.count)
+		for (; logical.count < physical && logical.count < MAX_DEVICES; logical.count++)
+			logical.ordinals[logical.count] = logical.count;
+	for (int i = 0; i < logical.count; i++)
+		if (logical.ordinals[i] >= physical)
+			return fail(-ENODEV, "CUMOOR_DEVICES names device %d, but %s has only %d",
+				    logical.ordinals[i], ops->name, physical);
+	return 0;
+}
+
+static int start_locked(void)
+{
+	const struct cumoor_platform *ops;
+	int err = settings_load();
+
+	if (err)
+		return err;
+	topology_load();
+	err = platform_choose(&ops);
+	if (!err)
+		err = devices_map(ops);
+	if (!err)
+		err = trace_open();
+	if (err) {
+		settings_unload();
+		return err;
+	}
+	if (settings.trace || settings.poison)
+		atomic_fetch_or(&process_flags, PROCESS_DEBUGGING);
+	process_watch();
+	platform = ops;
+	return 0;
+}
+
+int library_start(void)
+{
+	int err = process_check();
+
+	if (err || platform)
+		return err;
+	pthread_mutex_lock(&lock);
+	if (!platform)
+		err = start_locked();
+	pthread_mutex_unlock(&lock);
+	return err;
+}
+
+const struct cumoor_platform *library_platform(void)
+{
+	return platform;
+}
+
+int device_count(void)
+{
+	return logical.count;
+}
+
+static bool has_virtual_memory(const struct cumoor_platform *ops)
+{
+	return ops->address_reserve && ops->address_free && ops->page_create && ops->page_release &&
+	       ops->page_map && ops->page_access && ops->page_unmap;
+}
+
+static int index_check(int index)
+{
+	int err = library_start();
+
+	if (!err && (index < 0 || index >= logical.count))
+		return fail(-ENODEV, "there is no device %d: the devices are 0 to %d", index,
+			    logical.count - 1);
+	return err;
+}
+
+static int describe(int index, struct cumoor_device_info *info)
+{
+	int err;
+
+	*info = (struct cumoor_device_info){ .struct_size = sizeof(*info) };
+	err = platform->describe(logical.ordinals[index], info);
+	if (err)
+		return fail(err, "cannot describe device %d: %s", index, platform_cause_take(err));
+	info->ordinal = logical.ordinals[index];
+	info->node = topology_pci_node(info->pci);
+	if (!has_virtual_memory(platform))
+		info->granularity = 0;
+	return 0;
+}
+
+int cumoor_device_info(int index, struct cumoor_device_info *info)
+{
+	struct cumoor_device_info ours;
+	int err = index_check(index);
+
+	if (!err)
+		err = describe(index, &ours);
+	return err ? err : struct_copy_out(info, &ours);
+}
+
+static int open_locked(int index)
+{
+	struct cumoor_device *dev = calloc(1, sizeof(*dev));
+	int err;
+
+	if (!dev)
+		return fail_no_memory();
+	dev->ops = platform;
+	dev->index = index;
+	err = describe(index, &dev->info);
+	if (!err)
+		err = device_result(dev, "open", dev->ops->open(dev->info.ordinal, &dev->ctx));
+	if (err)
+		free(dev);
+	else
+		devices[index] = dev;
+	return err;
+}
+
+int cumoor_device_get(int index, struct cumoor_device **dev)
+{
+	int err = dev ? index_check(index) : fail_null();
+
+	if (err)
+		return err;
+	if (!devices[index]) {
+		pthread_mutex_lock(&lock);
+		if (!devices[index])
+			err = open_locked(index);
+		pthread_mutex_unlock(&lock);
+	}
+	*dev = devices[index];
+	return err;
+}
+
+int device_any(struct cumoor_device **dev)
+{
+	for (int i = 0; i < MAX_DEVICES; i++) {
+		*dev = devices[i];
+		if (*dev)
+			return 0;
+	}
+	return cumoor_device_get(0, dev);
+}
+
+int device_check_from(const struct cumoor_device *dev, const char *caller)
+{
+	return dev ? process_check() : fail(-EINVAL, "%s: the device is NULL", caller);
+}
+
+void device_failed(const struct cumoor_device *dev, const char *op, int err)
+{
+	error_set("device %d: %s failed: %s", dev->index, op, platform_cause_take(err));
+}
+
+int device_refuse_capture(struct cumoor_device *dev, cumoor_stream s, const char *what)
+{
+	uint64_t capture;
+	int err = device_call(dev, stream_capture, s, &capture);
+
+	if (!err && capture)
+		return fail(-ENOTSUP, "%s is not possible while the stream captures a graph", what);
+	return err;
+}
+
+int cumoor_device_available(struct cumoor_device *dev, uint64_t *bytes)
+{
+	int err = bytes ? device_check(dev) : fail_null();
+
+	return err ? err : device_call(dev, available, bytes);
+}
+
+int cumoor_device_platform(struct cumoor_device *dev, const struct cumoor_platform **ops,
+			   void **ctx)
+{
+	if (!dev || !ops || !ctx)
+		return fail_null();
+	*ops = dev->ops;
+	*ctx = dev->ctx;
+	return 0;
+}

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/* Logical devices, and calling the platform's table for one. */
+#ifndef CUMOOR_PLATFORM_DEVICE_H
+#define CUMOOR_PLATFORM_DEVICE_H
+
+#include <stdatomic.h>
+
+#include "cumoor.h"
+#include "sys/error.h"
+
+/* The layers above keep their state here, and make it at first need. */
+struct cumoor_device {
+	const struct cumoor_platform *ops;
+	void *ctx;
+	int index;
+	struct cumoor_device_info info;
+	struct gc *_Atomic gc;
+	struct account *_Atomic account;
+	struct stager *_Atomic stager;
+};
+
+/* Read the settings and choose the platform, if this is the library's first use. */
+int library_start(void);
+
+/* These are valid after library_start(). */
+const struct cumoor_platform *library_platform(void);
+int device_count(void);
+
+/* Some open device, for operations that concern all of them. Opens device 0 if none is. */
+int device_any(struct cumoor_device **dev);
+
+/* How every public call on a device begins. */
+#define device_check(dev) device_check_from(dev, __func__)
+int device_check_from(const struct cumoor_device *dev, const char *caller);
+
+void device_failed(const struct cumoor_device *dev, const char *op, int err);
+
+static inline int device_result(const struct cumoor_device *dev, const char *op, int err)
+{
+	if (unlikely(err) && err != -EAGAIN)
+		device_failed(dev, op, err);
+	return err;
+}
+
+/* Run an operation of the table. A failure leaves its message. */
+#define device_call(dev, op, ...) device_result(dev, #op, (dev)->ops->op((dev)->ctx, __VA_ARGS__))
+
+/* For undoing: the message stays that of the failure being cleaned up after. */
+#define device_undo(dev, op, ...) ((void)(dev)->ops->op((dev)->ctx, __VA_ARGS__))
+
+/* -ENOTSUP, saying that @what cannot be captured, if @s is capturing. */
+int device_refuse_capture(struct cumoor_device *dev, cumoor_stream s, const char *what);
+
+#endif
