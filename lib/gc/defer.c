@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT
+#include "gc/defer.h"
+
+struct deferred {
+	struct list link; /* in its timeline, oldest first */
+	uint64_t seq;
+	void (*fn)(void *data);
+	void *data;
+};
+
+static struct deferred *take_due(struct timeline *timeline)
+{
+	struct deferred *first = NULL;
+
+	spin_lock(&timeline->lock);
+	if (!list_empty(&timeline->deferred))
+		first = container_of(timeline->deferred.next, struct deferred, link);
+	if (first && !timeline_poll(timeline, first->seq))
+		list_remove(&first->link);
+	else
+		first = NULL;
+	spin_unlock(&timeline->lock);
+	return first;
+}
+
+bool defer_run(struct gc *gc)
+{
+	static _Thread_local bool running; /* a function that calls cumoor starts no others */
+	bool ran = false;
+
+	/* What these functions do, such as freeing through CUDA, might ruin a capture. */
+	if (!gc->deferred || gc->announced || running)
+		return false;
+	running = true;
+	for (struct timeline *timeline = gc->timelines; timeline; timeline = timeline->next) {
+		struct deferred *due;
+
+		while ((due = take_due(timeline))) {
+			gc->deferred--;
+			due->fn(due->data);
+			free(due);
+			ran = true;
+		}
+	}
+	running = false;
+	return ran;
+}
+
+static int defer_add(struct gc *gc, cumoor_stream s, struct deferred *deferred)
+{
+	struct timeline *timeline;
+	int err = gc_lock(gc, s, &timeline, NULL);
+
+	if (err)
+		return err;
+	err = timeline_record(timeline, s, true);
+	if (!err) {
+		deferred->seq = timeline->recorded;
+		list_append(&timeline->deferred, &deferred->link);
+		gc->deferred++;
+	}
+	spin_unlock(&timeline->lock);
+	return err;
+}
+
+int cumoor_defer(struct cumoor_device *dev, cumoor_stream s, void (*fn)(void *data), void *data)
+{
+	struct deferred *deferred;
+	struct gc *gc;
+	int err = fn ? device_check(dev) : fail_null();
+
+	if (!err)
+		err = device_refuse_capture(dev, s, "cumoor_defer");
+	if (!err)
+		err = gc_get(dev, &gc);
+	if (err)
+		return err;
+	defer_run(gc);
+	deferred = malloc(sizeof(*deferred));
+	if (!deferred)
+		return fail_no_memory();
+	*deferred = (struct deferred){ .fn = fn, .data = data };
+	err = defer_add(gc, s, deferred);
+	if (err)
+		free(deferred);
+	return err;
+}
+
+int cumoor_poll(struct cumoor_device *dev)
+{
+	int err = device_check(dev);
+
+	if (!err && dev->gc)
+		defer_run(dev->gc);
+	return err;
+}

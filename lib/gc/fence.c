@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT
+#include "gc/fence.h"
+
+#include "gc/gc.h"
+#include "sys/array.h"
+
+int fence_record(struct cumoor_device *dev, cumoor_stream s, struct fence *fence)
+{
+	struct timeline *timeline;
+	struct gc *gc;
+	int err = gc_get(dev, &gc);
+
+	if (!err)
+		err = gc_lock(gc, s, &timeline, NULL);
+	if (err)
+		return err;
+	err = timeline_record(timeline, s, true);
+	if (!err)
+		*fence = (struct fence){ timeline, timeline->recorded };
+	spin_unlock(&timeline->lock);
+	return err;
+}
+
+int fence_poll(struct fence fence)
+{
+	int err;
+
+	if (fence_passed(fence))
+		return 0;
+	spin_lock(&fence.timeline->lock);
+	err = timeline_poll(fence.timeline, fence.seq);
+	spin_unlock(&fence.timeline->lock);
+	return err;
+}
+
+/* A reference to the event that covers @fence, or NULL if it has passed. */
+static int event_hold(struct fence fence, struct event **event)
+{
+	int err;
+
+	*event = NULL;
+	if (fence_passed(fence))
+		return 0;
+	spin_lock(&fence.timeline->lock);
+	err = timeline_cover(fence.timeline, fence.seq);
+	if (!err && !fence_passed(fence)) {
+		*event = timeline_event(fence.timeline, fence.seq);
+		(*event)->references++;
+	}
+	spin_unlock(&fence.timeline->lock);
+	return err;
+}
+
+static void event_drop(struct timeline *timeline, struct event *event, bool passed)
+{
+	spin_lock(&timeline->lock);
+	if (passed)
+		timeline_advance(timeline, event->seq);
+	event_put(&timeline->gc->events, event);
+	spin_unlock(&timeline->lock);
+}
+
+int fence_wait_on(struct fence fence, struct cumoor_device *dev, cumoor_stream s)
+{
+	struct event *event;
+	int err = event_hold(fence, &event);
+
+	if (!event)
+		return err;
+	err = device_call(dev, stream_wait, s, event->handle);
+	event_drop(fence.timeline, event, false);
+	return err;
+}
+
+int fence_wait(struct fence fence)
+{
+	struct event *event;
+	int err = event_hold(fence, &event);
+
+	if (!event)
+		return err;
+	err = device_call(fence.timeline->gc->dev, event_sync, event->handle);
+	event_drop(fence.timeline, event, !err);
+	return err;
+}
+
+int fence_set_reserve(struct fence_set *set, size_t more)
+{
+	return array_grow(&set->fences, &set->room, set->count + more - 1);
+}
+
+int fence_set_add(struct fence_set *set, struct fence fence)
+{
+	int err;
+
+	if (fence_passed(fence))
+		return 0;
+	for (size_t i = 0; i < set->count; i++) {
+		if (set->fences[i].timeline == fence.timeline) {
+			set->fences[i].seq = max_u64(set->fences[i].seq, fence.seq);
+			return 0;
+		}
+	}
+	err = fence_set_reserve(set, 1);
+	if (!err)
+		set->fences[set->count++] = fence;
+	return err;
+}
+
+int fence_set_wait_on(const struct fence_set *set, struct cumoor_device *dev, cumoor_stream s)
+{
+	int err = 0;
+
+	for (size_t i = 0; i < set->count && !err; i++)
+		err = fence_wait_on(set->fences[i], dev, s);
+	return err;
+}
+
+void fence_set_prune(struct fence_set *set)
+{
+	for (size_t i = set->count; i--;)
+		if (fence_passed(set->fences[i]))
+			set->fences[i] = set->fences[--set->count];
+}
+
+bool fence_set_poll(struct fence_set *set)
+{
+	bool coming = false;
+
+	for (size_t i = 0; i < set->count; i++)
+		coming |= fence_poll(set->fences[i]) == -EAGAIN;
+	fence_set_prune(set);
+	return coming;
+}
+
+void fence_set_free(struct fence_set *set)
+{
+	free(set->fences);
+	*set = (struct fence_set){ 0 };
+}

@@ -1,0 +1,128 @@
+// SPDX-License-Identifier: MIT
+/* The public calls on streams. */
+
+#include "gc/gc.h"
+
+static int lock_stream(struct cumoor_device *dev, cumoor_stream s, struct timeline **timeline)
+{
+	struct gc *gc;
+	int err = gc_get(dev, &gc);
+
+	return err ? err : gc_lock(gc, s, timeline, NULL);
+}
+
+int cumoor_stream_create(struct cumoor_device *dev, cumoor_stream *s)
+{
+	int err = s ? device_check(dev) : fail_null();
+
+	return err ? err : device_call(dev, stream_create, false, s);
+}
+
+int cumoor_stream_attach(struct cumoor_device *dev, cumoor_stream s)
+{
+	struct timeline *timeline;
+	int err = device_check(dev);
+
+	if (err || stream_is_legacy(s))
+		return err;
+	if (s == CUMOOR_STREAM_PER_THREAD)
+		return fail(-EINVAL, "the per-thread stream cannot be attached: its handle means "
+				     "another stream on each thread");
+	err = lock_stream(dev, s, &timeline);
+	if (err)
+		return err;
+	timeline->attachments++;
+	timeline->attached = s;
+	gc_hint_attached(dev->gc, timeline);
+	spin_unlock(&timeline->lock);
+	return 0;
+}
+
+/* Leave @remaining attachments. The last event covers every free and use up to here. */
+static int detach_locked(struct timeline *timeline, unsigned int remaining)
+{
+	int err = 0;
+
+	if (timeline->attached && !remaining) {
+		err = timeline_record(timeline, timeline->attached, false);
+		if (!err)
+			timeline->attached = NULL;
+	}
+	if (!err)
+		timeline->attachments = remaining;
+	return err;
+}
+
+int cumoor_stream_detach(struct cumoor_device *dev, cumoor_stream s)
+{
+	struct timeline *timeline;
+	int err = device_check(dev);
+
+	if (err || stream_is_legacy(s))
+		return err;
+	err = lock_stream(dev, s, &timeline);
+	if (err)
+		return err;
+	if (timeline->attachments)
+		err = detach_locked(timeline, timeline->attachments - 1);
+	else
+		err = fail(-EINVAL, "the stream %p is not attached", (void *)s);
+	spin_unlock(&timeline->lock);
+	return err;
+}
+
+int cumoor_stream_destroy(struct cumoor_device *dev, cumoor_stream s)
+{
+	struct timeline *timeline;
+	int err = device_check(dev);
+
+	if (!err && (stream_is_legacy(s) || s == CUMOOR_STREAM_PER_THREAD))
+		err = fail(-EINVAL, "a default stream cannot be destroyed");
+	if (!err)
+		err = lock_stream(dev, s, &timeline);
+	if (err)
+		return err;
+	err = detach_locked(timeline, 0);
+	spin_unlock(&timeline->lock);
+	return err ? err : device_call(dev, stream_destroy, s);
+}
+
+int cumoor_stream_wait(struct cumoor_device *dev, cumoor_stream s, struct cumoor_device *other_dev,
+		       cumoor_stream other)
+{
+	struct event *event;
+	struct gc *gc;
+	int err = other_dev ? device_check(dev) : fail_null();
+
+	if (!err)
+		err = gc_get(other_dev, &gc);
+	if (!err)
+		err = event_get(&gc->events, other_dev, &event);
+	if (err)
+		return err;
+	/* A bare event, not a fence: this must also work inside a capture, to fork and join. */
+	err = device_call(other_dev, event_record, event->handle, other);
+	if (!err)
+		err = device_call(dev, stream_wait, s, event->handle);
+	event_put(&gc->events, event);
+	return err;
+}
+
+int cumoor_stream_call(struct cumoor_device *dev, cumoor_stream s, void (*fn)(void *data),
+		       void *data)
+{
+	int err = fn ? device_check(dev) : fail_null();
+
+	return err ? err : device_call(dev, stream_call, s, fn, data);
+}
+
+int cumoor_sync(struct cumoor_device *dev, cumoor_stream s)
+{
+	int err = device_check(dev);
+
+	if (!err)
+		err = device_refuse_capture(dev, s, "cumoor_sync");
+	if (!err)
+		err = device_call(dev, stream_sync, s);
+	return err ? err : cumoor_poll(dev);
+}
