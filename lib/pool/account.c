@@ -1,0 +1,269 @@
+// SPDX-License-Identifier: MIT
+#include "pool/account.h"
+
+#include <string.h>
+
+#include "gc/gc.h"
+#include "pool/inspect.h"
+#include "sys/array.h"
+#include "sys/process.h"
+#include "sys/settings.h"
+#include "sys/size.h"
+#include "sys/topology.h"
+
+#define MAX_PAGE (32 * MIB)
+#define PAGES_IN_LIMIT 1024
+#define DEFAULT_PINNED_LIMIT (64 * GIB)
+
+#define CONTENTION_WINDOW_NS (10 * NS_PER_MS)
+#define CONTENTION_HANDOVERS 16
+
+static pthread_mutex_t creating = PTHREAD_MUTEX_INITIALIZER;
+static struct account *_Atomic pinned;
+
+static void *zalloc_aligned(size_t size)
+{
+	void *memory = aligned_alloc(CACHE_LINE, round_up(size, CACHE_LINE));
+
+	return memory ? memset(memory, 0, size) : NULL;
+}
+
+void account_set_limit(struct account *account, uint64_t limit)
+{
+	/*
+	 * A page costs about the same to map whatever its size, but every edge of a live block can
+	 * waste part of one. A power of two divides the limits that people set.
+	 */
+	size_t share = min_u64(max_u64(limit / PAGES_IN_LIMIT, SMALL_PAGE), MAX_PAGE);
+
+	account->limit = limit;
+	account->page_size = account->dev ? (size_t)1 << log2_floor(share) : SMALL_PAGE;
+}
+
+size_t arena_page_size(const struct arena *arena)
+{
+	const struct account *account = arena->pool->account;
+	size_t size = arena->kind == ARENA_SMALL ? SMALL_PAGE : account->page_size;
+
+	return arena->pool->plain ? size : round_up(size, account->dev->info.granularity);
+}
+
+void account_charge(struct account *account, size_t bytes)
+{
+	account->reserved += bytes;
+	account->peak_reserved = max_u64(account->peak_reserved, account->reserved);
+}
+
+static uint64_t initial_limit(const struct cumoor_device *dev)
+{
+	uint64_t whole = dev ? dev->info.memory_bytes : topology_memory();
+	const char *text = dev ? settings.device_limit : settings.pinned_limit;
+	uint64_t limit = min_u64(whole / 2, DEFAULT_PINNED_LIMIT);
+
+	if (text)
+		size_parse_share(text, whole, &limit);
+	return limit;
+}
+
+static int account_new(struct cumoor_device *dev, struct account **out)
+{
+	struct account *account = zalloc_aligned(sizeof(*account));
+	unsigned int flags = settings.pool == POOL_PLAIN ? CUMOOR_POOL_PLAIN : 0;
+	int err = 0;
+
+	if (!account)
+		return fail_no_memory();
+	account->dev = dev;
+	pthread_mutex_init(&account->lock, NULL);
+	list_init(&account->pools);
+	list_init(&account->pending);
+	list_init(&account->retiring);
+	list_init(&account->hooks);
+	list_init(&account->captures);
+	list_init(&account->imports);
+	account_set_limit(account, initial_limit(dev));
+	if (dev)
+		err = gc_get(dev, &account->gc);
+	if (dev && !err)
+		err = pool_open(account, flags, -1, &account->main);
+	if (err) {
+		free(account);
+		return err;
+	}
+	if (settings.leaks)
+		leaks_watch(account);
+	*out = account;
+	return 0;
+}
+
+int account_get(struct cumoor_device *dev, struct account **account)
+{
+	struct account *_Atomic *slot = dev ? &dev->account : &pinned;
+	int err = dev ? process_check() : library_start();
+
+	*account = *slot;
+	if (likely(err || *account))
+		return err;
+	pthread_mutex_lock(&creating);
+	*account = *slot;
+	if (!*account)
+		err = account_new(dev, account);
+	*slot = *account;
+	pthread_mutex_unlock(&creating);
+	return err;
+}
+
+void account_freeze(struct account *account)
+{
+	for (size_t i = 0; i < account->timeline_count; i++)
+		spin_lock(&account->timelines[i]->lock);
+}
+
+void account_thaw(struct account *account)
+{
+	for (size_t i = 0; i < account->timeline_count; i++)
+		spin_unlock(&account->timelines[i]->lock);
+}
+
+bool account_contended(struct account *account)
+{
+	pthread_t self = pthread_self();
+	bool handover = !pthread_equal(self, account->last_thread);
+	uint64_t now;
+
+	if (!handover && account->handovers <= CONTENTION_HANDOVERS)
+		return false;
+	now = now_ns();
+	if (now - account->window_ns > CONTENTION_WINDOW_NS) {
+		account->window_ns = now;
+		account->handovers = 0;
+	}
+	account->last_thread = self;
+	account->handovers += handover;
+	return account->handovers > CONTENTION_HANDOVERS;
+}
+
+uint64_t account_used(const struct account *account)
+{
+	const struct cumoor_pool *pool;
+	const struct lane *lane;
+	uint64_t used = 0;
+
+	account_for_each_lane(pool, lane, account)
+		used += lane->used;
+	return used;
+}
+
+void account_raise_ceiling(struct account *account, struct lane *lane)
+{
+	struct cumoor_pool *pool;
+	struct lane *other;
+
+	if (lane->used > lane->ceiling && !account_contended(account)) {
+		account_for_each_lane(pool, other, account) {
+			size_t slack = excess(other->ceiling, other->used);
+			size_t lacking = excess(lane->used, lane->ceiling);
+			size_t taken = lacking ? min_u64(slack, lacking + slack / 2) : 0;
+
+			other->ceiling -= taken;
+			lane->ceiling += taken;
+		}
+	}
+	lane->ceiling = max_u64(lane->ceiling, lane->used);
+}
+
+static struct cumoor_pool *pool_new(struct account *account)
+{
+	struct cumoor_pool *pool = zalloc_aligned(sizeof(*pool));
+
+	if (!pool)
+		return NULL;
+	pool->lifetime = timeline_new(NULL);
+	if (!pool->lifetime) {
+		free(pool);
+		return NULL;
+	}
+	pool->account = account;
+	list_init(&pool->lanes);
+	for (int kind = 0; kind < ARENAS; kind++) {
+		struct arena *arena = &pool->arenas[kind];
+
+		arena->pool = pool;
+		arena->kind = kind;
+		arena->vacant.arena = arena;
+		list_init(&arena->regions);
+	}
+	list_append(&account->pools, &pool->link);
+	return pool;
+}
+
+static struct cumoor_pool *pool_find_unused(struct account *account)
+{
+	struct cumoor_pool *pool;
+
+	list_for_each(pool, &account->pools, link)
+		if (pool->state == POOL_UNUSED)
+			return pool;
+	return NULL;
+}
+
+int pool_open(struct account *account, unsigned int flags, int node, struct cumoor_pool **out)
+{
+	struct cumoor_pool *pool = pool_find_unused(account);
+
+	if (!pool)
+		pool = pool_new(account);
+	if (!pool)
+		return fail_no_memory();
+	pool->state = POOL_OPEN;
+	pool->plain = flags & CUMOOR_POOL_PLAIN || !account->dev || !account->dev->info.granularity;
+	pool->fixed = flags & CUMOOR_POOL_FIXED;
+	pool->node = node;
+	*out = pool;
+	return 0;
+}
+
+static struct lane *lane_new(struct cumoor_pool *pool, struct timeline *timeline)
+{
+	struct lane *lane = zalloc_aligned(sizeof(*lane));
+
+	if (!lane)
+		return NULL;
+	lane->pool = pool;
+	lane->timeline = timeline;
+	for (int kind = 0; kind < ARENAS; kind++) {
+		lane->heaps[kind].timeline = timeline;
+		lane->heaps[kind].lane = lane;
+		lane->heaps[kind].arena = &pool->arenas[kind];
+	}
+	list_append(&pool->lanes, &lane->link);
+	return lane;
+}
+
+int lane_get(struct cumoor_pool *pool, struct timeline *timeline, struct lane **out)
+{
+	struct account *account = pool->account;
+	struct lane **place = &timeline->lanes, *lane;
+
+	/* The list changes only under both locks, so the mutex is enough to read it. */
+	*out = lane_find(pool, timeline);
+	if (*out)
+		return 0;
+	if (array_grow_bytes(&account->timelines, &account->timeline_room, account->timeline_count,
+			     sizeof(struct timeline *)))
+		return -ENOMEM;
+	lane = lane_new(pool, timeline);
+	if (!lane)
+		return fail_no_memory();
+	if (!timeline->lanes)
+		account->timelines[account->timeline_count++] = timeline;
+
+	spin_lock(&timeline->lock);
+	while (*place && pool != account->main)
+		place = &(*place)->next;
+	lane->next = *place;
+	*place = lane;
+	spin_unlock(&timeline->lock);
+	*out = lane;
+	return 0;
+}

@@ -1,0 +1,174 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * An account is one limit and all that counts against it: a device's memory, or pinned memory.
+ *
+ *   account -> pools -> arenas (small, large, overflow) -> regions -> blocks
+ *                    -> lanes, one for each stream -> a heap in each arena
+ *
+ * Every block of an arena is in one lane's heap or, if it is unmapped, in the arena's own. A free
+ * block in a lane is ready for that lane's stream at once, and for any other when its seq passes.
+ *
+ * A lane is guarded by its timeline's lock, which is all that a warm alloc or free takes. The rest
+ * is guarded by the account's mutex. To move blocks between heaps, the holder of the mutex
+ * "freezes" the account by taking every lane's lock; it calls the driver only while thawed.
+ *
+ * Lock order: a device's account, the pinned account, struct gc, timelines. Only a freeze holds
+ * two timelines. Pools and lanes are reused but never freed, so a stale heap pointer is safe.
+ */
+#ifndef CUMOOR_POOL_ACCOUNT_H
+#define CUMOOR_POOL_ACCOUNT_H
+
+#include <pthread.h>
+
+#include "gc/fence.h"
+#include "pool/heap.h"
+
+#define SMALL_PAGE (2 * MIB)
+
+enum arena_kind {
+	ARENA_SMALL,
+	ARENA_LARGE,
+	ARENA_OVERFLOW,
+	ARENAS
+};
+
+struct arena {
+	struct cumoor_pool *pool;
+	enum arena_kind kind;
+	struct list regions;
+	struct block *borders; /* all but each region's last */
+	struct heap vacant;
+};
+
+struct lane {
+	_Alignas(CACHE_LINE) struct cumoor_pool *pool;
+	struct lane *next; /* of its timeline */
+	size_t used;
+	size_t ceiling; /* used may rise to this without a new peak; the ceilings sum to the peak */
+	uint64_t allocations, frees;
+	struct heap heaps[ARENAS];
+	struct timeline *timeline;
+	struct list link; /* in its pool */
+};
+
+enum pool_state {
+	POOL_OPEN,
+	POOL_CLOSING,  /* destroyed, but its stream is not there yet */
+	POOL_DRAINING, /* memory goes back as it becomes idle */
+	POOL_UNUSED,
+};
+
+struct cumoor_pool {
+	struct account *account;
+	struct list link;
+	struct list lanes;
+	enum pool_state state;
+	bool plain, fixed;
+	atomic_bool captured; /* a graph may use any of its memory, free or not */
+	int node;	      /* of a pinned pool, else -1 */
+	struct fence closed;
+	/* Manual. For a sub-pool it passes with `closed`; a pinned pool's only lane is on it. */
+	struct timeline *lifetime;
+	struct arena arenas[ARENAS];
+};
+
+struct account {
+	struct cumoor_device *dev; /* NULL for pinned memory */
+	struct gc *gc;
+	struct cumoor_pool *main;
+
+	_Alignas(CACHE_LINE) pthread_mutex_t lock;
+	struct list pools;
+	struct timeline **timelines; /* of all lanes, each once */
+	size_t timeline_count, timeline_room;
+	struct spares spares;
+
+	uint64_t limit;
+	size_t page_size; /* for new regions of large blocks */
+	_Atomic uint64_t reserved;
+	uint64_t peak_reserved, overflow, pending_bytes;
+	uint64_t failures, pages_moved, driver_calls;
+
+	struct list pending;  /* struct claims: freed blocks that wait */
+	struct list retiring; /* struct claims: the old addresses of pages that moved */
+	struct list hooks, captures, imports;
+	struct timeline *idle_branches; /* manual timelines for captures */
+	struct cumoor_device **peers;
+	size_t peer_count, peer_room;
+	bool (*pressure)(size_t size, void *data);
+	void *pressure_data;
+
+	pthread_t last_thread; /* see account_contended() */
+	uint64_t window_ns;
+	unsigned int handovers;
+};
+
+/* The account of @dev, or of pinned memory if that is NULL. Checks for fork and exit. */
+int account_get(struct cumoor_device *dev, struct account **account);
+
+/* The rest need the mutex. */
+
+void account_freeze(struct account *account);
+void account_thaw(struct account *account);
+
+void account_set_limit(struct account *account, uint64_t limit);
+void account_charge(struct account *account, size_t bytes);
+
+/*
+ * Whether threads are taking turns in the slow path at a rate that means they keep taking the same
+ * thing from each other. Each should then get its own.
+ */
+bool account_contended(struct account *account);
+
+/* Frozen: the bytes in live blocks. */
+uint64_t account_used(const struct account *account);
+
+/* Frozen: raise @lane's ceiling to its used bytes, out of the others' slack if there is any. */
+void account_raise_ceiling(struct account *account, struct lane *lane);
+
+int pool_open(struct account *account, unsigned int flags, int node, struct cumoor_pool **pool);
+
+/* Find or make the lane of @pool for @timeline. */
+int lane_get(struct cumoor_pool *pool, struct timeline *timeline, struct lane **lane);
+
+/* With only @timeline locked: its lane of @pool, or NULL. */
+static always_inline struct lane *lane_find(const struct cumoor_pool *pool,
+					    const struct timeline *timeline)
+{
+	struct lane *lane = timeline->lanes;
+
+	while (lane && unlikely(lane->pool != pool))
+		lane = lane->next;
+	return lane;
+}
+
+/* Frozen: heap_give() with the account's records, of which it needs two. */
+static inline struct block *account_give(struct heap *to, struct block *block, uint64_t seq)
+{
+	return heap_give(to, block, seq, &to->arena->borders, &to->arena->pool->account->spares);
+}
+
+static inline struct fence block_fence(const struct block *block)
+{
+	return (struct fence){ block_heap(block)->timeline, block->seq };
+}
+
+static inline struct cumoor_pool *block_pool(const struct block *block)
+{
+	return block_heap(block)->arena->pool;
+}
+
+static inline enum arena_kind arena_for(size_t size)
+{
+	return size >= LARGE_BLOCK ? ARENA_LARGE : ARENA_SMALL;
+}
+
+/* Of the arena's new regions. */
+size_t arena_page_size(const struct arena *arena);
+
+/* Visit every lane of an account. A `break` leaves only the current pool. */
+#define account_for_each_lane(pool, lane, account)   \
+	list_for_each(pool, &(account)->pools, link) \
+		list_for_each(lane, &(pool)->lanes, link)
+
+#endif

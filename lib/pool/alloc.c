@@ -1,0 +1,191 @@
+// SPDX-License-Identifier: MIT
+#include "pool/alloc.h"
+
+#include "gc/defer.h"
+#include "pool/inspect.h"
+#include "pool/lane.h"
+#include "pool/pending.h"
+#include "pool/refill.h"
+#include "sys/settings.h"
+#include "sys/trace.h"
+
+#define SPARES_BATCH 64
+
+/* Frozen. */
+static int commit(struct account *account, struct block *block, size_t size, void **ptr)
+{
+	size_t rounded = round_up(size, BLOCK_ALIGN);
+	struct heap *heap = block_heap(block);
+
+	if (addrmap_prepare(block->addr, rounded))
+		return -ENOMEM;
+	if (!heap->spares.count) {
+		if (spares_stock(&account->spares, SPARES_BATCH))
+			return -ENOMEM;
+		spares_move(&heap->spares, &account->spares, SPARES_BATCH);
+	}
+	*ptr = lane_commit(heap, block, size, addrmap_entry(block->addr, rounded));
+	account_raise_ceiling(account, heap->lane);
+	return 0;
+}
+
+static int alloc_with_mutex(struct cumoor_pool *pool, const struct site *site, size_t size,
+			    void **ptr)
+{
+	struct account *account = pool->account;
+	struct order order = {
+		.stream = site->stream,
+		.size = round_up(size, BLOCK_ALIGN),
+		.capturing = site->graph_pool,
+	};
+	struct block *block;
+	int err;
+
+	pthread_mutex_lock(&account->lock);
+	err = lane_get(pool, site->timeline, &order.lane);
+	if (!err)
+		err = refill(&order, &block);
+	if (!err) {
+		err = commit(account, block, size, ptr);
+		account_thaw(account);
+	}
+	pthread_mutex_unlock(&account->lock);
+	return err;
+}
+
+/* Let the caller's own functions free something. True if they may have. */
+static bool relieve(struct account *account, const struct site *site, size_t size)
+{
+	static _Thread_local bool relieving; /* the callback may allocate */
+	bool (*pressure)(size_t size, void *data);
+	bool freed;
+	void *data;
+
+	if (account->gc && !site->graph_pool && defer_run(account->gc))
+		return true;
+	pthread_mutex_lock(&account->lock);
+	pressure = account->pressure;
+	data = account->pressure_data;
+	pthread_mutex_unlock(&account->lock);
+	if (!pressure || relieving)
+		return false;
+	relieving = true;
+	freed = pressure(size, data);
+	relieving = false;
+	return freed;
+}
+
+static noinline int alloc_slowly(struct cumoor_pool *pool, struct site *site, size_t size,
+				 void **ptr)
+{
+	struct timeline *timeline = site->timeline;
+	int err;
+
+	timeline->users++;
+	spin_unlock(&timeline->lock);
+	do
+		err = size > MAX_BLOCK ? -ENOSPC : alloc_with_mutex(pool, site, size, ptr);
+	while (err == -ENOSPC && relieve(pool->account, site, size));
+	spin_lock(&timeline->lock);
+	timeline->users--;
+	spin_unlock(&timeline->lock);
+	return err == -ENOSPC ? fail_full(pool->account, size) : err;
+}
+
+int alloc_at(struct cumoor_pool *pool, struct site *site, size_t size, void **ptr)
+{
+	*ptr = size <= MAX_BLOCK ? lane_alloc(lane_find(pool, site->timeline), size) : NULL;
+	if (!*ptr)
+		return alloc_slowly(pool, site, size, ptr);
+	spin_unlock(&site->timeline->lock);
+	return 0;
+}
+
+/* A block that there is no memory to give an ID is left out of the trace, with its free. */
+static void trace_block(const struct account *account, const struct site *site, void *ptr)
+{
+	struct block *block = addrmap_lock((uintptr_t)ptr);
+	struct claims *claims;
+
+	if (!claims_get(block, 0, &claims))
+		claims->trace_id = trace_alloc(account->dev->index, block->size - block->slack,
+					       site->timeline->number, tag_name(block->tag),
+					       account->reserved);
+	addrmap_unlock(block);
+}
+
+static int pool_for_site(struct account *account, const struct site *site,
+			 struct cumoor_pool **pool)
+{
+	if (!*pool)
+		*pool = site->graph_pool ? site->graph_pool : account->main;
+	else if (site->graph_pool && site->graph_pool != *pool)
+		return fail(-EINVAL, "the stream's capture allocates from another sub-pool");
+	else if (!site->graph_pool && (*pool)->captured)
+		return fail(-EBUSY, "the sub-pool's memory belongs to a graph, so only captures "
+				    "can allocate from it");
+	return 0;
+}
+
+/* For any stream. A NULL @pool is the main pool or, in a capture, the graph's. */
+static noinline int alloc_generally(struct cumoor_device *dev, struct cumoor_pool *pool,
+				    size_t size, cumoor_stream s, void **ptr)
+{
+	struct account *account;
+	struct site site;
+	int err;
+
+	if (!dev || !ptr)
+		return fail(-EINVAL, "cumoor_alloc: a required argument is NULL");
+	*ptr = NULL;
+	err = account_get(dev, &account);
+	if (err || !size)
+		return err;
+	err = site_lock(account, s, pool, &site);
+	if (err)
+		return err;
+	err = pool_for_site(account, &site, &pool);
+	if (err) {
+		spin_unlock(&site.timeline->lock);
+		return err;
+	}
+	err = alloc_at(pool, &site, size, ptr);
+	if (!err && unlikely(settings.trace))
+		trace_block(account, &site, *ptr);
+	if (!err && unlikely(account->gc->deferred) && !site.graph_pool)
+		defer_run(account->gc);
+	return err;
+}
+
+static always_inline bool alloc_quickly(const struct account *account, struct cumoor_pool *pool,
+					size_t size, cumoor_stream s, void **ptr)
+{
+	struct timeline *timeline;
+
+	if (unlikely(size - 1 >= MAX_BLOCK || !ptr))
+		return false;
+	timeline = lock_for_fast_path(account, s);
+	if (!timeline)
+		return false;
+	*ptr = lane_alloc(lane_find(pool, timeline), size);
+	spin_unlock(&timeline->lock);
+	return *ptr;
+}
+
+int cumoor_alloc(struct cumoor_device *dev, size_t size, cumoor_stream s, void **ptr)
+{
+	const struct account *account = likely(dev) ? dev->account : NULL;
+
+	if (likely(account && alloc_quickly(account, account->main, size, s, ptr)))
+		return 0;
+	return alloc_generally(dev, NULL, size, s, ptr);
+}
+
+int cumoor_pool_alloc(struct cumoor_pool *pool, size_t size, cumoor_stream s, void **ptr)
+{
+	if (!pool)
+		return fail_null();
+	if (likely(!pool->captured && alloc_quickly(pool->account, pool, size, s, ptr)))
+		return 0;
+	return alloc_generally(pool->account->dev, pool, size, s, ptr);
+}

@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: MIT
+/* Captures: which sub-pool each allocates from, and a timeline for each stream in it. */
+
+#include "gc/gc.h"
+#include "pool/site.h"
+#include "sys/array.h"
+
+/* A stream in a capture. Its ID cannot be asked for, and its fences pass when the capture ends. */
+struct branch {
+	cumoor_stream stream;
+	pthread_t thread; /* which tells per-thread streams apart */
+	struct timeline *timeline;
+};
+
+struct capture {
+	struct list link;
+	uint64_t id; /* 0 until an announced capture is first seen under way */
+	bool announced;
+	struct branch origin;
+	struct cumoor_pool *pool;
+	struct branch *branches;
+	size_t count, room;
+};
+
+static bool branch_is(const struct branch *branch, cumoor_stream s)
+{
+	return branch->stream == s &&
+	       (s != CUMOOR_STREAM_PER_THREAD || pthread_equal(branch->thread, pthread_self()));
+}
+
+static int capture_add(struct cumoor_pool *pool, cumoor_stream s, struct capture **out)
+{
+	struct capture *capture = calloc(1, sizeof(*capture));
+
+	if (!capture)
+		return fail_no_memory();
+	capture->origin = (struct branch){ s, pthread_self(), NULL };
+	capture->pool = pool;
+	pool->captured = true;
+	list_append(&pool->account->captures, &capture->link);
+	*out = capture;
+	return 0;
+}
+
+static void capture_remove(struct account *account, struct capture *capture)
+{
+	for (size_t i = 0; i < capture->count; i++) {
+		struct timeline *timeline = capture->branches[i].timeline;
+
+		timeline_pass(timeline);
+		timeline->next = account->idle_branches;
+		account->idle_branches = timeline;
+	}
+	list_remove(&capture->link);
+	free(capture->branches);
+	free(capture);
+}
+
+static struct capture *capture_find(struct account *account, uint64_t id)
+{
+	struct cumoor_device *dev = account->dev;
+	struct capture *capture;
+
+	list_for_each(capture, &account->captures, link) {
+		cumoor_stream origin = capture->origin.stream;
+
+		/* A side stream knows only the ID, so learn that from the announced stream. */
+		if (!capture->id && branch_is(&capture->origin, origin))
+			device_undo(dev, stream_capture, origin, &capture->id);
+		if (capture->id == id)
+			return capture;
+	}
+	return NULL;
+}
+
+static int capture_get(struct account *account, uint64_t id, cumoor_stream s,
+		       struct cumoor_pool *pool, struct capture **capture)
+{
+	int err = 0;
+
+	*capture = capture_find(account, id);
+	if (*capture)
+		return 0;
+	if (!pool)
+		err = pool_open(account, account->main->plain ? CUMOOR_POOL_PLAIN : 0, -1, &pool);
+	if (!err)
+		err = capture_add(pool, s, capture);
+	if (!err)
+		(*capture)->id = id;
+	return err;
+}
+
+static int branch_get(struct account *account, struct capture *capture, cumoor_stream s,
+		      struct timeline **timeline)
+{
+	for (size_t i = 0; i < capture->count; i++) {
+		*timeline = capture->branches[i].timeline;
+		if (branch_is(&capture->branches[i], s))
+			return 0;
+	}
+	if (array_grow(&capture->branches, &capture->room, capture->count))
+		return -ENOMEM;
+	*timeline = account->idle_branches ? account->idle_branches : timeline_new(NULL);
+	if (!*timeline)
+		return fail_no_memory();
+	account->idle_branches = (*timeline)->next;
+	capture->branches[capture->count++] = (struct branch){ s, pthread_self(), *timeline };
+	return 0;
+}
+
+int site_lock(struct account *account, cumoor_stream s, struct cumoor_pool *pool, struct site *site)
+{
+	struct capture *capture;
+	uint64_t id;
+	int err = gc_lock(account->gc, s, &site->timeline, &id);
+
+	site->stream = s;
+	site->graph_pool = NULL;
+	if (likely(err || !id))
+		return err;
+	pthread_mutex_lock(&account->lock);
+	err = capture_get(account, id, s, pool, &capture);
+	if (!err)
+		err = branch_get(account, capture, s, &site->timeline);
+	if (!err) {
+		site->graph_pool = capture->pool;
+		spin_lock(&site->timeline->lock);
+	}
+	pthread_mutex_unlock(&account->lock);
+	return err;
+}
+
+int captures_close(struct cumoor_pool *pool)
+{
+	struct capture *capture, *next;
+
+	list_for_each(capture, &pool->account->captures, link)
+		if (capture->pool == pool && capture->announced)
+			return fail(-EBUSY, "a capture into this sub-pool has not ended");
+	list_for_each_safe(capture, next, &pool->account->captures, link)
+		if (capture->pool == pool)
+			capture_remove(pool->account, capture);
+	return 0;
+}
+
+static struct capture *announced_on(struct account *account, cumoor_stream s)
+{
+	struct capture *capture;
+
+	list_for_each(capture, &account->captures, link)
+		if (capture->announced && branch_is(&capture->origin, s))
+			return capture;
+	return NULL;
+}
+
+int cumoor_capture_begin(struct cumoor_device *dev, cumoor_stream s, struct cumoor_pool *pool)
+{
+	struct capture *capture;
+	struct account *account;
+	int err = pool ? device_check(dev) : fail_null();
+
+	if (!err)
+		err = device_refuse_capture(dev, s, "announcing a capture");
+	if (err)
+		return err;
+	account = pool->account;
+	if (account->dev != dev)
+		return fail(-EINVAL, "the sub-pool is not device %d's", dev->index);
+	pthread_mutex_lock(&account->lock);
+	if (announced_on(account, s))
+		err = fail(-EBUSY, "a capture is announced on this stream already");
+	else
+		err = capture_add(pool, s, &capture);
+	if (!err) {
+		capture->announced = true;
+		gc_capture_begin(account->gc);
+	}
+	pthread_mutex_unlock(&account->lock);
+	return err;
+}
+
+int cumoor_capture_end(struct cumoor_device *dev, cumoor_stream s)
+{
+	struct capture *capture;
+	struct account *account;
+	int err = device_check(dev);
+
+	if (!err)
+		err = device_refuse_capture(dev, s, "announcing the end of a capture");
+	if (!err)
+		err = account_get(dev, &account);
+	if (err)
+		return err;
+	pthread_mutex_lock(&account->lock);
+	capture = announced_on(account, s);
+	if (capture) {
+		capture_remove(account, capture);
+		gc_capture_end(account->gc);
+	} else {
+		err = fail(-EINVAL, "no capture is announced on this stream");
+	}
+	pthread_mutex_unlock(&account->lock);
+	return err;
+}
+
+int cumoor_capture_pool(struct cumoor_device *dev, cumoor_stream s, struct cumoor_pool **pool)
+{
+	struct account *account;
+	struct site site;
+	int err = dev && pool ? account_get(dev, &account) : fail_null();
+
+	if (!err)
+		err = site_lock(account, s, NULL, &site);
+	if (err)
+		return err;
+	spin_unlock(&site.timeline->lock);
+	*pool = site.graph_pool;
+	return *pool ? 0 : fail(-EINVAL, "the stream is not capturing");
+}

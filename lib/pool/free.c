@@ -1,0 +1,235 @@
+// SPDX-License-Identifier: MIT
+/* Freeing: into the stream's own lane at once, or onto the pending list. */
+
+#include <string.h>
+
+#include "gc/defer.h"
+#include "pool/alloc.h"
+#include "pool/lane.h"
+#include "pool/pending.h"
+#include "pool/use.h"
+#include "sys/settings.h"
+#include "sys/trace.h"
+
+#define POISON_PAUSE_NS (100 * NS_PER_US)
+
+/* The block at @ptr, if it is in a lane of the locked @timeline and nobody else has a claim. */
+static always_inline struct block *own_block(const struct timeline *timeline, const void *ptr,
+					     struct block *_Atomic **entry)
+{
+	const struct heap *heap;
+	struct block *block;
+
+	*entry = addrmap_lookup((uintptr_t)ptr);
+	block = likely(*entry) ? **entry : NULL;
+	heap = likely(block) ? block_heap(block) : NULL;
+	if (unlikely(!heap || heap->timeline != timeline))
+		return NULL;
+	if (unlikely(block->addr != (uintptr_t)ptr || block->state != BLOCK_LIVE || block->claims))
+		return NULL;
+	return block;
+}
+
+static always_inline void free_own(struct block *block, struct block *_Atomic *entry, uint64_t seq)
+{
+	struct heap *heap = block_heap(block);
+
+	lane_uncommit(heap, block, entry);
+	heap_put(heap, block, seq);
+}
+
+static int lock_for_free(const struct account *account, void *ptr, struct block **out)
+{
+	struct block *block = addrmap_lock((uintptr_t)ptr);
+	const struct account *owner = block ? block_pool(block)->account : NULL;
+	int err;
+
+	if (!block)
+		return fail(-EINVAL, "cannot free %p: it was freed already, or is not cumoor's",
+			    ptr);
+	if (block->addr != (uintptr_t)ptr)
+		err = fail(-EINVAL, "cannot free %p: it is inside the block at %p", ptr,
+			   (void *)block->addr);
+	else if (owner == account)
+		err = 0;
+	else if (owner->dev)
+		err = fail(-EINVAL, "cannot free %p here: it is device %d's", ptr,
+			   owner->dev->index);
+	else
+		err = fail(-EINVAL, "cannot free %p here: it needs cumoor_pinned_free", ptr);
+	if (err)
+		addrmap_unlock(block);
+	*out = block;
+	return err;
+}
+
+/* The uses that last until the free end here. A stream detached since has recorded its last. */
+static void close_uses(struct fence_set *uses)
+{
+	for (size_t i = 0; i < uses->count; i++) {
+		struct timeline *timeline = uses->fences[i].timeline;
+
+		if (uses->fences[i].seq != SEQ_UNTIL_FREE)
+			continue;
+		spin_lock(&timeline->lock);
+		uses->fences[i].seq =
+			timeline->attached ? timeline_issue(timeline) : timeline->recorded;
+		spin_unlock(&timeline->lock);
+	}
+}
+
+/* Whether @fence, on the block's own timeline or passed, is all that it has to wait for. */
+static bool waits_only_for(const struct block *block, struct fence fence)
+{
+	const struct timeline *own = block_heap(block)->timeline;
+	struct claims *claims = block->claims;
+
+	if (fence.seq && fence.timeline != own)
+		return false;
+	if (!claims)
+		return true;
+	fence_set_prune(&claims->fences);
+	for (size_t i = 0; i < claims->fences.count; i++)
+		if (claims->fences.fences[i].timeline != own || !fence.seq)
+			return false;
+	return !claims->holds;
+}
+
+int free_after(struct account *account, void *ptr, struct fence fence)
+{
+	struct claims *claims;
+	struct block *block;
+	struct heap *heap;
+	bool at_once;
+	int err = lock_for_free(account, ptr, &block);
+
+	if (err)
+		return err;
+	heap = block_heap(block);
+	claims = block->claims;
+	at_once = waits_only_for(block, fence);
+	if (!at_once)
+		err = claims_get(block, 2, &claims);
+	if (err) {
+		addrmap_unlock(block);
+		return err;
+	}
+	if (claims && claims->trace_id)
+		trace_free(claims->trace_id, fence.timeline->number);
+	lane_uncommit(heap, block, addrmap_entry(block->addr, block->size));
+
+	if (at_once) {
+		if (!account->dev && settings.poison)
+			memset(ptr, POISON_BYTE, block->size);
+		heap_put(heap, block, max_u64(block->seq, fence.seq));
+		spin_unlock(&heap->timeline->lock);
+		if (claims)
+			claims_free(claims);
+		return 0;
+	}
+	block->state = BLOCK_HELD;
+	fence_set_add(&claims->fences, block_fence(block));
+	fence_set_add(&claims->fences, fence);
+	spin_unlock(&heap->timeline->lock);
+	close_uses(&claims->fences);
+	pending_add(account, claims);
+	return 0;
+}
+
+void free_untouched(struct cumoor_device *dev, void *ptr)
+{
+	free_after(dev->account, ptr, (struct fence){ dev->gc->legacy, 0 });
+}
+
+/* Everything that a block's free must wait for. -EAGAIN while a request writes to it. */
+static int block_fences(struct account *account, void *ptr, struct fence_set *set, size_t *size)
+{
+	const struct claims *claims;
+	struct block *block;
+	int err = lock_for_free(account, ptr, &block);
+
+	if (err)
+		return err;
+	claims = block->claims;
+	*size = block->size;
+	err = claims && claims->holds ? -EAGAIN : fence_set_add(set, block_fence(block));
+	for (size_t i = 0; claims && i < claims->fences.count && !err; i++)
+		err = fence_set_add(set, claims->fences.fences[i]);
+	addrmap_unlock(block);
+	close_uses(set);
+	return err;
+}
+
+/* Overwrite the block on @s, once its rightful users are done. What a graph uses is spared. */
+static int poison(struct account *account, void *ptr, cumoor_stream s)
+{
+	struct fence_set users = { 0 };
+	uint64_t capture;
+	size_t size = 0;
+	int err = device_call(account->dev, stream_capture, s, &capture);
+
+	if (err || capture)
+		return err;
+	while ((err = block_fences(account, ptr, &users, &size)) == -EAGAIN)
+		sleep_ns(POISON_PAUSE_NS);
+	if (!err)
+		err = fence_set_wait_on(&users, account->dev, s);
+	if (!err)
+		err = device_call(account->dev, fill, ptr, POISON_BYTE, size, s);
+	fence_set_free(&users);
+	return err == -EBUSY ? 0 : err;
+}
+
+/* The site is locked, and this unlocks it. */
+static int free_at(struct account *account, struct site *site, void *ptr)
+{
+	struct block *_Atomic *entry;
+	struct block *block = site->graph_pool ? NULL : own_block(site->timeline, ptr, &entry);
+	struct fence fence;
+	int err;
+
+	if (!block) {
+		err = site_fence_for(site, ptr, &fence);
+		return err ? err : free_after(account, ptr, fence);
+	}
+	err = timeline_fence(site->timeline, site->stream, &fence.seq);
+	if (!err)
+		free_own(block, entry, fence.seq);
+	spin_unlock(&site->timeline->lock);
+	return err;
+}
+
+static noinline int free_generally(struct cumoor_device *dev, void *ptr, cumoor_stream s)
+{
+	struct account *account;
+	struct site site;
+	int err;
+
+	if (!ptr)
+		return 0;
+	err = dev ? account_get(dev, &account) : fail(-EINVAL, "cumoor_free: the device is NULL");
+	if (!err && unlikely(settings.poison))
+		err = poison(account, ptr, s);
+	if (!err)
+		err = site_lock(account, s, NULL, &site);
+	if (!err)
+		err = free_at(account, &site, ptr);
+	if (!err && unlikely(account->gc->deferred) && !site.graph_pool)
+		defer_run(account->gc);
+	return err;
+}
+
+int cumoor_free(struct cumoor_device *dev, void *ptr, cumoor_stream s)
+{
+	struct timeline *timeline = lock_for_fast_path(likely(dev) ? dev->account : NULL, s);
+	struct block *_Atomic *entry;
+	struct block *block;
+
+	if (!timeline)
+		return free_generally(dev, ptr, s);
+	block = own_block(timeline, ptr, &entry);
+	if (likely(block))
+		free_own(block, entry, timeline_issue(timeline));
+	spin_unlock(&timeline->lock);
+	return likely(block) ? 0 : free_generally(dev, ptr, s);
+}

@@ -1,0 +1,289 @@
+// SPDX-License-Identifier: MIT
+#include "pool/inspect.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "pool/addrmap.h"
+#include "pool/region.h"
+#include "sys/array.h"
+#include "sys/log.h"
+#include "sys/process.h"
+#include "sys/settings.h"
+#include "sys/size.h"
+#include "sys/tag.h"
+#include "sys/trace.h"
+
+#define TAGS_IN_MESSAGE 3
+
+struct snapshot {
+	struct cumoor_block *blocks;
+	size_t count, room;
+};
+
+struct tag_total {
+	unsigned int tag;
+	uint64_t bytes, blocks;
+};
+
+/* Sorted, they end at the first entry with no blocks. */
+struct tag_totals {
+	struct tag_total of[MAX_TAGS + 1];
+};
+
+static struct account *_Atomic watched[MAX_DEVICES + 1];
+
+static struct cumoor_block describe(const struct block *block)
+{
+	struct cumoor_pool *pool = block_pool(block);
+	const struct account *account = pool->account;
+
+	return (struct cumoor_block){
+		.struct_size = sizeof(struct cumoor_block),
+		.ptr = (void *)block->addr,
+		.size = block->size - block->slack,
+		.tag = tag_name(block->tag),
+		.dev = account->dev,
+		.pool = account->dev && pool != account->main ? pool : NULL,
+		.node = pool->node,
+	};
+}
+
+/* The regions are guarded by the mutex, which cannot be taken with a block locked. */
+static void *plain_region_of(struct arena *arena, const void *ptr)
+{
+	struct account *account = arena->pool->account;
+	const struct region *region;
+	void *found = NULL;
+
+	pthread_mutex_lock(&account->lock);
+	list_for_each(region, &arena->regions, link)
+		if ((uintptr_t)ptr - region->addr < region->size)
+			found = (void *)region->addr;
+	pthread_mutex_unlock(&account->lock);
+	return found;
+}
+
+int cumoor_block_find(const void *ptr, struct cumoor_block *out)
+{
+	struct cumoor_block found;
+	struct block *block;
+	struct arena *arena;
+	bool plain;
+	int err = process_check();
+
+	if (err)
+		return err;
+	block = addrmap_lock((uintptr_t)ptr);
+	if (!block)
+		return fail(-ENOENT, "%p is in no live block", ptr);
+	found = describe(block);
+	arena = block_heap(block)->arena;
+	plain = arena->pool->plain;
+	addrmap_unlock(block);
+	if (plain)
+		found.region = plain_region_of(arena, ptr);
+	return struct_copy_out(out, &found);
+}
+
+static int walk_frozen(struct account *account, int (*fn)(struct region *, void *), void *data)
+{
+	int err;
+
+	pthread_mutex_lock(&account->lock);
+	account_freeze(account);
+	err = regions_walk(account, fn, data);
+	account_thaw(account);
+	pthread_mutex_unlock(&account->lock);
+	return err;
+}
+
+static int snapshot_region(struct region *region, void *data)
+{
+	struct snapshot *snapshot = data;
+
+	for (const struct block *block = &region->first; block; block = block->next) {
+		if (block->state != BLOCK_LIVE)
+			continue;
+		if (array_grow(&snapshot->blocks, &snapshot->room, snapshot->count))
+			return -ENOMEM;
+		snapshot->blocks[snapshot->count] = describe(block);
+		snapshot->blocks[snapshot->count++].region =
+			region->page_size ? NULL : (void *)region->addr;
+	}
+	return 0;
+}
+
+static int larger_block_first(const void *a, const void *b)
+{
+	return compare_u64(((const struct cumoor_block *)b)->size,
+			   ((const struct cumoor_block *)a)->size);
+}
+
+int cumoor_blocks_walk(struct cumoor_device *dev,
+		       int (*fn)(const struct cumoor_block *block, void *data), void *data)
+{
+	struct snapshot snapshot = { 0 };
+	struct account *account;
+	int err = fn ? account_get(dev, &account) : fail_null();
+
+	if (!err)
+		err = walk_frozen(account, snapshot_region, &snapshot);
+	if (!err && snapshot.count)
+		qsort(snapshot.blocks, snapshot.count, sizeof(*snapshot.blocks),
+		      larger_block_first);
+	for (size_t i = 0; i < snapshot.count && !err; i++)
+		err = fn(&snapshot.blocks[i], data);
+	free(snapshot.blocks);
+	return err;
+}
+
+static int total_region(struct region *region, void *data)
+{
+	struct tag_totals *totals = data;
+
+	for (const struct block *block = &region->first; block; block = block->next) {
+		if (block->state != BLOCK_LIVE)
+			continue;
+		totals->of[block->tag].tag = block->tag;
+		totals->of[block->tag].bytes += block->size;
+		totals->of[block->tag].blocks++;
+	}
+	return 0;
+}
+
+static int larger_total_first(const void *a, const void *b)
+{
+	return compare_u64(((const struct tag_total *)b)->bytes,
+			   ((const struct tag_total *)a)->bytes);
+}
+
+/* Counted on demand, so that tags cost an allocation one store. Returns the sum. */
+static struct tag_total totals_get(struct account *account, struct tag_totals *totals)
+{
+	struct tag_total sum = { 0 };
+
+	memset(totals, 0, sizeof(*totals));
+	walk_frozen(account, total_region, totals);
+	qsort(totals->of, tag_count, sizeof(totals->of[0]), larger_total_first);
+	for (const struct tag_total *t = totals->of; t->blocks; t++) {
+		sum.bytes += t->bytes;
+		sum.blocks += t->blocks;
+	}
+	return sum;
+}
+
+int cumoor_tags_walk(struct cumoor_device *dev,
+		     int (*fn)(const char *tag, uint64_t bytes, uint64_t blocks, void *data),
+		     void *data)
+{
+	struct tag_totals totals;
+	struct account *account;
+	int err = fn ? account_get(dev, &account) : fail_null();
+
+	if (err)
+		return err;
+	totals_get(account, &totals);
+	for (const struct tag_total *t = totals.of; t->blocks && !err; t++)
+		err = fn(tag_name(t->tag), t->bytes, t->blocks, data);
+	return err;
+}
+
+static struct short_text where(const struct account *account)
+{
+	struct short_text text = { "in the pinned pools" };
+
+	if (account->dev)
+		snprintf(text.s, sizeof(text.s), "on device %d", account->dev->index);
+	return text;
+}
+
+static void append_largest_tags(const struct tag_totals *totals)
+{
+	unsigned int listed = 0;
+
+	for (const struct tag_total *t = totals->of; t->blocks && listed < TAGS_IN_MESSAGE; t++)
+		if (t->tag)
+			error_set("%s%s%s %s", cumoor_error(),
+				  listed++ ? ", " : " (largest tags: ", tag_name(t->tag),
+				  SIZE(t->bytes));
+	if (listed)
+		error_set("%s)", cumoor_error());
+}
+
+static void append_advice(const struct account *account, uint64_t lacking)
+{
+	const struct cumoor_device *dev = account->dev;
+
+	if (!dev)
+		error_set("%s. CUMOOR_PINNED_LIMIT sets the limit.", cumoor_error());
+	else if (account->main->plain || !dev->info.host_pages)
+		error_set("%s.", cumoor_error());
+	else
+		error_set("%s. CUMOOR_OVERFLOW=%zuG lets it use %shost memory.", cumoor_error(),
+			  (size_t)(max_u64(lacking, settings.overflow) / GIB + 1),
+			  settings.overflow ? "more " : "");
+}
+
+void note_full(struct account *account, size_t size)
+{
+	struct tag_totals totals;
+	uint64_t used = totals_get(account, &totals).bytes, limit, reserved, available = UINT64_MAX;
+
+	pthread_mutex_lock(&account->lock);
+	account->failures++;
+	limit = account->limit;
+	reserved = account->reserved;
+	pthread_mutex_unlock(&account->lock);
+	if (account->dev)
+		device_undo(account->dev, available, &available);
+	trace_flush();
+
+	error_set("out of memory %s: asked for %s; %s in use of a %s limit", where(account).s,
+		  SIZE(size), SIZE(used), SIZE(limit));
+	append_largest_tags(&totals);
+	if (size <= excess(limit, used))
+		error_set("%s, with %s reserved", cumoor_error(), SIZE(reserved));
+	if (size <= excess(limit, used) && available < size)
+		error_set("%s and only %s free on the card", cumoor_error(), SIZE(available));
+	if (available < limit)
+		limit = min_u64(limit, reserved + available);
+	append_advice(account, excess(min_u64(size, MAX_BLOCK) + used, limit));
+}
+
+static int leaks_report(struct account *account)
+{
+	struct tag_totals totals;
+	struct tag_total sum = totals_get(account, &totals);
+
+	if (!sum.blocks)
+		return 0;
+	error_set("%s still live %s, in %s block(s)", SIZE(sum.bytes), where(account).s,
+		  COUNT(sum.blocks));
+	log_message("%s", cumoor_error());
+	for (const struct tag_total *t = totals.of; t->blocks; t++)
+		log_message("  %s in %s block(s): %s", SIZE(t->bytes), COUNT(t->blocks),
+			    t->tag ? tag_name(t->tag) : "(no tag)");
+	return -EBUSY;
+}
+
+int cumoor_leaks_report(struct cumoor_device *dev)
+{
+	struct account *account;
+	int err = account_get(dev, &account);
+
+	return err ? err : leaks_report(account);
+}
+
+static void report_watched(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(watched); i++)
+		if (watched[i])
+			leaks_report(watched[i]);
+}
+
+void leaks_watch(struct account *account)
+{
+	watched[account->dev ? account->dev->index : MAX_DEVICES] = account;
+	process_at_exit(EXIT_REPORT, report_watched);
+}

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* Saying what is live: walks, totals by tag, and the messages that are made of them. */
+#ifndef CUMOOR_POOL_INSPECT_H
+#define CUMOOR_POOL_INSPECT_H
+
+#include "pool/account.h"
+
+/* Count a failed request, and set the message. Takes the mutex. */
+void note_full(struct account *account, size_t size);
+
+#define fail_full(account, size) (note_full(account, size), -ENOMEM)
+
+/* Report the account's live blocks at exit. */
+void leaks_watch(struct account *account);
+
+#endif

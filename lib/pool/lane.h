@@ -1,0 +1,74 @@
+/* SPDX-License-Identifier: MIT */
+/* The warm path: allocating from a lane and freeing into it, with only its timeline locked. */
+#ifndef CUMOOR_POOL_LANE_H
+#define CUMOOR_POOL_LANE_H
+
+#include "gc/gc.h"
+#include "pool/account.h"
+#include "pool/addrmap.h"
+#include "sys/process.h"
+#include "sys/tag.h"
+
+/* Make a free block live. Its heap has a spare record, and the address map has its @entry. */
+static always_inline void *lane_commit(struct heap *heap, struct block *block, size_t size,
+				       struct block *_Atomic *entry)
+{
+	size_t rounded = round_up(size, BLOCK_ALIGN);
+
+	heap_carve(heap, block, rounded);
+	block->claims = NULL;
+	block->tag = tag_current();
+	block->slack = rounded - size;
+	heap->lane->used += rounded;
+	heap->lane->allocations++;
+	addrmap_set(entry, block);
+	return (void *)block->addr;
+}
+
+/* NULL if this needs the slow path. @size is from 1 to MAX_BLOCK. */
+static always_inline void *lane_alloc(struct lane *lane, size_t size)
+{
+	size_t rounded = round_up(size, BLOCK_ALIGN);
+	struct block *_Atomic *entry;
+	struct block *block;
+	struct heap *heap;
+
+	if (unlikely(!lane || lane->used + rounded > lane->ceiling))
+		return NULL;
+	heap = &lane->heaps[arena_for(rounded)];
+	block = heap_find(heap, rounded);
+	if (unlikely(!block || !heap->spares.count))
+		return NULL;
+	entry = addrmap_entry(block->addr, rounded);
+	return likely(entry) ? lane_commit(heap, block, size, entry) : NULL;
+}
+
+/* The block is no longer live; the caller frees or holds it. */
+static always_inline void lane_uncommit(struct heap *heap, const struct block *block,
+					struct block *_Atomic *entry)
+{
+	addrmap_set(entry, NULL);
+	heap->lane->used -= block->size;
+	heap->lane->frees++;
+}
+
+/*
+ * The locked timeline of @s, if it is attached and nothing else needs this call's attention.
+ * Captures are looked for under the lock, so that gc_capture_begin() can wait this call out.
+ */
+static always_inline struct timeline *lock_for_fast_path(const struct account *account,
+							 cumoor_stream s)
+{
+	struct timeline *timeline;
+
+	if (unlikely(!account || atomic_load_explicit(&process_flags, memory_order_relaxed)))
+		return NULL;
+	timeline = gc_lock_attached(account->gc, s);
+	if (timeline && unlikely(account->gc->announced | account->gc->deferred)) {
+		spin_unlock(&timeline->lock);
+		return NULL;
+	}
+	return timeline;
+}
+
+#endif

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: MIT
+#include "pool/pending.h"
+
+#include <string.h>
+
+#include "pool/page.h"
+#include "sys/settings.h"
+
+static struct claims *claims_new(size_t fences)
+{
+	struct claims *claims = calloc(1, sizeof(*claims));
+
+	if (claims && fences && fence_set_reserve(&claims->fences, fences)) {
+		free(claims);
+		return NULL;
+	}
+	return claims;
+}
+
+int claims_get(struct block *block, size_t more, struct claims **claims)
+{
+	if (!block->claims)
+		block->claims = claims_new(0);
+	*claims = block->claims;
+	if (!*claims)
+		return fail_no_memory();
+	(*claims)->block = block;
+	return more ? fence_set_reserve(&(*claims)->fences, more) : 0;
+}
+
+void claims_free(struct claims *claims)
+{
+	fence_set_free(&claims->fences);
+	free(claims);
+}
+
+void pending_add(struct account *account, struct claims *claims)
+{
+	pthread_mutex_lock(&account->lock);
+	list_append(&account->pending, &claims->link);
+	account->pending_bytes += claims->block->size;
+	pthread_mutex_unlock(&account->lock);
+}
+
+static int fences_of(const struct list *list, struct fence_set *set)
+{
+	const struct claims *claims;
+	int err = 0;
+
+	list_for_each(claims, list, link)
+		for (size_t i = 0; i < claims->fences.count && !err; i++)
+			err = fence_set_add(set, claims->fences.fences[i]);
+	return err;
+}
+
+int pending_fences(const struct account *account, struct fence_set *set)
+{
+	int err = fences_of(&account->pending, set);
+
+	return err ? err : fences_of(&account->retiring, set);
+}
+
+bool pending_held(const struct account *account)
+{
+	const struct claims *claims;
+
+	list_for_each(claims, &account->pending, link)
+		if (claims->holds)
+			return true;
+	return false;
+}
+
+/* Frozen: free a pending block into @lane. */
+static void hand_over(struct account *account, struct claims *claims, struct lane *lane,
+		      uint64_t seq)
+{
+	struct block *block = claims->block;
+
+	if (!account->dev && settings.poison)
+		memset((void *)block->addr, POISON_BYTE, block->size);
+	account->pending_bytes -= block->size;
+	account_give(&lane->heaps[block_heap(block)->arena->kind], block, seq);
+	list_remove(&claims->link);
+	claims_free(claims);
+}
+
+static void collect_blocks(struct account *account, struct lane *taker)
+{
+	struct claims *claims, *next;
+
+	account_freeze(account);
+	list_for_each_safe(claims, next, &account->pending, link) {
+		const struct fence_set *left = &claims->fences;
+		struct lane *owner = block_heap(claims->block)->lane;
+
+		fence_set_prune(&claims->fences);
+		if (claims->holds || spares_stock(&account->spares, 2))
+			continue;
+		if (!left->count)
+			hand_over(account, claims, owner, 0);
+		else if (left->count == 1 && left->fences[0].timeline == owner->timeline)
+			hand_over(account, claims, owner, left->fences[0].seq);
+		else if (left->count == 1 && taker && left->fences[0].timeline == taker->timeline &&
+			 taker->pool == owner->pool)
+			hand_over(account, claims, taker, left->fences[0].seq);
+	}
+	account_thaw(account);
+}
+
+static void collect_addresses(struct account *account)
+{
+	struct claims *claims, *next;
+
+	list_for_each_safe(claims, next, &account->retiring, link) {
+		struct block *block = claims->block;
+
+		fence_set_prune(&claims->fences);
+		if (claims->fences.count || spares_stock(&account->spares, 2))
+			continue;
+		pages_unmap(region_of(block), block->addr, block->size);
+		account_freeze(account);
+		account_give(&block_heap(block)->arena->vacant, block, 0);
+		account_thaw(account);
+		list_remove(&claims->link);
+		claims_free(claims);
+	}
+}
+
+void pending_collect(struct account *account, struct lane *taker)
+{
+	struct fence_set latest = { 0 };
+
+	if (list_empty(&account->pending) && list_empty(&account->retiring))
+		return;
+	/* Each stream is asked once, however many blocks wait for it. */
+	pending_fences(account, &latest);
+	fence_set_poll(&latest);
+	fence_set_free(&latest);
+	collect_blocks(account, taker);
+	collect_addresses(account);
+}
+
+static int absorb(struct order *order, struct claims *claims)
+{
+	struct account *account = order->lane->pool->account;
+	struct timeline *timeline = order->lane->timeline;
+	uint64_t seq;
+	int err = spares_stock(&account->spares, 2);
+
+	for (size_t i = 0; i < claims->fences.count && !err; i++)
+		if (claims->fences.fences[i].timeline != timeline)
+			err = fence_wait_on(claims->fences.fences[i], account->dev, order->stream);
+	if (err)
+		return err;
+	spin_lock(&timeline->lock);
+	err = timeline_fence(timeline, order->stream, &seq);
+	spin_unlock(&timeline->lock);
+	if (err)
+		return err;
+	account_freeze(account);
+	hand_over(account, claims, order->lane, seq);
+	account_thaw(account);
+	return 0;
+}
+
+int pending_absorb(struct order *order)
+{
+	struct cumoor_pool *pool = order->lane->pool;
+	struct claims *claims, *next;
+	size_t absorbed = 0;
+
+	list_for_each_safe(claims, next, &pool->account->pending, link) {
+		size_t size = claims->block->size;
+		int err;
+
+		if (absorbed >= order->size)
+			break;
+		if (claims->holds || block_pool(claims->block) != pool)
+			continue;
+		err = absorb(order, claims);
+		if (err && err != -EBUSY)
+			return err;
+		absorbed += err ? 0 : size;
+	}
+	return absorbed ? 0 : -ENOSPC;
+}
+
+int retirements_prepare(struct list *prepared, size_t count)
+{
+	while (count--) {
+		struct claims *claims = claims_new(1);
+
+		if (!claims)
+			return fail_no_memory();
+		list_append(prepared, &claims->link);
+	}
+	return 0;
+}
+
+void retirements_free(struct list *prepared)
+{
+	struct claims *claims, *next;
+
+	list_for_each_safe(claims, next, prepared, link)
+		claims_free(claims);
+}
+
+void retire(struct list *prepared, struct block *block)
+{
+	struct claims *claims = container_of(prepared->next, struct claims, link);
+
+	claims->block = block;
+	fence_set_add(&claims->fences, block_fence(block));
+	list_remove(&claims->link);
+	list_append(&block_pool(block)->account->retiring, &claims->link);
+}

@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: MIT */
+/* Memory that is on its way back: freed blocks that must wait, and addresses that pages left. */
+#ifndef CUMOOR_POOL_PENDING_H
+#define CUMOOR_POOL_PENDING_H
+
+#include "pool/fill.h"
+
+/* Stands for "up to the free" in the fence of a use on an attached stream. */
+#define SEQ_UNTIL_FREE UINT64_MAX
+
+/*
+ * What a block must wait for beyond its own stream. The block's lock guards this while it is live,
+ * and the account's mutex afterwards.
+ */
+struct claims {
+	struct list link;
+	struct block *block;
+	struct fence_set fences;
+	atomic_uint holds; /* requests that write to it; dropped with no lock */
+	uint64_t trace_id;
+};
+
+/* The claims of a live, locked block, made if need be, with room for @more fences. */
+int claims_get(struct block *block, size_t more, struct claims **claims);
+void claims_free(struct claims *claims);
+
+/* Take a block that was just made held, until its claims are met. Takes the mutex. */
+void pending_add(struct account *account, struct claims *claims);
+
+/* The rest need the mutex. */
+
+/*
+ * Return the pending blocks that are ready to their lanes, and unmap the addresses that are. A
+ * block that waits only for the stream of @taker, which may be NULL, goes to that lane.
+ */
+void pending_collect(struct account *account, struct lane *taker);
+
+/* Make the order's stream wait for pending blocks, up to its size. -ENOSPC if there were none. */
+int pending_absorb(struct order *order);
+
+/* Add what pending blocks and retiring addresses wait for to @set. */
+int pending_fences(const struct account *account, struct fence_set *set);
+
+/* Whether a request still writes to a block that has been freed. */
+bool pending_held(const struct account *account);
+
+/* Prepare for @count calls of retire(), which cannot fail; then free what was not used. */
+int retirements_prepare(struct list *prepared, size_t count);
+void retirements_free(struct list *prepared);
+
+/* Frozen: unmap a held run of pages once its fence has passed. */
+void retire(struct list *prepared, struct block *block);
+
+#endif

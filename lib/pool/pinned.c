@@ -1,0 +1,150 @@
+// SPDX-License-Identifier: MIT
+#include "pool/pinned.h"
+
+#include "pool/alloc.h"
+#include "pool/reclaim.h"
+#include "sys/hostmem.h"
+#include "sys/settings.h"
+#include "sys/size.h"
+#include "sys/topology.h"
+
+static struct cumoor_pool *_Atomic pools[CPU_SETSIZE];
+
+static size_t piece_at(const struct region *region, size_t offset)
+{
+	uintptr_t addr = region->addr + offset;
+
+	if (!region->in_pieces)
+		return region->size;
+	return min_u64(round_down(addr, PINNED_PIECE) + PINNED_PIECE - addr, region->size - offset);
+}
+
+static void unregister_up_to(const struct region *region, size_t end)
+{
+	for (size_t at = 0; at < end; at += piece_at(region, at))
+		device_undo(region->registrar, host_unregister, (void *)(region->addr + at));
+}
+
+static int register_pieces(const struct region *region)
+{
+	for (size_t at = 0; at < region->size; at += piece_at(region, at)) {
+		int err = device_call(region->registrar, host_register, (void *)(region->addr + at),
+				      piece_at(region, at));
+
+		if (err) {
+			unregister_up_to(region, at);
+			return fail_within(err, "cannot pin %s", SIZE(region->size));
+		}
+	}
+	return 0;
+}
+
+/* Whole if possible, so that the caller's own copies work on any part of a block. */
+static int region_register(struct region *region)
+{
+	int err = device_any(&region->registrar);
+
+	if (err)
+		return err;
+	err = register_pieces(region);
+	if (!err || region->size <= PINNED_PIECE)
+		return err;
+	region->in_pieces = true;
+	return register_pieces(region);
+}
+
+int pinned_region_map(struct region *region)
+{
+	void *ptr;
+	int err = hostmem_map(region->arena->pool->node, region->size, &ptr);
+
+	if (err)
+		return err;
+	region->addr = (uintptr_t)ptr;
+	if (settings.pinning)
+		err = region_register(region);
+	if (err)
+		hostmem_unmap(ptr, region->size);
+	return err;
+}
+
+void pinned_region_unmap(struct region *region)
+{
+	if (region->registrar)
+		unregister_up_to(region, region->size);
+	hostmem_unmap((void *)region->addr, region->size);
+}
+
+int pinned_charge(size_t bytes)
+{
+	struct account *account;
+	int err = account_get(NULL, &account);
+
+	if (err)
+		return err;
+	pthread_mutex_lock(&account->lock);
+	if (account->reserved + bytes > account->limit)
+		reclaim(account, excess(account->limit, bytes), 0);
+	if (account->reserved + bytes > account->limit)
+		err = fail(-ENOMEM, "the pinned limit of %s is reached", SIZE(account->limit));
+	else
+		account_charge(account, bytes);
+	pthread_mutex_unlock(&account->lock);
+	return err;
+}
+
+void pinned_uncharge(size_t bytes)
+{
+	struct account *account;
+
+	if (!account_get(NULL, &account))
+		account->reserved -= bytes;
+}
+
+static int pool_for_node(struct account *account, int node, struct cumoor_pool **pool)
+{
+	int err = 0;
+
+	*pool = pools[node];
+	if (*pool)
+		return 0;
+	pthread_mutex_lock(&account->lock);
+	*pool = pools[node];
+	if (!*pool)
+		err = pool_open(account, 0, node, pool);
+	pools[node] = *pool;
+	pthread_mutex_unlock(&account->lock);
+	return err;
+}
+
+int cumoor_pinned_alloc(int node, size_t size, void **ptr)
+{
+	struct cumoor_pool *pool;
+	struct account *account;
+	int err;
+
+	if (!ptr)
+		return fail_null();
+	*ptr = NULL;
+	err = account_get(NULL, &account);
+	if (err || !size)
+		return err;
+	err = pool_for_node(account, topology_usable_node(node), &pool);
+	if (err)
+		return err;
+	spin_lock(&pool->lifetime->lock);
+	return alloc_at(pool, &(struct site){ .timeline = pool->lifetime }, size, ptr);
+}
+
+int cumoor_pinned_alloc_near(struct cumoor_device *dev, size_t size, void **ptr)
+{
+	return dev ? cumoor_pinned_alloc(dev->info.node, size, ptr) : fail_null();
+}
+
+int cumoor_pinned_free(void *ptr)
+{
+	struct account *account;
+	int err = ptr ? account_get(NULL, &account) : 0;
+
+	return err || !ptr ? err : free_after(account, ptr, (struct fence){ 0 });
+}

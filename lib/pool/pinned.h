@@ -1,0 +1,22 @@
+/* SPDX-License-Identifier: MIT */
+/* Pinned pools: one for each NUMA node, under one limit. */
+#ifndef CUMOOR_POOL_PINNED_H
+#define CUMOOR_POOL_PINNED_H
+
+#include "pool/region.h"
+
+/*
+ * Where a driver refuses to register a large region at once, it is registered in pieces that end
+ * at multiples of this. One copy must not cross from one registration into another.
+ */
+#define PINNED_PIECE GIB
+
+/* Give @region, of a pinned pool, its memory; and take that away. */
+int pinned_region_map(struct region *region);
+void pinned_region_unmap(struct region *region);
+
+/* Count host memory that the driver pins for us against the limit. -ENOMEM if it is reached. */
+int pinned_charge(size_t bytes);
+void pinned_uncharge(size_t bytes);
+
+#endif

@@ -1,0 +1,36 @@
+/* SPDX-License-Identifier: MIT */
+/* Giving idle memory back to the system. All of it needs the account's mutex. */
+#ifndef CUMOOR_POOL_RECLAIM_H
+#define CUMOOR_POOL_RECLAIM_H
+
+#include "pool/account.h"
+
+/* Ask the streams of all lanes but @except, which may be NULL, how far they are. */
+void lanes_poll(struct account *account, const struct lane *except);
+
+/* Collect what is pending, and take apart destroyed pools as far as is possible. */
+void account_collect(struct account *account, struct lane *taker);
+
+enum {
+	RECLAIM_OVERFLOW = 1 << 0, /* also every idle host page, and unused address space */
+	RECLAIM_CAPTURING = 1 << 1,
+};
+
+/* Release idle memory whose fences have passed, until at most @keep is reserved. True if any. */
+bool reclaim(struct account *account, uint64_t keep, unsigned int flags);
+
+/* Waiting for the memory that was on its way back when the wait began. Starts zeroed. */
+struct settling {
+	struct fence_set fences;
+	uint64_t pause_ns;
+	bool done;
+};
+
+/*
+ * Pause, with the mutex released, so that more may pass. False once nothing more is coming, and
+ * the caller has had one more turn since.
+ */
+bool settle(struct account *account, struct settling *settling);
+void settling_free(struct settling *settling);
+
+#endif

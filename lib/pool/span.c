@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: MIT
+#include "pool/span.h"
+
+#include "pool/region.h"
+
+#define BORROW_CANDIDATES 32
+
+/* A stream that starts in a gap this many times its request leaves half to its neighbour. */
+#define ROOMY 8
+
+struct search {
+	const struct heap *heap;
+	size_t size;
+	enum reach reach;
+	struct span best;
+	size_t best_run;
+};
+
+bool block_in_reach(const struct block *block, const struct timeline *own, enum reach reach)
+{
+	struct fence fence = block_fence(block);
+
+	if (fence.timeline == own)
+		return true;
+	if (reach == REACH_OWN)
+		return false;
+	return fence_passed(fence) ||
+	       (reach == REACH_WAIT && fence.seq <= fence.timeline->recorded);
+}
+
+static bool usable(const struct search *search, const struct block *block)
+{
+	if (!block || block->state != BLOCK_FREE)
+		return false;
+	if (block_is_vacant(block))
+		return region_of(block)->page_size == arena_page_size(search->heap->arena);
+	return block_in_reach(block, search->heap->timeline, search->reach);
+}
+
+/* Among equals the shortest run wins, which is best fit. */
+static void consider(struct search *search, struct span span, size_t run)
+{
+	if (!search->best.first || span.vacant < search->best.vacant ||
+	    (span.vacant == search->best.vacant && run < search->best_run)) {
+		search->best = span;
+		search->best_run = run;
+	}
+}
+
+/* Half of what is left comes along, so that neither stream has to come back soon. */
+static void consider_block(struct search *search, struct block *block)
+{
+	size_t rest = block->size - search->size;
+	size_t extra = rest <= search->size ? rest : round_down(rest / 2, BLOCK_ALIGN);
+
+	consider(search, (struct span){ block, block->addr, block->addr + search->size + extra, 0 },
+		 block->size);
+}
+
+static void search_heap(struct search *search, const struct heap *heap)
+{
+	size_t left = search->reach == REACH_WAIT ? SIZE_MAX : BORROW_CANDIDATES;
+	struct block *block;
+
+	heap_for_each(block, heap, search->size) {
+		if (block->size >= search->size && usable(search, block)) {
+			consider_block(search, block);
+			return;
+		}
+		if (!left--)
+			return;
+	}
+}
+
+/* Consider the request at @start, in the run that begins with @block. */
+static void consider_place(struct search *search, struct block *block, uintptr_t start, size_t run)
+{
+	struct span span = { .start = start, .end = start + search->size };
+
+	while (block_end(block) <= start)
+		block = block_after(block);
+	span.first = block;
+	for (; block && block->addr < span.end; block = block_after(block)) {
+		const struct region *region;
+
+		if (!block_is_vacant(block))
+			continue;
+		region = region_of(block);
+		if (span.start > block->addr)
+			span.start = region_round_down(region, span.start);
+		if (span.end < block_end(block))
+			span.end = region_round_up(region, span.end);
+		span.vacant +=
+			min_u64(block_end(block), span.end) - max_u64(block->addr, span.start);
+	}
+	consider(search, span, run);
+}
+
+/* Streams that grew in turn from one edge would interleave, and their blocks never coalesce. */
+static uintptr_t run_start(const struct search *search, const struct block *first)
+{
+	const struct block *left = first->prev->state == BLOCK_BORDER ? first->prev->prev : NULL;
+	size_t page_size = arena_page_size(search->heap->arena);
+
+	if (block_is_vacant(first) && left && block_heap(left) != search->heap &&
+	    first->size / ROOMY > search->size + page_size)
+		return first->addr + round_down(first->size / 2, page_size);
+	return first->addr;
+}
+
+/* Only a run's ends are tried: there the request shares a page with a live block. */
+static void search_run(struct search *search, struct block *first)
+{
+	struct block *last = first;
+	size_t run;
+
+	while (usable(search, block_after(last)))
+		last = block_after(last);
+	run = block_end(last) - first->addr;
+	if (run < search->size)
+		return;
+	consider_place(search, first, run_start(search, first), run);
+	if (!block_is_vacant(last))
+		consider_place(search, first, block_end(last) - search->size, run);
+}
+
+/* Free blocks of one heap have coalesced, so a run of several must cross a border. */
+static void search_borders(struct search *search)
+{
+	for (struct block *b = search->heap->arena->borders; b; b = b->peer_next) {
+		if (!usable(search, b->prev)) {
+			if (usable(search, b->next))
+				search_run(search, b->next);
+		} else if (b->prev->prev->state != BLOCK_BORDER) {
+			search_run(search, b->prev); /* else the border before it finds the run */
+		}
+	}
+}
+
+bool span_find(const struct heap *heap, size_t size, enum reach reach, struct span *span)
+{
+	struct search search = { .heap = heap, .size = size, .reach = reach };
+	const struct cumoor_pool *pool = heap->arena->pool;
+	const struct lane *lane;
+
+	/* heap_find() has tried the request's own heap, if not to the last block. */
+	list_for_each(lane, &pool->lanes, link)
+		if (lane == heap->lane ? reach == REACH_WAIT || pool->plain : reach != REACH_OWN)
+			search_heap(&search, &lane->heaps[heap->arena->kind]);
+	if (!search.best.first)
+		search_borders(&search);
+	*span = search.best;
+	return span->first;
+}

@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/* Choosing where a request goes when its own heap has no room. The account is frozen. */
+#ifndef CUMOOR_POOL_SPAN_H
+#define CUMOOR_POOL_SPAN_H
+
+#include "pool/account.h"
+
+/* Whose free blocks a request may take. */
+enum reach {
+	REACH_OWN,    /* its own stream's */
+	REACH_PASSED, /* and any whose fence has passed */
+	REACH_WAIT,   /* and any that its stream can wait for */
+};
+
+bool block_in_reach(const struct block *block, const struct timeline *own, enum reach reach);
+
+/* Neighbouring free and vacant blocks. It begins in @first, and is cut at pages where vacant. */
+struct span {
+	struct block *first;
+	uintptr_t start, end;
+	size_t vacant; /* bytes that need pages */
+};
+
+/* The span for @size bytes that needs the fewest pages. False if the arena has no addresses. */
+bool span_find(const struct heap *heap, size_t size, enum reach reach, struct span *span);
+
+/* The block after @block, past any border; NULL at the end of its region. */
+static inline struct block *block_after(const struct block *block)
+{
+	return block->next->state == BLOCK_BORDER ? block->next->next : block->next;
+}
+
+static inline bool block_is_vacant(const struct block *block)
+{
+	return !block_heap(block)->timeline;
+}
+
+#endif
