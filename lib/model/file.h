@@ -1,0 +1,29 @@
+/* SPDX-License-Identifier: MIT */
+/* Opening a model's files, and recognising those that are something else. */
+#ifndef CUMOOR_MODEL_FILE_H
+#define CUMOOR_MODEL_FILE_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+/* What the reference implementation allows a header, and so we an index. */
+#define MAX_JSON_BYTES 100000000
+
+struct model_file {
+	char *path;
+	int fd;
+	uint64_t size;
+};
+
+/* Messages do not name the file: the caller does. */
+int model_file_open(struct model_file *file, const char *path);
+void model_file_close(struct model_file *file);
+
+/* A malloc'ed copy of a range that is within the file, with a NUL after it. Free it even on
+ * failure. */
+int model_file_read(const struct model_file *file, uint64_t offset, size_t size, char **bytes);
+
+/* -EINVAL with an explanation if a file that starts with @head is of a known other kind. */
+int model_file_refuse_foreign(const char *head, size_t size);
+
+#endif

@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/* A batch is as much of a request as one slot holds: the reads that fill it, and its copies. */
+#ifndef CUMOOR_STAGE_BATCH_H
+#define CUMOOR_STAGE_BATCH_H
+
+#include "stage/request.h"
+#include "stage/ring.h"
+
+#define BATCH_PIECES 2048
+#define BATCH_TABLE (BATCH_PIECES * sizeof(struct cumoor_piece))
+
+struct batch {
+	struct cumoor_request *request;
+	char *memory;		     /* pinned, aligned to DIRECT_ALIGN */
+	struct cumoor_piece *pieces; /* pinned too, for scatter(); in the order of their sources */
+	size_t piece_count;
+	size_t bytes; /* of the request */
+
+	struct source *source;
+	struct file_read reads[RING_BATCH];
+	size_t read_count;
+	char *host; /* the pageable end, where there is no file */
+};
+
+/* Take up to @room bytes of memory's worth from the request's cursor, which must be locked. */
+void batch_plan(struct batch *batch, struct cumoor_request *request, size_t room);
+
+/* Queue the copies of a filled batch on @s. Some may be queued even if this fails. */
+int batch_send(struct batch *batch, cumoor_stream s);
+
+#endif

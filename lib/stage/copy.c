@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: MIT
+/* Copies between device, pinned and pageable memory. */
+
+#include <string.h>
+
+#include "pool/pinned.h"
+#include "stage/stager.h"
+
+struct copy {
+	struct cumoor_device *dev;
+	char *dst;
+	const char *src;
+	size_t size;
+	cumoor_stream stream;
+	enum cumoor_memory dst_kind, src_kind;
+};
+
+static size_t up_to_next_piece(const char *ptr, enum cumoor_memory kind)
+{
+	return kind == CUMOOR_MEMORY_PINNED ? PINNED_PIECE - (uintptr_t)ptr % PINNED_PIECE
+					    : SIZE_MAX;
+}
+
+static int queue_copies(const struct copy *copy)
+{
+	int err = 0;
+
+	for (size_t at = 0, size; at < copy->size && !err; at += size) {
+		size = min_u64(up_to_next_piece(copy->dst + at, copy->dst_kind),
+			       up_to_next_piece(copy->src + at, copy->src_kind));
+		size = min_u64(size, copy->size - at);
+		err = device_call(copy->dev, copy, copy->dst + at, copy->src + at, size,
+				  copy->stream);
+	}
+	return err;
+}
+
+/* cumoor_pinned_free() takes no stream, so the block has to remember this one. */
+static int use_if_pinned(const struct copy *copy, const char *ptr, enum cumoor_memory kind)
+{
+	if (kind != CUMOOR_MEMORY_PINNED || !range_is_pooled_pinned(ptr))
+		return 0;
+	return cumoor_use(copy->dev, (void *)ptr, copy->stream);
+}
+
+static int copy_directly(const struct copy *copy)
+{
+	int err = queue_copies(copy);
+	uint64_t capture;
+
+	if (!err)
+		err = use_if_pinned(copy, copy->dst, copy->dst_kind);
+	if (!err)
+		err = use_if_pinned(copy, copy->src, copy->src_kind);
+	/* After a failure nothing may be left running that no fence covers. */
+	if (err && !copy->dev->ops->stream_capture(copy->dev->ctx, copy->stream, &capture) &&
+	    !capture)
+		device_undo(copy->dev, stream_sync, copy->stream);
+	return err;
+}
+
+/* Through a buffer of our own: the driver refuses a range of which only a part is pinned. */
+static int copy_here(const struct copy *copy)
+{
+	autofree char *bounce = malloc(copy->size);
+	int err;
+
+	if (!bounce)
+		return fail_no_memory();
+	if (copy->dst_kind == CUMOOR_MEMORY_DEVICE) {
+		memcpy(bounce, copy->src, copy->size);
+		return copy_and_sync(copy->dev, copy->dst, bounce, copy->size, copy->stream);
+	}
+	err = copy_and_sync(copy->dev, bounce, copy->src, copy->size, copy->stream);
+	if (!err)
+		memcpy(copy->dst, bounce, copy->size);
+	return err;
+}
+
+static int copy_by_workers(const struct copy *copy)
+{
+	bool upward = copy->dst_kind == CUMOOR_MEMORY_DEVICE;
+	struct cumoor_request *request;
+	int err = request_new(copy->dev, upward ? HOST_TO_DEVICE : DEVICE_TO_HOST, 1, &request);
+
+	if (err)
+		return err;
+	request->segments[0] = (struct segment){
+		.device = upward ? copy->dst : (char *)copy->src,
+		.offset = (uintptr_t)(upward ? copy->src : copy->dst),
+		.size = copy->size,
+		.rows = 1,
+	};
+	request->count = request->released = 1;
+	request->total = copy->size;
+	err = stager_submit(request);
+	if (!err)
+		return cumoor_request_wait(request, copy->stream);
+	request_free(request);
+	return err;
+}
+
+static int copy_pageable(const struct copy *copy)
+{
+	int err = device_refuse_capture(copy->dev, copy->stream, "copying pageable memory");
+
+	if (!err)
+		err = device_call(copy->dev, stream_sync, copy->stream);
+	if (err)
+		return err;
+	if (copy->dst_kind == CUMOOR_MEMORY_DEVICE || copy->src_kind == CUMOOR_MEMORY_DEVICE)
+		return copy->size <= INLINE_BYTES ? copy_here(copy) : copy_by_workers(copy);
+	memcpy(copy->dst, copy->src, copy->size);
+	return 0;
+}
+
+int cumoor_copy(struct cumoor_device *dev, void *dst, const void *src, size_t size, cumoor_stream s)
+{
+	struct copy copy = { .dev = dev, .dst = dst, .src = src, .size = size, .stream = s };
+	int err = device_check(dev);
+
+	if (err || !size)
+		return err;
+	if (!dst || !src)
+		return fail_null();
+	if ((uintptr_t)dst - (uintptr_t)src < size || (uintptr_t)src - (uintptr_t)dst < size)
+		return fail(-EINVAL, "cumoor_copy: the ranges at %p and %p overlap", dst, src);
+	err = range_classify(dev, dst, size, &copy.dst_kind);
+	if (!err)
+		err = range_classify(dev, src, size, &copy.src_kind);
+	if (err)
+		return err;
+	if (copy.dst_kind == CUMOOR_MEMORY_PAGEABLE || copy.src_kind == CUMOOR_MEMORY_PAGEABLE)
+		return copy_pageable(&copy);
+	return copy_directly(&copy);
+}

@@ -1,0 +1,152 @@
+// SPDX-License-Identifier: MIT
+#include "stage/request.h"
+
+#include "stage/stager.h"
+#include "sys/process.h"
+#include "sys/size.h"
+
+int request_new(struct cumoor_device *dev, enum direction direction, size_t count,
+		struct cumoor_request **out)
+{
+	struct cumoor_request *request = calloc(1, sizeof(*request));
+
+	if (!request)
+		return fail_no_memory();
+	request->segments = calloc(max_u64(count, 1), sizeof(*request->segments));
+	if (!request->segments) {
+		free(request);
+		return fail_no_memory();
+	}
+	request->dev = dev;
+	request->direction = direction;
+	pthread_cond_init(&request->finished, NULL);
+	*out = request;
+	return 0;
+}
+
+int request_source(struct cumoor_request *request, int fd, const char *name, struct source **source)
+{
+	int err;
+
+	*source = request->sources;
+	if (*source && (*source)->fd == fd)
+		return 0;
+	err = source_open(fd, name, request->total > INLINE_BYTES, source);
+	if (err)
+		return err;
+	(*source)->next = request->sources;
+	request->sources = *source;
+	return 0;
+}
+
+void request_free(struct cumoor_request *request)
+{
+	while (request->sources) {
+		struct source *source = request->sources;
+
+		request->sources = source->next;
+		source_close(source);
+	}
+	holds_drop(&request->holds);
+	fence_set_free(&request->copies);
+	pthread_cond_destroy(&request->finished);
+	free(request->segments);
+	free(request);
+}
+
+int range_classify(struct cumoor_device *dev, const void *ptr, size_t size,
+		   enum cumoor_memory *kind)
+{
+	enum cumoor_memory last;
+	int err = range_check(ptr, size);
+
+	if (!err)
+		err = device_call(dev, classify, ptr, kind);
+	if (err || *kind == CUMOOR_MEMORY_PAGEABLE)
+		return err;
+	err = device_call(dev, classify, (const char *)ptr + size - 1, &last);
+	if (err || last == *kind)
+		return err;
+	if (*kind == CUMOOR_MEMORY_DEVICE)
+		return fail(-EINVAL, "%s bytes at %p run past the end of device memory",
+			    COUNT(size), ptr);
+	*kind = CUMOOR_MEMORY_PAGEABLE;
+	return 0;
+}
+
+int destination_check(struct cumoor_device *dev, const void *ptr, size_t size)
+{
+	enum cumoor_memory kind;
+	int err = range_classify(dev, ptr, size, &kind);
+
+	if (!err && kind == CUMOOR_MEMORY_PAGEABLE)
+		return fail(-EINVAL, "the destination %p is not device memory", ptr);
+	return err;
+}
+
+int copy_and_sync(struct cumoor_device *dev, void *dst, const void *src, size_t size,
+		  cumoor_stream s)
+{
+	int err = device_call(dev, copy, dst, src, size, s);
+
+	return err ? err : device_call(dev, stream_sync, s);
+}
+
+static int request_result(const struct cumoor_request *request)
+{
+	if (request->result)
+		error_restore(&request->message);
+	return request->result;
+}
+
+int cumoor_request_poll(struct cumoor_request *request, uint64_t *bytes)
+{
+	int err = request ? process_check() : fail_null();
+	bool done;
+
+	if (err)
+		return err;
+	done = request->done;
+	if (bytes)
+		*bytes = request->moved;
+	return done ? request_result(request) : -EINPROGRESS;
+}
+
+static int wait_on_host(const struct fence_set *copies)
+{
+	int err = 0;
+
+	for (size_t i = 0; i < copies->count && !err; i++)
+		err = fence_wait(copies->fences[i]);
+	return err;
+}
+
+int cumoor_request_wait(struct cumoor_request *request, cumoor_stream s)
+{
+	int err = request ? process_check() : fail_null();
+
+	if (err)
+		return err;
+	stager_wait(request, UINT64_MAX);
+	/* Where the stream cannot wait for the copies, this thread does. */
+	if (device_refuse_capture(request->dev, s, "waiting") ||
+	    fence_set_wait_on(&request->copies, request->dev, s))
+		err = wait_on_host(&request->copies);
+	if (!err)
+		err = request_result(request);
+	request_free(request);
+	return err;
+}
+
+int cumoor_request_cancel(struct cumoor_request *request)
+{
+	int err = request ? process_check() : fail_null();
+
+	if (err)
+		return err;
+	stager_cancel(request);
+	stager_wait(request, UINT64_MAX);
+	err = wait_on_host(&request->copies);
+	request_free(request);
+	return err;
+}

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: MIT */
+/* A worker's io_uring, for reads that go to the disk. One thread uses it. */
+#ifndef CUMOOR_STAGE_RING_H
+#define CUMOOR_STAGE_RING_H
+
+#include <liburing.h>
+#include <stdbool.h>
+
+#include "stage/source.h"
+
+#define RING_BATCH 128 /* the most reads in one submission */
+#define RING_BATCHES 4 /* the most submissions in flight */
+
+/* Starts zeroed, and is set up at its first use. */
+struct ring {
+	struct io_uring uring;
+	enum {
+		RING_UNUSED,
+		RING_READY,
+		RING_REFUSED,
+		RING_BROKEN
+	} state;
+	unsigned int in_flight;
+};
+
+/* 0, or why this process cannot read through io_uring. */
+int ring_probe(void);
+
+/* Submit @calls[i] for each @reads[i]. Returns how many the kernel took: the rest need pread(). */
+size_t ring_submit(struct ring *ring, struct file_read *reads, const struct read_call *calls,
+		   size_t count);
+
+/* A read that the kernel has finished with, and its result. NULL if none is, and not @wait. */
+struct file_read *ring_reap(struct ring *ring, bool wait, int *result);
+
+/* Nothing may be in flight. */
+void ring_close(struct ring *ring);
+
+#endif

@@ -1,0 +1,107 @@
+// SPDX-License-Identifier: MIT
+#include "stage/slots.h"
+
+#include "sys/log.h"
+#include "sys/settings.h"
+#include "sys/size.h"
+#include "sys/tag.h"
+
+/* For all devices together. Each takes at most half of what the others have left. */
+#define BUDGET (256 * MIB)
+#define SMALLEST_SLOT (256 * KIB)
+
+/* Few workers need more slots each, to keep a disk's queue full. */
+#define WANTED_SLOTS 32
+
+static _Atomic size_t spent;
+
+static size_t slots_bytes(const struct slots *slots)
+{
+	return (size_t)slots->workers * slots->each * (slots->size + BATCH_TABLE) + DIRECT_ALIGN;
+}
+
+static bool slots_shrink(struct slots *slots)
+{
+	if (slots->size > SMALLEST_SLOT)
+		slots->size = max_u64(round_down(slots->size / 2, DIRECT_ALIGN), SMALLEST_SLOT);
+	else if (slots->workers > 1)
+		slots->workers /= 2;
+	else
+		return false;
+	return true;
+}
+
+static int slots_allocate(struct slots *slots, struct cumoor_device *dev)
+{
+	size_t wanted;
+	void *memory;
+	int err;
+
+	while (slots_bytes(slots) > excess(BUDGET, spent) / 2 && slots_shrink(slots))
+		;
+	wanted = slots_bytes(slots);
+	do
+		err = cumoor_pinned_alloc_near(dev, slots_bytes(slots), &memory);
+	while (err == -ENOMEM && slots_shrink(slots));
+	if (err)
+		return fail_within(err, "cannot stage the transfer");
+	slots->memory = memory;
+	slots->bytes = slots_bytes(slots);
+	spent += slots->bytes;
+	if (slots->bytes < wanted)
+		warn_once("pinned memory is short: staging has %s, not %s, and may be slower",
+			  SIZE(slots->bytes), SIZE(wanted));
+	return 0;
+}
+
+static int slots_set_up(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
+{
+	uint16_t callers_tag = tag_of_thread;
+	int err;
+
+	/* With its last copies over, the pool has the old block to give again. */
+	for (unsigned int i = 0; i < workers; i++)
+		fence_wait(slots->last[i]);
+	slots->workers = workers;
+	slots->each = min_u64(max_u64(WANTED_SLOTS / workers, 2), MAX_SLOTS);
+	slots->size = round_down(settings.io_slot, DIRECT_ALIGN);
+	cumoor_tag_set("staging");
+	err = slots_allocate(slots, dev);
+	tag_of_thread = callers_tag;
+	return err;
+}
+
+int slots_acquire(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
+{
+	int err;
+
+	pthread_mutex_lock(&slots->lock);
+	err = slots->clients ? 0 : slots_set_up(slots, dev, workers);
+	slots->clients += !err;
+	pthread_mutex_unlock(&slots->lock);
+	return err;
+}
+
+void slots_release(struct slots *slots)
+{
+	pthread_mutex_lock(&slots->lock);
+	if (!--slots->clients) {
+		for (unsigned int i = 0; i < slots->workers; i++)
+			if (!fence_passed(slots->last[i]) &&
+			    use_until(slots->memory, slots->last[i]))
+				fence_wait(slots->last[i]);
+		cumoor_pinned_free(slots->memory);
+		spent -= slots->bytes;
+	}
+	pthread_mutex_unlock(&slots->lock);
+}
+
+void slots_assign(const struct slots *slots, unsigned int worker, unsigned int index,
+		  struct batch *batch)
+{
+	char *base = (char *)round_up((uintptr_t)slots->memory, DIRECT_ALIGN);
+	size_t count = (size_t)slots->workers * slots->each, slot = worker * slots->each + index;
+
+	batch->memory = base + slot * slots->size;
+	batch->pieces = (struct cumoor_piece *)(base + count * slots->size + slot * BATCH_TABLE);
+}

@@ -1,0 +1,335 @@
+// SPDX-License-Identifier: MIT
+#include "stage/stager.h"
+
+#include "stage/worker.h"
+#include "sys/process.h"
+#include "sys/settings.h"
+#include "sys/topology.h"
+
+/* A thread copies about 4 GB/s out of the page cache, so this many fill a PCIe 5 link. */
+#define DEFAULT_WORKERS 16
+
+#define FIRST_GATE_PAUSE_NS (20 * NS_PER_US)
+#define LONGEST_GATE_PAUSE_NS (500 * NS_PER_US)
+
+static pthread_mutex_t creating = PTHREAD_MUTEX_INITIALIZER;
+static struct stager *_Atomic stagers[MAX_DEVICES];
+
+/* Small requests get small batches, so that every worker helps. */
+static size_t batch_room(const struct stager *stager, const struct cumoor_request *request)
+{
+	size_t share = round_up(request->total / (2UL * stager->slots.workers), DIRECT_ALIGN);
+
+	return min_u64(max_u64(share, INLINE_BYTES), stager->slots.size);
+}
+
+static unsigned int workers_for(const struct stager *stager, const struct cumoor_request *request)
+{
+	return min_u64(request->total / batch_room(stager, request) + request->count / RING_BATCH +
+			       1,
+		       stager->slots.workers);
+}
+
+/* The lowest numbers first: they have slots however short pinned memory is. */
+static void wake(struct stager *stager, unsigned int count)
+{
+	for (; count && stager->asleep; count--) {
+		pthread_cond_signal(&stager->wake[__builtin_ctzll(stager->asleep)]);
+		stager->asleep &= stager->asleep - 1;
+	}
+}
+
+static void request_fail(struct cumoor_request *request, int err)
+{
+	if (!err || request->result)
+		return;
+	request->result = err;
+	error_save(&request->message);
+}
+
+static void make_ready(struct stager *stager, struct cumoor_request *request)
+{
+	list_remove(&request->link);
+	list_append(&stager->ready, &request->link);
+	wake(stager, workers_for(stager, request));
+}
+
+/* A worker will claim an empty batch of it, and finish it as any other. */
+static void request_abort(struct stager *stager, struct cumoor_request *request, int err)
+{
+	if (!request->queued)
+		return;
+	request_fail(request, err);
+	make_ready(stager, request);
+}
+
+static void abort_all(struct stager *stager)
+{
+	struct cumoor_request *request, *next;
+	int err = fail(-ESHUTDOWN, "the process is exiting");
+
+	list_for_each_safe(request, next, &stager->gated, link)
+		request_abort(stager, request, err);
+	list_for_each(request, &stager->ready, link)
+		request_fail(request, err);
+}
+
+/* No worker may be inside the driver when that is taken down. */
+static void stagers_stop(void)
+{
+	for (size_t i = 0; i < MAX_DEVICES; i++) {
+		struct stager *stager = stagers[i];
+
+		if (!stager)
+			continue;
+		pthread_mutex_lock(&stager->lock);
+		stager->stopping = true;
+		abort_all(stager);
+		wake(stager, MAX_WORKERS);
+		pthread_mutex_unlock(&stager->lock);
+		for (unsigned int w = 0; w < stager->worker_count; w++)
+			worker_join(stager->workers[w]);
+	}
+}
+
+static int stager_new(struct cumoor_device *dev)
+{
+	int err = settings.io == IO_URING ? ring_probe() : 0;
+	struct stager *stager;
+	unsigned int cpus;
+
+	if (err)
+		return fail_errno(err, "CUMOOR_IO is uring, but io_uring is refused");
+	stager = calloc(1, sizeof(*stager));
+	if (!stager)
+		return fail_no_memory();
+	stager->dev = dev;
+	cpus = topology_cpus_near(dev->info.node, &stager->cpus);
+	stager->max_workers =
+		settings.io_threads ? settings.io_threads : min_u64(cpus, DEFAULT_WORKERS);
+	pthread_mutex_init(&stager->slots.lock, NULL);
+	pthread_mutex_init(&stager->lock, NULL);
+	for (size_t i = 0; i < MAX_WORKERS; i++)
+		pthread_cond_init(&stager->wake[i], NULL);
+	list_init(&stager->gated);
+	list_init(&stager->ready);
+	dev->stager = stagers[dev->index] = stager;
+	process_at_exit(EXIT_STAGING, stagers_stop);
+	return 0;
+}
+
+static int stager_get(struct cumoor_device *dev, struct stager **stager)
+{
+	int err = 0;
+
+	pthread_mutex_lock(&creating);
+	if (!dev->stager)
+		err = stager_new(dev);
+	pthread_mutex_unlock(&creating);
+	*stager = dev->stager;
+	return err;
+}
+
+/* Fewer workers than wanted are only slower. */
+static int hire(struct stager *stager, unsigned int wanted)
+{
+	int err = 0;
+
+	while (stager->worker_count < wanted && !err) {
+		err = worker_start(stager, stager->worker_count,
+				   &stager->workers[stager->worker_count]);
+		stager->worker_count += !err;
+	}
+	return stager->worker_count ? 0 : err;
+}
+
+static int enqueue(struct stager *stager, struct cumoor_request *request)
+{
+	int err = stager->stopping ? fail(-ESHUTDOWN, "the process is exiting")
+				   : hire(stager, workers_for(stager, request));
+
+	if (err)
+		return err;
+	request->queued = true;
+	list_append(&stager->gated, &request->link);
+	if (fence_passed(request->start)) {
+		make_ready(stager, request);
+	} else {
+		stager->gate_pause_ns = FIRST_GATE_PAUSE_NS;
+		wake(stager, 1);
+	}
+	return 0;
+}
+
+int stager_submit(struct cumoor_request *request)
+{
+	struct stager *stager;
+	int err = stager_get(request->dev, &stager);
+
+	if (!err)
+		err = fence_set_reserve(&request->copies, stager->max_workers);
+	if (!err)
+		err = slots_acquire(&stager->slots, request->dev, stager->max_workers);
+	if (err)
+		return err;
+	pthread_mutex_lock(&stager->lock);
+	err = enqueue(stager, request);
+	pthread_mutex_unlock(&stager->lock);
+	if (err)
+		slots_release(&stager->slots);
+	request->submitted = !err;
+	return err;
+}
+
+void stager_release(struct cumoor_request *request, size_t count)
+{
+	struct stager *stager = request->dev->stager;
+
+	pthread_mutex_lock(&stager->lock);
+	request->released = count;
+	if (request->queued)
+		wake(stager, workers_for(stager, request));
+	pthread_mutex_unlock(&stager->lock);
+}
+
+void stager_cancel(struct cumoor_request *request)
+{
+	struct stager *stager = request->dev->stager;
+	struct error_text before;
+
+	if (!request->submitted)
+		return;
+	error_save(&before);
+	pthread_mutex_lock(&stager->lock);
+	request_abort(stager, request, fail(-ECANCELED, "the request was cancelled"));
+	pthread_mutex_unlock(&stager->lock);
+	error_restore(&before);
+}
+
+bool stager_wait(struct cumoor_request *request, uint64_t ns)
+{
+	struct stager *stager = request->dev->stager;
+	bool done;
+
+	if (!request->submitted)
+		return true;
+	/* The lock is taken even if it is done: the worker may still be signalling. */
+	pthread_mutex_lock(&stager->lock);
+	if (!request->done && ns != UINT64_MAX)
+		cond_wait_ns(&request->finished, &stager->lock, ns);
+	while (!request->done && ns == UINT64_MAX)
+		pthread_cond_wait(&request->finished, &stager->lock);
+	done = request->done;
+	pthread_mutex_unlock(&stager->lock);
+	return done;
+}
+
+static void open_gates(struct stager *stager)
+{
+	struct cumoor_request *request, *next;
+
+	if (list_empty(&stager->gated) || now_ns() - stager->gate_polled_ns < FIRST_GATE_PAUSE_NS)
+		return;
+	list_for_each_safe(request, next, &stager->gated, link) {
+		int err = fence_poll(request->start);
+
+		if (err != -EAGAIN)
+			request_abort(stager, request, err);
+	}
+	stager->gate_polled_ns = now_ns();
+}
+
+static bool is_spent(const struct cumoor_request *request)
+{
+	return request->result || request->cursor.segment == request->count;
+}
+
+static bool claim_locked(struct stager *stager, unsigned int worker, unsigned int index,
+			 struct batch *batch)
+{
+	struct cumoor_request *request;
+
+	open_gates(stager);
+	list_for_each(request, &stager->ready, link) {
+		if (worker >= stager->slots.workers)
+			break;
+		if (!request->result && request->cursor.segment == request->released)
+			continue;
+		slots_assign(&stager->slots, worker, index, batch);
+		batch_plan(batch, request, batch_room(stager, request));
+		request->batches++;
+		list_remove(&request->link);
+		request->queued = !is_spent(request);
+		if (request->queued)
+			list_append(&stager->ready, &request->link);
+		return true;
+	}
+	return false;
+}
+
+/* The first worker watches the gates while nobody else is looking for work. */
+static void worker_sleep(struct stager *stager, unsigned int worker)
+{
+	stager->asleep |= 1ULL << worker;
+	if (worker || list_empty(&stager->gated)) {
+		pthread_cond_wait(&stager->wake[worker], &stager->lock);
+	} else {
+		cond_wait_ns(&stager->wake[worker], &stager->lock, stager->gate_pause_ns);
+		stager->gate_pause_ns = min_u64(2 * stager->gate_pause_ns, LONGEST_GATE_PAUSE_NS);
+	}
+	stager->asleep &= ~(1ULL << worker);
+}
+
+bool stager_claim(struct stager *stager, unsigned int worker, unsigned int index,
+		  struct batch *batch, bool sleep)
+{
+	bool claimed;
+
+	pthread_mutex_lock(&stager->lock);
+	for (;;) {
+		claimed = claim_locked(stager, worker, index, batch);
+		if (claimed || !sleep || stager->stopping)
+			break;
+		worker_sleep(stager, worker);
+	}
+	pthread_mutex_unlock(&stager->lock);
+	return claimed;
+}
+
+/* No other thread changes the request any more. */
+static void complete(struct stager *stager, struct cumoor_request *request)
+{
+	/* Blocks may be reused at once when the holds go, and after a failure nobody will wait. */
+	if (request->holds.count || request->result)
+		for (size_t i = 0; i < request->copies.count; i++)
+			fence_wait(request->copies.fences[i]);
+	holds_drop(&request->holds);
+	slots_release(&stager->slots);
+
+	pthread_mutex_lock(&stager->lock);
+	request->done = true;
+	pthread_cond_broadcast(&request->finished);
+	pthread_mutex_unlock(&stager->lock);
+}
+
+void stager_finish(struct stager *stager, unsigned int worker, struct batch *batch,
+		   struct fence fence, int err)
+{
+	struct cumoor_request *request = batch->request;
+	bool last;
+
+	pthread_mutex_lock(&stager->lock);
+	if (fence.seq)
+		stager->slots.last[worker] = fence;
+	fence_set_add(&request->copies, fence);
+	request_fail(request, err);
+	request->moved += err ? 0 : batch->bytes;
+	if (err && request->queued) {
+		list_remove(&request->link);
+		request->queued = false;
+	}
+	last = !--request->batches && !request->queued;
+	pthread_mutex_unlock(&stager->lock);
+	if (last)
+		complete(stager, request);
+}

@@ -1,0 +1,57 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A device's queue of requests, and the workers that share them out batch by batch.
+ *
+ * A request waits in `gated` until its stream gets to it, and takes no slot meanwhile. Requests in
+ * `ready` take turns. Workers' streams never wait for anything, so their copies always finish.
+ * The stager's lock comes before a timeline's, and is never held with the slots' or a pool's.
+ */
+#ifndef CUMOOR_STAGE_STAGER_H
+#define CUMOOR_STAGE_STAGER_H
+
+#include "stage/slots.h"
+
+struct stager {
+	struct cumoor_device *dev;
+	cpu_set_t cpus;
+	unsigned int max_workers;
+	struct slots slots;
+
+	pthread_mutex_t lock;
+	struct list gated, ready;
+	struct worker *workers[MAX_WORKERS];
+	unsigned int worker_count;
+	pthread_cond_t wake[MAX_WORKERS];
+	uint64_t asleep; /* a bit for each worker */
+	uint64_t gate_pause_ns, gate_polled_ns;
+	bool stopping;
+};
+
+/*
+ * Hand over a request that has bytes to move; it starts after request->start. On failure it is
+ * still the caller's to free.
+ */
+int stager_submit(struct cumoor_request *request);
+
+/* Let the workers go on to the first @count segments. */
+void stager_release(struct cumoor_request *request, size_t count);
+
+void stager_cancel(struct cumoor_request *request);
+
+/* Wait for up to @ns, or for good with UINT64_MAX. True if the request is done. */
+bool stager_wait(struct cumoor_request *request, uint64_t ns);
+
+/* For workers. */
+
+/*
+ * Plan @batch in slot @index of @worker. If there is none, this waits if @sleep, and then returns
+ * false only at exit. A batch of a failed request is empty.
+ */
+bool stager_claim(struct stager *stager, unsigned int worker, unsigned int index,
+		  struct batch *batch, bool sleep);
+
+/* Return a batch, whose copies end at @fence. If @err, this thread's message says why. */
+void stager_finish(struct stager *stager, unsigned int worker, struct batch *batch,
+		   struct fence fence, int err);
+
+#endif

@@ -1,0 +1,219 @@
+// SPDX-License-Identifier: MIT
+#include "stage/worker.h"
+
+#include <string.h>
+
+#include "sys/process.h"
+
+struct slot {
+	enum {
+		SLOT_IDLE, /* free once its fence has passed */
+		SLOT_READING,
+		SLOT_DRAINING, /* the device is filling it */
+	} state;
+	struct fence fence;
+	struct batch batch;
+	struct read_call calls[RING_BATCH];
+	size_t reads_left;
+	int err;
+	struct error_text message;
+};
+
+struct worker {
+	struct stager *stager;
+	unsigned int number;
+	pthread_t thread;
+	cumoor_stream stream;
+	struct ring ring;
+	unsigned int slot_count, next, busy;
+	struct slot slots[MAX_SLOTS];
+};
+
+static void slot_finish(struct worker *worker, struct slot *slot, struct fence fence, int err)
+{
+	slot->state = SLOT_IDLE;
+	worker->busy--;
+	stager_finish(worker->stager, worker->number, &slot->batch, fence, err);
+}
+
+/* If this fails, nothing that it queued is still running. */
+static int slot_send(struct worker *worker, struct slot *slot)
+{
+	struct cumoor_device *dev = worker->stager->dev;
+	int err = worker->stream ? 0 : device_call(dev, stream_create, true, &worker->stream);
+
+	if (err) {
+		worker->stream = NULL;
+		return err;
+	}
+	err = batch_send(&slot->batch, worker->stream);
+	if (!err)
+		err = fence_record(dev, worker->stream, &slot->fence);
+	if (err)
+		device_undo(dev, stream_sync, worker->stream);
+	return err;
+}
+
+static void slot_filled(struct worker *worker, struct slot *slot, int err)
+{
+	if (!err)
+		err = slot_send(worker, slot);
+	slot_finish(worker, slot, err ? (struct fence){ 0 } : slot->fence, err);
+}
+
+/* Whatever the ring left undone, for whatever reason, is read here. That also finds the error. */
+static void read_finish(struct worker *worker, struct file_read *read, bool cold)
+{
+	struct slot *slot = read->owner;
+
+	if (!slot->err) {
+		slot->err = source_read(slot->batch.source, read, cold);
+		if (slot->err)
+			error_save(&slot->message);
+	}
+	if (--slot->reads_left)
+		return;
+	if (slot->err)
+		error_restore(&slot->message);
+	slot_filled(worker, slot, slot->err);
+}
+
+static void reap(struct worker *worker, bool wait)
+{
+	struct file_read *read;
+	int result;
+
+	while ((read = ring_reap(&worker->ring, wait, &result))) {
+		const struct slot *slot = read->owner;
+
+		if (result > 0)
+			read_advance(read, &slot->calls[read - slot->batch.reads], result);
+		read_finish(worker, read, true);
+		wait = false;
+	}
+}
+
+/* The kernel copies cached data on the thread that asks, so a ring would add nothing to that. */
+static void slot_read(struct worker *worker, struct slot *slot)
+{
+	struct batch *batch = &slot->batch;
+	size_t count = batch->read_count, submitted = 0;
+	bool cold = source_is_cold(batch->source, &batch->reads[count / 2]);
+
+	slot->state = SLOT_READING;
+	slot->reads_left = count;
+	slot->err = 0;
+	for (size_t i = 0; i < count; i++) {
+		batch->reads[i].owner = slot;
+		if (cold)
+			slot->calls[i] = source_call(batch->source, &batch->reads[i], true);
+	}
+	if (cold)
+		submitted = ring_submit(&worker->ring, batch->reads, slot->calls, count);
+	for (size_t i = submitted; i < count; i++)
+		read_finish(worker, &batch->reads[i], cold);
+}
+
+static void slot_drain(struct worker *worker, struct slot *slot)
+{
+	int err = fence_wait(slot->fence);
+
+	if (!err)
+		memcpy(slot->batch.host, slot->batch.memory, slot->batch.bytes);
+	slot_finish(worker, slot, (struct fence){ 0 }, err);
+}
+
+static void slot_start(struct worker *worker, struct slot *slot)
+{
+	struct batch *batch = &slot->batch;
+	int err;
+
+	worker->busy++;
+	if (!batch->piece_count) {
+		slot_finish(worker, slot, (struct fence){ 0 }, 0);
+	} else if (batch->request->direction == FILE_TO_DEVICE) {
+		slot_read(worker, slot);
+	} else if (batch->request->direction == HOST_TO_DEVICE) {
+		memcpy(batch->memory, batch->host, batch->bytes);
+		slot_filled(worker, slot, 0);
+	} else {
+		slot->state = SLOT_DRAINING;
+		err = slot_send(worker, slot);
+		if (err)
+			slot_finish(worker, slot, (struct fence){ 0 }, err);
+	}
+}
+
+/* The slot in @state that was used longest ago. */
+static struct slot *slot_find(struct worker *worker, unsigned int state)
+{
+	for (unsigned int i = 0; i < worker->slot_count; i++) {
+		struct slot *slot = &worker->slots[(worker->next + i) % worker->slot_count];
+
+		if (slot->state == state)
+			return slot;
+	}
+	return NULL;
+}
+
+static bool take_batch(struct worker *worker)
+{
+	struct slot *slot = slot_find(worker, SLOT_IDLE);
+	unsigned int index;
+
+	if (!slot)
+		return false;
+	index = slot - worker->slots;
+	if (fence_wait(slot->fence))
+		device_undo(worker->stager->dev, stream_sync, worker->stream);
+	if (!stager_claim(worker->stager, worker->number, index, &slot->batch, !worker->busy))
+		return false;
+	worker->next = index + 1;
+	slot_start(worker, slot);
+	return true;
+}
+
+static void *worker_run(void *data)
+{
+	struct worker *worker = data;
+
+	for (;;) {
+		struct slot *draining;
+
+		reap(worker, false);
+		if (take_batch(worker))
+			continue;
+		if (!worker->busy)
+			break;
+		draining = slot_find(worker, SLOT_DRAINING);
+		if (draining)
+			slot_drain(worker, draining);
+		else
+			reap(worker, true);
+	}
+	ring_close(&worker->ring);
+	return NULL;
+}
+
+int worker_start(struct stager *stager, unsigned int number, struct worker **out)
+{
+	struct worker *worker = calloc(1, sizeof(*worker));
+	int err;
+
+	if (!worker)
+		return fail_no_memory();
+	worker->stager = stager;
+	worker->number = number;
+	worker->slot_count = stager->slots.each;
+	err = thread_start(&worker->thread, "cumoor-stage", &stager->cpus, worker_run, worker);
+	if (err)
+		free(worker);
+	else
+		*out = worker;
+	return err;
+}
+
+void worker_join(struct worker *worker)
+{
+	pthread_join(worker->thread, NULL);
+}
