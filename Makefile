@@ -1,0 +1,33 @@
+# A thin front for Meson. Settings: PREFIX, DESTDIR, CUDA_HOME, BUILD, MESON_FLAGS.
+
+BUILD ?= build
+PREFIX ?= /usr/local
+
+OPTIONS := --prefix='$(abspath $(PREFIX))' -Dtoolkit='$(CUDA_HOME)' $(MESON_FLAGS)
+
+.PHONY: all configure install uninstall check lint clean
+
+all: configure
+	@meson compile -C $(BUILD)
+
+# Meson runs again only when the settings have changed.
+configure:
+	@if [ ! -f $(BUILD)/build.ninja ]; then meson setup $(BUILD) $(OPTIONS); \
+	elif [ "$$(cat $(BUILD)/options 2>/dev/null)" != "$(OPTIONS)" ]; then \
+		meson setup --reconfigure $(BUILD) $(OPTIONS); fi
+	@echo "$(OPTIONS)" > $(BUILD)/options
+
+install: all
+	@meson install -C $(BUILD) --no-rebuild
+
+uninstall:
+	@ninja -C $(BUILD) uninstall
+
+check: all
+	@tests/run $(BUILD)
+
+lint: all
+	@tools/lint $(BUILD)
+
+clean:
+	rm -rf $(BUILD)

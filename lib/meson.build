@@ -1,0 +1,93 @@
+library_sources = files(
+  'sys/array.c',
+  'sys/cgroup.c',
+  'sys/error.c',
+  'sys/hostmem.c',
+  'sys/log.c',
+  'sys/process.c',
+  'sys/rank.c',
+  'sys/settings.c',
+  'sys/size.c',
+  'sys/spinlock.c',
+  'sys/sysfile.c',
+  'sys/tag.c',
+  'sys/topology.c',
+  'sys/trace.c',
+  'platform/device.c',
+  'platform/host.c',
+  'platform/host_memory.c',
+  'platform/host_queue.c',
+  'platform/host_stream.c',
+  'platform/platform.c',
+  'gc/defer.c',
+  'gc/event.c',
+  'gc/fence.c',
+  'gc/gc.c',
+  'gc/stream.c',
+  'gc/timeline.c',
+  'pool/account.c',
+  'pool/addrmap.c',
+  'pool/alloc.c',
+  'pool/block.c',
+  'pool/capture.c',
+  'pool/fill.c',
+  'pool/free.c',
+  'pool/heap.c',
+  'pool/hook.c',
+  'pool/inspect.c',
+  'pool/limit.c',
+  'pool/page.c',
+  'pool/pending.c',
+  'pool/pinned.c',
+  'pool/reclaim.c',
+  'pool/refill.c',
+  'pool/region.c',
+  'pool/share.c',
+  'pool/span.c',
+  'pool/subpool.c',
+  'pool/use.c',
+  'stage/batch.c',
+  'stage/copy.c',
+  'stage/read.c',
+  'stage/request.c',
+  'stage/ring.c',
+  'stage/slots.c',
+  'stage/source.c',
+  'stage/stager.c',
+  'stage/system.c',
+  'stage/worker.c',
+  'model/file.c',
+  'model/folder.c',
+  'model/header.c',
+  'model/index.c',
+  'model/json.c',
+  'model/load.c',
+  'model/model.c',
+  'model/part.c',
+)
+if have_cuda
+  library_sources += files('platform/cuda.c', 'platform/cuda_driver.c')
+endif
+
+public_include = include_directories('include')
+library_dependencies = [threads, libdl, libnuma, liburing, jansson]
+
+# It has threads and exit handlers, so it must never be unloaded.
+libcumoor = shared_library('cumoor', library_sources,
+  version: meson.project_version(),
+  include_directories: public_include,
+  c_args: cuda_args + ['-DCUMOOR_VERSION="@0@"'.format(meson.project_version())] +
+    cc.get_supported_arguments('-fno-semantic-interposition'),
+  link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'libcumoor.map', '-Wl,-z,nodelete'],
+  link_depends: 'libcumoor.map',
+  dependencies: library_dependencies,
+  install: true,
+)
+cumoor = declare_dependency(link_with: libcumoor, include_directories: public_include)
+
+install_headers('include/cumoor.h')
+import('pkgconfig').generate(
+  name: 'cumoor',
+  description: 'GPU memory from disk to device',
+  libraries: ['-L${libdir}', '-lcumoor'],
+)

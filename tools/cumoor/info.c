@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: MIT
+/* cumoor info */
+
+#include <stdarg.h>
+#include <string.h>
+
+#include "tool.h"
+
+/* Below this many, copying out of the page cache cannot fill a PCIe 5 link. */
+#define ENOUGH_CPUS 8
+
+static __attribute__((format(printf, 2, 3))) void advise(json_t *advice, const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	json_array_append_new(advice, json_vsprintf(format, args));
+	va_end(args);
+}
+
+static struct cumoor_node_info node_info(int node)
+{
+	struct cumoor_node_info info = { .struct_size = sizeof(info) };
+
+	check(cumoor_node_info(node, &info));
+	return info;
+}
+
+static struct cumoor_device_info device_info(int index)
+{
+	struct cumoor_device_info info = { .struct_size = sizeof(info) };
+
+	check(cumoor_device_info(index, &info));
+	return info;
+}
+
+static void advise_on_device(json_t *advice, const struct cumoor_system_info *system, int index)
+{
+	struct cumoor_device_info info = device_info(index);
+
+	if (!info.granularity)
+		advise(advice,
+		       "Device %d has no virtual memory management, so its pool cannot move "
+		       "pages and may fragment.",
+		       index);
+	if (info.node < 0 && system->nodes > 1 && *info.pci)
+		advise(advice,
+		       "Device %d's NUMA node is unknown, so staging memory may be far from it.",
+		       index);
+	if (info.node >= 0 && !node_info(info.node).cpus)
+		advise(advice,
+		       "This process has no CPU on node %d, where device %d is, so transfers "
+		       "cross sockets. Bind it to that node.",
+		       info.node, index);
+}
+
+static json_t *advice_for(const struct cumoor_system_info *system)
+{
+	json_t *advice = json_array();
+
+	if (!strcmp(system->platform, "host"))
+		advise(advice,
+		       "The host platform's devices are ordinary memory: good for trying and "
+		       "testing, and no guide to speed.");
+	if (system->uring_error)
+		advise(advice,
+		       "io_uring is refused (%s), so uncached files are read with a shorter "
+		       "queue. In a container, allow it in the seccomp profile.",
+		       strerror(-system->uring_error));
+	if (system->cpus < ENOUGH_CPUS)
+		advise(advice,
+		       "Only %d CPU(s) are allowed. Cached files load at about 4 GB/s for each, "
+		       "so give the job %d or more.",
+		       system->cpus, ENOUGH_CPUS);
+	if (!system->huge_pages)
+		advise(advice,
+		       "Transparent huge pages are off, so pinning is slow. Write madvise to "
+		       "/sys/kernel/mm/transparent_hugepage/enabled.");
+	if (!system->pinning)
+		advise(advice,
+		       "CUMOOR_PINNING is off, so transfers run at the speed of pageable memory.");
+	if (system->memlock_bytes < MIB)
+		advise(advice,
+		       "The memlock limit is %s, which some kernels apply to io_uring. Raise it "
+		       "with ulimit -l.",
+		       SIZE(system->memlock_bytes));
+	for (int i = 0; i < system->devices; i++)
+		advise_on_device(advice, system, i);
+	return advice;
+}
+
+static json_t *describe(const struct cumoor_system_info *system)
+{
+	json_t *devices = json_array(), *nodes = json_array();
+
+	for (int i = 0; i < system->devices; i++) {
+		struct cumoor_device_info info = device_info(i);
+
+		json_array_append_new(devices,
+				      json_pack("{si si so so si sI sb}", "index", i, "ordinal",
+						info.ordinal, "name", json_text(info.name), "pci",
+						json_text(info.pci), "node", info.node,
+						"memory_bytes", (json_int_t)info.memory_bytes,
+						"virtual_memory", info.granularity != 0));
+	}
+	for (int i = 0; i < system->nodes; i++) {
+		struct cumoor_node_info info = node_info(i);
+
+		json_array_append_new(nodes,
+				      json_pack("{si si sI sb}", "node", i, "cpus", info.cpus,
+						"memory_bytes", (json_int_t)info.memory_bytes,
+						"usable", info.usable));
+	}
+	return json_pack("{ss ss so so sb ss si sI sb so so}", "version", cumoor_version(),
+			 "platform", system->platform, "devices", devices, "nodes", nodes, "module",
+			 system->module, "io", system->io, "cpus", system->cpus, "memory_bytes",
+			 (json_int_t)system->memory_bytes, "huge_pages", system->huge_pages,
+			 "memlock_bytes",
+			 system->memlock_bytes == UINT64_MAX
+				 ? json_null()
+				 : json_integer((json_int_t)system->memlock_bytes),
+			 "advice", advice_for(system));
+}
+
+static void print_places(const struct cumoor_system_info *system)
+{
+	for (int i = 0; i < system->devices; i++) {
+		struct cumoor_device_info info = device_info(i);
+
+		printf("device %-4d %s, %s%s%s", i, info.name, SIZE(info.memory_bytes),
+		       *info.pci ? ", at " : "", info.pci);
+		if (info.node >= 0)
+			printf(", on node %d", info.node);
+		putchar('\n');
+	}
+	for (int i = 0; i < system->nodes; i++) {
+		struct cumoor_node_info info = node_info(i);
+
+		printf("node %-6d %d CPU(s) for this process, %s%s\n", i, info.cpus,
+		       SIZE(info.memory_bytes), info.usable ? "" : ", not usable");
+	}
+}
+
+static void print_text(const struct cumoor_system_info *system)
+{
+	json_t *advice = advice_for(system), *item;
+	size_t i;
+
+	printf("cumoor      %s\nplatform    %s\n", cumoor_version(), system->platform);
+	print_places(system);
+	printf("allowed     %d CPU(s), %s\n", system->cpus, SIZE(system->memory_bytes));
+	printf("io          %s (io_uring is %s)\n", system->io,
+	       system->uring_error ? "refused" : "available");
+	printf("huge pages  %s\n", system->huge_pages ? "yes" : "no");
+	printf("memlock     %s\n",
+	       system->memlock_bytes == UINT64_MAX ? "unlimited" : SIZE(system->memlock_bytes));
+	printf("module      %s\n", system->module ? "loaded" : "not loaded");
+	json_array_foreach(advice, i, item)
+		printf("%s- %s\n", i ? "" : "\nAdvice\n", json_string_value(item));
+	json_decref(advice);
+}
+
+static int run(int argc, char **argv)
+{
+	static const struct option options[] = { { "json", no_argument, NULL, 'j' }, { 0 } };
+	struct cumoor_system_info system = { .struct_size = sizeof(system) };
+	bool json = false;
+
+	while (next_option(argc, argv, "", options) != -1)
+		json = true;
+	if (optind < argc)
+		usage_error("unexpected argument \"%s\"", argv[optind]);
+	check(cumoor_system_info(&system));
+	if (json)
+		print_json(describe(&system));
+	else
+		print_text(&system);
+	return 0;
+}
+
+const struct command info_command = {
+	"info",
+	"show devices, NUMA nodes and I/O, with advice",
+	"[--json]\n"
+	"\n"
+	"Show what cumoor finds on this machine, and what will be slow there.\n",
+	run,
+};

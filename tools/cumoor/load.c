@@ -1,0 +1,285 @@
+// SPDX-License-Identifier: MIT
+/* cumoor load */
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+#include <zlib.h>
+
+#include "loaded.h"
+
+#define CHUNK (32 * MIB)
+#define BAR_WIDTH 30
+
+struct job {
+	bool json, digest, verify, list;
+	int device;
+	struct cumoor_device *dev;
+	struct loaded *models;
+	size_t count, tensors;
+	uint64_t bytes, done;
+	double started, seconds;
+	unsigned char *from_device, *from_file;
+	json_t *crcs;
+};
+
+static bool draw_progress(uint64_t done, uint64_t total, void *data)
+{
+	const struct job *job = data;
+	uint64_t bytes = job->done + done;
+	double share = job->bytes ? (double)bytes / (double)job->bytes : 1;
+	char bar[BAR_WIDTH + 1] = "";
+
+	for (int i = 0; i < BAR_WIDTH; i++)
+		bar[i] = i < share * BAR_WIDTH ? '#' : '.';
+	fprintf(stderr, "\r[%s] %3.0f%%  %s of %s  %.1f GB/s\033[K\r", bar, 100 * share,
+		SIZE(bytes), SIZE(job->bytes),
+		(double)bytes / (seconds_now() - job->started) / 1e9);
+	return true;
+}
+
+/* There, device memory is this machine's own, and the kernel would kill us without a word. */
+static void check_host_has_room(const struct job *job)
+{
+	struct cumoor_system_info system = { .struct_size = sizeof(system) };
+
+	check(cumoor_system_info(&system));
+	if (!strcmp(system.platform, "host") && job->bytes > system.memory_bytes)
+		die("%s: the model is too large for the host platform: it needs %s, and this machine "
+		    "allows %s",
+		    job->models->path, SIZE(job->bytes), SIZE(system.memory_bytes));
+}
+
+static void open_all(struct job *job, char **paths)
+{
+	job->models = allocate(job->count, sizeof(*job->models));
+	for (size_t i = 0; i < job->count; i++) {
+		loaded_open(&job->models[i], paths[i]);
+		job->tensors += job->models[i].count;
+		job->bytes += job->models[i].bytes;
+	}
+}
+
+/* Making the context is not counted; opening is, but it comes first so that bad input fails fast.
+ */
+static void load_all(struct job *job, char **paths)
+{
+	bool terminal = isatty(STDERR_FILENO) && !job->json;
+	double opening = seconds_now();
+
+	open_all(job, paths);
+	opening = seconds_now() - opening;
+	check(cumoor_device_get(job->device, &job->dev));
+	check_host_has_room(job);
+	job->started = seconds_now() - opening;
+	for (size_t i = 0; i < job->count; i++) {
+		loaded_fill(&job->models[i], job->dev, terminal ? draw_progress : NULL, job);
+		job->done += job->models[i].bytes;
+	}
+	job->seconds = seconds_now() - job->started;
+	if (terminal)
+		fputc('\n', stderr);
+}
+
+/* By plain pread, so that the check shares no code with the load. */
+static void verify_chunk(const struct job *job, const struct cumoor_tensor *tensor, uint64_t at,
+			 size_t size)
+{
+	for (size_t got = 0; got < size;) {
+		ssize_t n = pread(tensor->fd, job->from_file + got, size - got,
+				  (off_t)(tensor->offset + at + got));
+
+		if (n <= 0)
+			die("%s: cannot read it again: %s", tensor->file,
+			    n ? strerror(errno) : "it has become shorter");
+		got += n;
+	}
+	if (memcmp(job->from_device, job->from_file, size) != 0)
+		die("%s: tensor \"%s\" differs between the device and the file", tensor->file,
+		    tensor->name);
+}
+
+/* Two models may use one name. The later one's then has its path in front. */
+static void record_crc(const struct job *job, const struct loaded *model, const char *name,
+		       uLong crc)
+{
+	json_t *key = json_text(name);
+
+	while (json_object_get(job->crcs, json_string_value(key))) {
+		json_t *path = json_text(model->path);
+		json_t *longer =
+			json_sprintf("%s:%s", json_string_value(path), json_string_value(key));
+
+		json_decref(path);
+		json_decref(key);
+		key = longer;
+	}
+	json_object_set_new(job->crcs, json_string_value(key), json_integer((json_int_t)crc));
+	json_decref(key);
+}
+
+static void read_back(const struct job *job, const struct loaded *model,
+		      const struct cumoor_part *part)
+{
+	uLong crc = crc32(0, NULL, 0);
+
+	for (size_t at = 0; at < part->bytes; at += CHUNK) {
+		size_t size = smaller(CHUNK, part->bytes - at);
+
+		check(cumoor_copy(job->dev, job->from_device, (char *)part->ptr + at, size, NULL));
+		if (job->digest)
+			crc = crc32(crc, job->from_device, size);
+		if (job->verify)
+			verify_chunk(job, part->tensor, at, size);
+	}
+	if (job->digest)
+		record_crc(job, model, part->tensor->name, crc);
+}
+
+static void read_all_back(struct job *job)
+{
+	job->from_device = allocate(CHUNK, 1);
+	job->from_file = allocate(CHUNK, 1);
+	job->crcs = json_object();
+	for (size_t i = 0; i < job->count; i++)
+		for (size_t j = 0; j < job->models[i].count; j++)
+			read_back(job, &job->models[i], &job->models[i].parts[j]);
+	free(job->from_device);
+	free(job->from_file);
+}
+
+static void print_result(const struct job *job)
+{
+	struct cumoor_device_info info = { .struct_size = sizeof(info) };
+	const char *name;
+	json_t *crc;
+
+	json_object_foreach(job->crcs, name, crc) {
+		printf("%08llx  ", json_integer_value(crc));
+		print_safely(stdout, name);
+		putchar('\n');
+	}
+	check(cumoor_device_info(job->device, &info));
+	printf("Loaded %zu tensors, %s, into device %d (%s: %s) in %.3f s: %.1f GB/s\n",
+	       job->tensors, SIZE(job->bytes), job->device, platform_name(), info.name,
+	       job->seconds, (double)job->bytes / job->seconds / 1e9);
+	if (job->verify)
+		puts("Verified: every byte on the device equals the file's");
+}
+
+static void print_result_json(const struct job *job)
+{
+	json_t *result = json_pack(
+		"{ss si sI sI sf sI}", "platform", platform_name(), "device", job->device,
+		"tensors", (json_int_t)job->tensors, "bytes", (json_int_t)job->bytes, "seconds",
+		job->seconds, "peak_pinned_bytes", (json_int_t)stats_of(NULL).peak_reserved_bytes);
+
+	if (job->verify)
+		json_object_set_new(result, "verified", json_true());
+	if (job->digest)
+		json_object_set(result, "crc32", job->crcs);
+	print_json(result);
+}
+
+static json_t *describe_tensor(const struct cumoor_tensor *tensor)
+{
+	json_t *shape = json_array();
+
+	for (size_t i = 0; i < tensor->dims; i++)
+		json_array_append_new(shape, json_integer((json_int_t)tensor->shape[i]));
+	return json_pack("{ss ss so sI so}", "name", tensor->name, "dtype", tensor->dtype, "shape",
+			 shape, "bytes", (json_int_t)tensor->bytes, "file",
+			 json_text(tensor->file));
+}
+
+static void print_tensor(const struct cumoor_tensor *tensor)
+{
+	printf("%-8s %10s  ", tensor->dtype, SIZE(tensor->bytes));
+	print_safely(stdout, tensor->name);
+	printf(" [");
+	for (size_t i = 0; i < tensor->dims; i++)
+		printf("%s%llu", i ? ", " : "", (unsigned long long)tensor->shape[i]);
+	puts("]");
+}
+
+static void list_all(const struct job *job)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < job->count; i++) {
+		for (size_t j = 0; j < job->models[i].count; j++) {
+			if (job->json)
+				json_array_append_new(
+					list, describe_tensor(job->models[i].parts[j].tensor));
+			else
+				print_tensor(job->models[i].parts[j].tensor);
+		}
+	}
+	if (job->json)
+		print_json(json_pack("{sI sI sO}", "tensors", (json_int_t)job->tensors, "bytes",
+				     (json_int_t)job->bytes, "list", list));
+	json_decref(list);
+}
+
+static void parse(struct job *job, int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "json", no_argument, NULL, 'j' },	    { "digest", no_argument, NULL, 'g' },
+		{ "verify", no_argument, NULL, 'v' },	    { "list", no_argument, NULL, 'l' },
+		{ "device", required_argument, NULL, 'd' }, { 0 },
+	};
+	int option;
+
+	while ((option = next_option(argc, argv, "", options)) != -1) {
+		job->json |= option == 'j';
+		job->digest |= option == 'g';
+		job->verify |= option == 'v';
+		job->list |= option == 'l';
+		if (option == 'd')
+			job->device = (int)number_argument("--device", optarg, 0, 1023);
+	}
+	job->count = argc - optind;
+	if (!job->count)
+		usage_error("name a safetensors file, an index or a model's folder");
+	if (job->list && (job->digest || job->verify))
+		usage_error("--list loads nothing, so there is nothing to digest or verify");
+}
+
+static int run(int argc, char **argv)
+{
+	struct job job = { 0 };
+
+	parse(&job, argc, argv);
+	if (job.list) {
+		open_all(&job, argv + optind);
+		list_all(&job);
+	} else {
+		load_all(&job, argv + optind);
+		if (job.digest || job.verify)
+			read_all_back(&job);
+		(job.json ? print_result_json : print_result)(&job);
+	}
+	for (size_t i = 0; i < job.count; i++)
+		loaded_close(&job.models[i], job.dev);
+	free(job.models);
+	json_decref(job.crcs);
+	return 0;
+}
+
+const struct command load_command = {
+	"load",
+	"load safetensors models into device memory",
+	"[OPTIONS] PATH...\n"
+	"\n"
+	"Load models into device memory, and say how long it took. A PATH is a\n"
+	".safetensors file, a .safetensors.index.json, or a model's folder.\n"
+	"\n"
+	"  --verify     read everything back, and compare it with the files\n"
+	"  --digest     print each tensor's CRC-32, as read back from the device\n"
+	"  --list       list the tensors without loading them\n"
+	"  --device N   load into device N, not 0\n"
+	"  --json       print one JSON object\n"
+	"\n"
+	"Example: cumoor load --verify models/llama-3-8b\n",
+	run,
+};

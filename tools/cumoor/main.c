@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: MIT
+#include <errno.h>
+#include <string.h>
+
+#include "tool.h"
+
+int main(int argc, char **argv)
+{
+	static const struct command *const commands[] = {
+		&load_command,	&info_command, &replay_command, &report_command, &sample_command,
+		&bench_command, NULL,
+	};
+	int status = 0;
+
+	if (argc == 2 && !strcmp(argv[1], "--version"))
+		printf("cumoor %s\n", cumoor_version());
+	else
+		status = dispatch("cumoor", commands, argc, argv);
+	if (fflush(stdout) || ferror(stdout))
+		die("cannot write the output: %s", strerror(errno));
+	return status;
+}

@@ -1,0 +1,269 @@
+// SPDX-License-Identifier: MIT
+/* cumoor report */
+
+#include <errno.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "chart.h"
+#include "player.h"
+
+#define BLOCKS_LISTED 20
+
+static const char head[] =
+	"<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
+	"<meta name=\"viewport\" content=\"width=device-width\">\n"
+	"<meta http-equiv=\"Content-Security-Policy\" "
+	"content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
+	"<title>cumoor memory report</title>\n<style>\n"
+	":root { color-scheme: light dark; --used: #2f6fd0; --reserved: #f0b35a }\n"
+	"body { font: 15px/1.5 system-ui, sans-serif; max-width: 960px; margin: 2em auto; "
+	"padding: 0 1em }\n"
+	"h1, td { overflow-wrap: anywhere } h1 { font-size: 1.4em } h2 { font-size: 1.1em }\n"
+	"dl { display: flex; flex-wrap: wrap; gap: 0 3em } dt { opacity: .7 }\n"
+	"dd { margin: 0; font-size: 1.4em }\n"
+	"svg text { font-size: 13px; fill: currentColor } .grid { stroke: #8884 }\n"
+	".peak { stroke: currentColor; stroke-dasharray: 3 }\n"
+	".used { fill: var(--used); background: var(--used) }\n"
+	".reserved { fill: var(--reserved); background: var(--reserved) }\n"
+	"i { display: inline-block; width: .8em; height: .8em; margin-right: .3em }\n"
+	"table { border-collapse: collapse; width: 100% }\n"
+	"th, td { padding: .2em .8em .2em 0; border-bottom: 1px solid #8884; text-align: right }\n"
+	"td + td { white-space: nowrap } tr > :first-child { text-align: left; width: 50% }\n"
+	"</style>\n";
+
+struct entry {
+	const char *tag;
+	uint64_t bytes;
+	size_t blocks, line;
+};
+
+struct report {
+	struct trace trace;
+	const char *limit;
+	struct sample *samples; /* one before the first event, and one after each */
+	bool timed, recorded;
+	uint64_t peak_reserved;
+	FILE *out;
+};
+
+/* Tags and paths are the user's text, and must stay text. */
+static void write_text(FILE *out, const char *text)
+{
+	json_t *valid = json_text(text);
+
+	for (const unsigned char *p = (const unsigned char *)json_string_value(valid); *p; p++) {
+		if (strchr("<>&\"'", *p))
+			fprintf(out, "&#%d;", *p);
+		else if (*p < ' ')
+			fprintf(out, "&#%d;", 0x2400 + *p);
+		else
+			putc(*p, out);
+	}
+	json_decref(valid);
+}
+
+static void sample_usage(struct report *report)
+{
+	const struct trace *trace = &report->trace;
+	struct sample *samples = allocate(trace->count + 1, sizeof(*samples));
+
+	report->timed = trace->count;
+	for (size_t i = 0; i < trace->count; i++) {
+		report->timed &= trace->notes[i].time >= (i ? trace->notes[i - 1].time : 0);
+		report->recorded |= trace->notes[i].reserved >= 0 && !report->limit;
+	}
+	samples[0].x = report->timed ? trace->notes[0].time : 0;
+	for (size_t i = 0; i < trace->count; i++) {
+		const struct trace_event *event = &trace->events[i];
+		struct sample *sample = &samples[i + 1];
+
+		*sample = samples[i];
+		sample->x = report->timed ? trace->notes[i].time : (double)(i + 1);
+		sample->used += event->kind == 'a' ? event->size : 0;
+		sample->used -= event->kind == 'f' ? event->size : 0;
+		if (trace->notes[i].reserved >= 0)
+			sample->reserved = trace->notes[i].reserved;
+	}
+	report->samples = samples;
+}
+
+/* The pool places blocks alike on every platform, so this needs no GPU. */
+static void sample_by_replay(struct report *report)
+{
+	const struct trace *trace = &report->trace;
+	struct cumoor_device *dev;
+	struct player player;
+
+	check(cumoor_configure("CUMOOR_PLATFORM", "host"));
+	check(cumoor_configure("CUMOOR_HOST_MEMORY", "1T"));
+	check(cumoor_configure("CUMOOR_DEVICES", "0"));
+	check(cumoor_configure("CUMOOR_TRACE", ""));
+	check(cumoor_configure("CUMOOR_POISON", "off"));
+	check(cumoor_configure("CUMOOR_LEAKS", "off"));
+	check(cumoor_device_get(0, &dev));
+	if (report->limit)
+		check(cumoor_limit_set(dev, limit_argument(report->limit, trace)));
+	player_open(&player, trace, dev, true);
+	for (size_t i = 0; i < trace->count; i++) {
+		player_must_run(&player, i, i + 1);
+		report->samples[i + 1].reserved = stats_of(dev).reserved_bytes;
+	}
+	player_close(&player);
+}
+
+static int by_tag(const void *a, const void *b)
+{
+	return strcmp(((const struct entry *)a)->tag, ((const struct entry *)b)->tag);
+}
+
+static int largest_first(const void *left, const void *right)
+{
+	const struct entry *a = left, *b = right;
+
+	if (a->bytes != b->bytes)
+		return a->bytes < b->bytes ? 1 : -1;
+	return (a->line > b->line) - (a->line < b->line);
+}
+
+static size_t live_at_peak(const struct trace *trace, struct entry *entries)
+{
+	size_t count = 0;
+
+	for (size_t i = 0; i < trace->count && i <= trace->peak_event; i++) {
+		const struct trace_event *event = &trace->events[i];
+
+		if (event->kind != 'u')
+			entries[event->block] =
+				(struct entry){ trace->notes[i].tag, event->size,
+						event->kind == 'a', trace->notes[i].line };
+	}
+	for (size_t i = 0; i < trace->allocations; i++)
+		if (entries[i].blocks)
+			entries[count++] = entries[i];
+	return count;
+}
+
+static size_t sum_by_tag(struct entry *entries, size_t count)
+{
+	size_t tags = 0;
+
+	qsort(entries, count, sizeof(*entries), by_tag);
+	for (size_t i = 0; i < count; i++) {
+		if (tags && !by_tag(&entries[tags - 1], &entries[i])) {
+			entries[tags - 1].bytes += entries[i].bytes;
+			entries[tags - 1].blocks++;
+		} else {
+			entries[tags++] = entries[i];
+		}
+	}
+	return tags;
+}
+
+static void write_table(const struct report *report, struct entry *entries, size_t count,
+			bool by_block)
+{
+	double peak = (double)larger(report->trace.peak_live, 1);
+
+	qsort(entries, count, sizeof(*entries), largest_first);
+	fprintf(report->out, "<h2>%s</h2>\n<table>\n<tr><th>Tag<th>Size<th>Share<th>%s\n",
+		by_block ? "Largest blocks at the peak" : "Live at the peak, by tag",
+		by_block ? "Allocated on line" : "Blocks");
+	for (size_t i = 0; i < (by_block ? smaller(count, BLOCKS_LISTED) : count); i++) {
+		fputs("<tr><td>", report->out);
+		write_text(report->out, *entries[i].tag ? entries[i].tag : "(no tag)");
+		fprintf(report->out, "<td>%s<td>%.1f%%<td>%zu\n", SIZE(entries[i].bytes),
+			100 * (double)entries[i].bytes / peak,
+			by_block ? entries[i].line : entries[i].blocks);
+	}
+	fputs("</table>\n", report->out);
+}
+
+static void write_page(const struct report *report)
+{
+	const struct trace *trace = &report->trace;
+	struct entry *entries = allocate(trace->allocations, sizeof(*entries));
+	FILE *out = report->out;
+
+	fprintf(out, "%s<h1>Device memory in ", head);
+	write_text(out, basename(trace->path));
+	fprintf(out,
+		"</h1>\n<dl><div><dt><i class=\"used\"></i>Peak used<dd>%s</div>"
+		"<div><dt><i class=\"reserved\"></i>Peak reserved<dd>%s</div>"
+		"<div><dt>Allocations<dd>%zu</div><div><dt>Streams<dd>%zu</div></dl>\n",
+		SIZE(trace->peak_live), SIZE(report->peak_reserved), trace->allocations,
+		trace->streams);
+	chart_write(out, report->samples, trace->count + 1,
+		    &report->samples[smaller(trace->peak_event + 1, trace->count)],
+		    report->timed ? "seconds" : "events");
+	fprintf(out, "<p>Reserved memory is %s.\n",
+		report->recorded ? "as the trace recorded it" : "from a replay on cumoor's pool");
+	write_table(report, entries, sum_by_tag(entries, live_at_peak(trace, entries)), false);
+	memset(entries, 0, trace->allocations * sizeof(*entries));
+	write_table(report, entries, live_at_peak(trace, entries), true);
+	fputs("</html>\n", out);
+	free(entries);
+}
+
+static bool same_file(const char *a, const char *b)
+{
+	struct stat first, second;
+
+	return !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev &&
+	       first.st_ino == second.st_ino;
+}
+
+static void write_file(struct report *report, const char *path)
+{
+	bool failed;
+
+	report->out = fopen(path, "we");
+	if (!report->out)
+		die("%s: cannot create it: %s", path, strerror(errno));
+	write_page(report);
+	failed = ferror(report->out);
+	if (fclose(report->out) || failed)
+		die("%s: cannot write it: %s", path, strerror(errno));
+}
+
+static int run(int argc, char **argv)
+{
+	static const struct option options[] = { { "output", required_argument, NULL, 'o' },
+						 { "limit", required_argument, NULL, 'l' },
+						 { 0 } };
+	struct report report = { 0 };
+	const char *output = NULL;
+	int option;
+
+	while ((option = next_option(argc, argv, "o:", options)) != -1)
+		*(option == 'o' ? &output : &report.limit) = optarg;
+	if (optind + 1 != argc || !output)
+		usage_error("name one trace, and with -o the page to write");
+	if (same_file(argv[optind], output))
+		die("%s: the page would overwrite the trace", output);
+	trace_read(&report.trace, argv[optind]);
+	sample_usage(&report);
+	if (!report.recorded)
+		sample_by_replay(&report);
+	for (size_t i = 0; i <= report.trace.count; i++)
+		report.peak_reserved = larger(report.peak_reserved, report.samples[i].reserved);
+	write_file(&report, output);
+	free(report.samples);
+	trace_free(&report.trace);
+	return 0;
+}
+
+const struct command report_command = {
+	"report",
+	"turn an allocation trace into a web page",
+	"[--limit SIZE] TRACE -o FILE.html\n"
+	"\n"
+	"Write one self-contained page that plots used and reserved memory, and lists\n"
+	"what was live at the peak. It needs no GPU.\n"
+	"\n"
+	"  -o, --output FILE   the page to write\n"
+	"  --limit SIZE        plot what the pool would reserve under this limit: 20G, 1.02x\n"
+	"\n"
+	"Example: CUMOOR_TRACE=job.trace ./job && cumoor report job.trace -o job.html\n",
+	run,
+};
