@@ -1,0 +1,103 @@
+/* SPDX-License-Identifier: (GPL-2.0 WITH Linux-syscall-note) OR MIT */
+/*
+ * The statistics area: what one process says that it holds. With the module the area is mapped
+ * from /dev/cumoor and shown in sysfs; without it, the same layout lies in a memfd.
+ *
+ * The area starts as zeros, and one thread of the process writes it:
+ *
+ *	sequence++ (now odd); release fence; store the fields; release fence; sequence++
+ *
+ * A reader copies what it wants between two equal, even readings of the sequence. It tries only a
+ * few times, since the writer may have stopped or may lie, and it trusts nothing in the copy.
+ *
+ * Text is padded with NULs; a reader ignores a field's last byte. Spare words are zero until a
+ * later release names them, which does not change the version. No field holds an address.
+ */
+#ifndef _UAPI_CUMOOR_STATS_H
+#define _UAPI_CUMOOR_STATS_H
+
+#include <linux/types.h>
+
+#define CUMOOR_STATS_MAGIC 0x524d5543 /* "CUMR" in little-endian memory */
+#define CUMOOR_STATS_VERSION 1
+
+#define CUMOOR_STATS_DEVICES 16
+#define CUMOOR_STATS_TAGS 16
+#define CUMOOR_STATS_BLOCKS 8
+#define CUMOOR_STATS_NAME_SIZE 64
+
+/**
+ * struct cumoor_stats_tag - the live blocks that share a tag
+ * @bytes: their total; 0 in an unused slot
+ * @name: the tag; empty for blocks that have none
+ */
+struct cumoor_stats_tag {
+	__u64 bytes;
+	char name[CUMOOR_STATS_NAME_SIZE];
+};
+
+/**
+ * struct cumoor_stats_block - one live block
+ * @bytes: its size; 0 in an unused slot
+ * @birth_ns: when it was allocated, on CLOCK_MONOTONIC; 0 if that is not known
+ * @tag: its tag
+ */
+struct cumoor_stats_block {
+	__u64 bytes;
+	__u64 birth_ns;
+	char tag[CUMOOR_STATS_NAME_SIZE];
+};
+
+/**
+ * struct cumoor_stats_device - one logical device
+ * @pci: its PCI address, such as "0000:81:00.0"; empty if it has none
+ * @used_bytes: in live blocks
+ * @reserved_bytes: held from the driver
+ * @peak_used_bytes: the most that @used_bytes has been
+ * @peak_reserved_bytes: the most that @reserved_bytes has been
+ * @limit_bytes: the most that the pool may reserve
+ * @overflow_bytes: host memory that backs device addresses
+ * @spare: zero
+ * @tags: the largest totals, largest first
+ * @blocks: the largest live blocks, largest first
+ */
+struct cumoor_stats_device {
+	char pci[32];
+	__u64 used_bytes;
+	__u64 reserved_bytes;
+	__u64 peak_used_bytes;
+	__u64 peak_reserved_bytes;
+	__u64 limit_bytes;
+	__u64 overflow_bytes;
+	__u64 spare[22];
+	struct cumoor_stats_tag tags[CUMOOR_STATS_TAGS];
+	struct cumoor_stats_block blocks[CUMOOR_STATS_BLOCKS];
+};
+
+/**
+ * struct cumoor_stats_area - one process
+ * @magic: CUMOOR_STATS_MAGIC
+ * @version: CUMOOR_STATS_VERSION
+ * @sequence: odd while the writer is at work
+ * @device_mask: bit N is set if @devices[N] is in use
+ * @job: the launcher's name for the job; empty outside a job. A label, never authority.
+ * @rank: the process's rank, as text; empty if it has none. A label as well.
+ * @pool_bytes: host memory in the library's pinned pools
+ * @unaccounted_bytes: the part of @pool_bytes that is not pinned through the module
+ * @spare: zero
+ * @devices: by logical index
+ */
+struct cumoor_stats_area {
+	__u32 magic;
+	__u32 version;
+	__u32 sequence;
+	__u32 device_mask;
+	char job[CUMOOR_STATS_NAME_SIZE];
+	char rank[16];
+	__u64 pool_bytes;
+	__u64 unaccounted_bytes;
+	__u64 spare[18];
+	struct cumoor_stats_device devices[CUMOOR_STATS_DEVICES];
+};
+
+#endif
