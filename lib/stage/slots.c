@@ -6,7 +6,7 @@
 #include "sys/size.h"
 #include "sys/tag.h"
 
-/* For all devices together. Each takes at most half of what the others have left. */
+/* For all devices together. Each takes at most five eighths of what the others have left. */
 #define BUDGET (256 * MIB)
 #define SMALLEST_SLOT (256 * KIB)
 
@@ -37,7 +37,7 @@ static int slots_allocate(struct slots *slots, struct cumoor_device *dev)
 	void *memory;
 	int err;
 
-	while (slots_bytes(slots) > excess(BUDGET, spent) / 2 && slots_shrink(slots))
+	while (slots_bytes(slots) > excess(BUDGET, spent) / 8 * 5 && slots_shrink(slots))
 		;
 	wanted = slots_bytes(slots);
 	do
