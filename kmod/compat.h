@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: GPL-2.0 OR MIT */
+/* What older kernels lack. Kbuild sets the HAVE_ macros. */
+#ifndef CUMOOR_COMPAT_H
+#define CUMOOR_COMPAT_H
+
+#include <linux/mm.h>
+
+#ifndef HAVE_VM_FLAGS_MOD
+static inline void vm_flags_mod(struct vm_area_struct *vma, unsigned long set, unsigned long clear)
+{
+	vma->vm_flags = (vma->vm_flags | set) & ~clear;
+}
+#endif
+
+#endif

@@ -1,0 +1,215 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* A call writes its results before it takes effect, so that a fault leaves nothing behind. */
+#include <linux/capability.h>
+#include <linux/fs.h>
+#include <linux/mm.h>
+#include <linux/nospec.h>
+#include <linux/slab.h>
+#include <linux/uaccess.h>
+
+#include "budget.h"
+#include "client.h"
+#include "ioctl.h"
+#include "numa.h"
+#include "pin.h"
+#include "sysfs.h"
+
+static int reply(void __user *to, const void *from, size_t size)
+{
+	return copy_to_user(to, from, size) ? -EFAULT : 0;
+}
+
+static int ioctl_info(void __user *arg)
+{
+	struct cumoor_ioc_info info = { .version = CUMOOR_ABI_VERSION, .node_count = nr_node_ids };
+
+	return reply(arg, &info, sizeof(info));
+}
+
+static int ioctl_attach(struct file *file, void __user *arg)
+{
+	struct cumoor_ioc_attach attach;
+
+	if (copy_from_user(&attach, arg, sizeof(attach)))
+		return -EFAULT;
+	if (attach.version != CUMOOR_ABI_VERSION)
+		return -EPROTONOSUPPORT;
+	if (attach.flags)
+		return -EINVAL;
+	if (READ_ONCE(file->private_data))
+		return -EISCONN;
+
+	attach.id = cumoor_client_new_id();
+	return reply(arg, &attach, sizeof(attach)) ?: cumoor_client_attach(file, attach.id);
+}
+
+static int reply_pin(void __user *arg, struct cumoor_ioc_pin *request, struct cumoor_pin *pin)
+{
+	size_t size = min_t(u32, request->node_count, nr_node_ids) * sizeof(*pin->node_bytes);
+
+	if (size && copy_to_user(u64_to_user_ptr(request->node_bytes), pin->node_bytes, size))
+		return -EFAULT;
+	request->id = pin->id;
+	return reply(arg, request, sizeof(*request));
+}
+
+static int ioctl_pin(struct cumoor_client *client, void __user *arg)
+{
+	struct cumoor_ioc_pin request;
+	struct cumoor_pin *pin;
+	int err;
+
+	if (copy_from_user(&request, arg, sizeof(request)))
+		return -EFAULT;
+	if (request.flags & ~CUMOOR_PIN_READ_ONLY || request.pad || !request.size ||
+	    !memchr(request.label, '\0', sizeof(request.label)))
+		return -EINVAL;
+
+	pin = cumoor_pin_create(client, &request);
+	if (IS_ERR(pin))
+		return PTR_ERR(pin);
+	err = reply_pin(arg, &request, pin) ?: cumoor_pin_publish(pin);
+	if (err)
+		cumoor_pin_destroy(pin);
+	return err;
+}
+
+static int ioctl_unpin(struct cumoor_client *client, void __user *arg)
+{
+	struct cumoor_ioc_unpin unpin;
+
+	if (copy_from_user(&unpin, arg, sizeof(unpin)))
+		return -EFAULT;
+	if (unpin.flags)
+		return -EINVAL;
+	return cumoor_unpin(client, unpin.id);
+}
+
+static int ioctl_charge(struct cumoor_client *client, unsigned int cmd, void __user *arg)
+{
+	struct cumoor_holding holding = {};
+	struct cumoor_ioc_charge charge;
+
+	if (copy_from_user(&charge, arg, sizeof(charge)))
+		return -EFAULT;
+	if (charge.flags || charge.pad || !charge.bytes || !IS_ALIGNED(charge.bytes, PAGE_SIZE))
+		return -EINVAL;
+
+	holding.charged_bytes = charge.bytes;
+	if (cmd == CUMOOR_IOC_CHARGE)
+		return cumoor_account_take(&client->account, holding);
+	return cumoor_account_return(&client->account, holding);
+}
+
+static int ioctl_limit(struct cumoor_client *client, void __user *arg)
+{
+	struct cumoor_ioc_limit limit = cumoor_account_limit(&client->account);
+
+	return reply(arg, &limit, sizeof(limit));
+}
+
+static int ioctl_show_device(struct cumoor_client *client, void __user *arg)
+{
+	struct cumoor_ioc_show_device show;
+
+	if (copy_from_user(&show, arg, sizeof(show)))
+		return -EFAULT;
+	if (show.flags || show.index >= CUMOOR_STATS_DEVICES)
+		return -EINVAL;
+	return cumoor_sysfs_add_device(client, show.index);
+}
+
+static int ioctl_pci_node(void __user *arg)
+{
+	struct cumoor_ioc_pci_node pci;
+
+	if (copy_from_user(&pci, arg, sizeof(pci)))
+		return -EFAULT;
+	if (pci.flags || pci.pad)
+		return -EINVAL;
+	return cumoor_numa_pci_node(&pci) ?: reply(arg, &pci, sizeof(pci));
+}
+
+static int ioctl_node(void __user *arg)
+{
+	struct cumoor_ioc_node node;
+
+	if (copy_from_user(&node, arg, sizeof(node)))
+		return -EFAULT;
+	if (node.flags)
+		return -EINVAL;
+	if (node.node >= nr_node_ids)
+		return -ENODEV;
+
+	node.pinned_bytes = cumoor_numa_pinned_bytes(array_index_nospec(node.node, nr_node_ids));
+	return reply(arg, &node, sizeof(node));
+}
+
+static int ioctl_budget(unsigned int cmd, void __user *arg)
+{
+	struct cumoor_ioc_budget budget;
+
+	if (!capable(CAP_SYS_ADMIN))
+		return -EPERM;
+	if (copy_from_user(&budget, arg, sizeof(budget)))
+		return -EFAULT;
+	if (budget.flags)
+		return -EINVAL;
+
+	if (cmd == CUMOOR_IOC_BUDGET_SET)
+		return cumoor_budget_set(budget.cgroup_fd, budget.limit_bytes);
+	return budget.limit_bytes ? -EINVAL : cumoor_budget_remove(budget.cgroup_fd);
+}
+
+static int ioctl_budget_next(void __user *arg)
+{
+	struct cumoor_ioc_budget_next *next;
+	int err = -EINVAL;
+
+	if (!capable(CAP_SYS_ADMIN))
+		return -EPERM;
+	next = memdup_user(arg, sizeof(*next));
+	if (IS_ERR(next))
+		return PTR_ERR(next);
+
+	if (!next->flags && !next->pad)
+		err = cumoor_budget_next(next) ?: reply(arg, next, sizeof(*next));
+	kfree(next);
+	return err;
+}
+
+long cumoor_ioctl(struct file *file, unsigned int cmd, unsigned long user_arg)
+{
+	struct cumoor_client *client = cumoor_client_of(file);
+	int no_client = PTR_ERR_OR_ZERO(client);
+	void __user *arg = (void __user *)user_arg;
+
+	switch (cmd) {
+	case CUMOOR_IOC_INFO:
+		return ioctl_info(arg);
+	case CUMOOR_IOC_ATTACH:
+		return ioctl_attach(file, arg);
+	case CUMOOR_IOC_PIN:
+		return no_client ?: ioctl_pin(client, arg);
+	case CUMOOR_IOC_UNPIN:
+		return no_client ?: ioctl_unpin(client, arg);
+	case CUMOOR_IOC_CHARGE:
+	case CUMOOR_IOC_UNCHARGE:
+		return no_client ?: ioctl_charge(client, cmd, arg);
+	case CUMOOR_IOC_LIMIT:
+		return no_client ?: ioctl_limit(client, arg);
+	case CUMOOR_IOC_SHOW_DEVICE:
+		return no_client ?: ioctl_show_device(client, arg);
+	case CUMOOR_IOC_PCI_NODE:
+		return ioctl_pci_node(arg);
+	case CUMOOR_IOC_NODE:
+		return ioctl_node(arg);
+	case CUMOOR_IOC_BUDGET_SET:
+	case CUMOOR_IOC_BUDGET_REMOVE:
+		return ioctl_budget(cmd, arg);
+	case CUMOOR_IOC_BUDGET_NEXT:
+		return ioctl_budget_next(arg);
+	default:
+		return -ENOTTY;
+	}
+}

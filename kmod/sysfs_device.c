@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: GPL-2.0 OR MIT
+/* clients/ID/devices/N/. A device is a hundred files, so it is shown only when its client asks. */
+#include "client.h"
+#include "stats.h"
+#include "sysfs.h"
+
+static struct attribute *device_files[] = {
+	CUMOOR_STATS_TEXT(struct cumoor_stats_device, pci),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, used_bytes),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, reserved_bytes),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, peak_used_bytes),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, peak_reserved_bytes),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, limit_bytes),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, overflow_bytes),
+	NULL,
+};
+
+static struct attribute *tag_files[] = {
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_tag, bytes),
+	CUMOOR_STATS_TEXT(struct cumoor_stats_tag, name),
+	NULL,
+};
+
+static struct attribute *block_files[] = {
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_block, bytes),
+	CUMOOR_STATS_TEXT(struct cumoor_stats_block, tag),
+	CUMOOR_FIELD("age_ms", cumoor_stats_show_age, struct cumoor_stats_block, birth_ns),
+	NULL,
+};
+
+/* An array in a device's statistics, shown as a directory with one numbered entry for a slot. */
+struct table {
+	const char *name;
+	struct attribute **files;
+	size_t offset;
+	size_t slot_size;
+	unsigned int slots;
+};
+
+static const struct table tags = {
+	.name = "tags",
+	.files = tag_files,
+	.offset = offsetof(struct cumoor_stats_device, tags),
+	.slot_size = sizeof(struct cumoor_stats_tag),
+	.slots = CUMOOR_STATS_TAGS,
+};
+
+static const struct table blocks = {
+	.name = "blocks",
+	.files = block_files,
+	.offset = offsetof(struct cumoor_stats_device, blocks),
+	.slot_size = sizeof(struct cumoor_stats_block),
+	.slots = CUMOOR_STATS_BLOCKS,
+};
+
+static int add_table(struct list_head *dirs, struct kobject *parent, struct cumoor_subject subject,
+		     const struct table *table)
+{
+	struct kobject *dir = cumoor_dir_add(dirs, parent, NULL, NULL, "%s", table->name);
+	int err = PTR_ERR_OR_ZERO(dir);
+	unsigned int i;
+
+	subject.item += table->offset;
+	for (i = 0; !err && i < table->slots; i++) {
+		err = PTR_ERR_OR_ZERO(cumoor_dir_add(dirs, dir, table->files, &subject, "%u", i));
+		subject.item += table->slot_size;
+	}
+	return err;
+}
+
+static int add_device(struct list_head *dirs, struct cumoor_client *client, unsigned int index)
+{
+	struct cumoor_subject subject = { client, &client->stats->devices[index] };
+	struct kobject *dir;
+
+	dir = cumoor_dir_add(dirs, client->devices_dir, device_files, &subject, "%u", index);
+	if (IS_ERR(dir))
+		return PTR_ERR(dir);
+	return add_table(dirs, dir, subject, &tags) ?: add_table(dirs, dir, subject, &blocks);
+}
+
+int cumoor_sysfs_add_device(struct cumoor_client *client, unsigned int index)
+{
+	LIST_HEAD(dirs);
+	int err = 0;
+
+	mutex_lock(&client->dirs_lock);
+	if (!test_bit(index, &client->shown_devices))
+		err = add_device(&dirs, client, index);
+	if (err) {
+		cumoor_dirs_remove(&dirs);
+	} else {
+		list_splice(&dirs, &client->dirs);
+		__set_bit(index, &client->shown_devices);
+	}
+	mutex_unlock(&client->dirs_lock);
+	return err;
+}
