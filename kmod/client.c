@@ -39,8 +39,6 @@ static int client_alloc_areas(struct cumoor_client *client)
 
 static void client_free(struct cumoor_client *client)
 {
-	vfree(client->stats);
-	vfree(client->states);
 	mutex_destroy(&client->dirs_lock);
 	xa_destroy(&client->pins);
 	ida_destroy(&client->pin_ids);
@@ -57,6 +55,10 @@ static void client_end(struct cumoor_client *client)
 	cumoor_unpin_all(client);
 	cumoor_dirs_remove(&client->dirs);
 	cumoor_account_close(&client->account);
+
+	/* The file may stay open, and no longer counts for its user. Mappings hold their pages. */
+	vfree(client->stats);
+	vfree(client->states);
 }
 
 static void client_exit_work(struct work_struct *work)
@@ -78,14 +80,9 @@ static const struct mmu_notifier_ops client_exit_ops = {
 
 static int client_watch_owner(struct cumoor_client *client)
 {
-	int err;
-
 	INIT_WORK(&client->exit_work, client_exit_work);
 	client->exit_notifier.ops = &client_exit_ops;
-	err = mmu_notifier_register(&client->exit_notifier, current->mm);
-
-	/* Registration gives way to any signal, which is nothing that the caller need see. */
-	return err == -EINTR ? -ERESTARTNOINTR : err;
+	return mmu_notifier_register(&client->exit_notifier, current->mm);
 }
 
 static struct cumoor_client *client_create(u64 id)

@@ -31,7 +31,7 @@ struct cumoor_client {
 	struct xarray pins;    /* those that may be unpinned */
 	spinlock_t state_lock; /* orders a pin's turning live against its turning stale */
 
-	/* Mapped by the owner. A mapping holds the file, so these stay until its release. */
+	/* The areas that the owner maps. */
 	u32 *states;
 	struct cumoor_stats_area *stats;
 

@@ -178,11 +178,10 @@ static int ioctl_budget_next(void __user *arg)
 	return err;
 }
 
-long cumoor_ioctl(struct file *file, unsigned int cmd, unsigned long user_arg)
+static int dispatch(struct file *file, unsigned int cmd, void __user *arg)
 {
 	struct cumoor_client *client = cumoor_client_of(file);
 	int no_client = PTR_ERR_OR_ZERO(client);
-	void __user *arg = (void __user *)user_arg;
 
 	switch (cmd) {
 	case CUMOOR_IOC_INFO:
@@ -212,4 +211,12 @@ long cumoor_ioctl(struct file *file, unsigned int cmd, unsigned long user_arg)
 	default:
 		return -ENOTTY;
 	}
+}
+
+long cumoor_ioctl(struct file *file, unsigned int cmd, unsigned long arg)
+{
+	int err = dispatch(file, cmd, (void __user *)arg);
+
+	/* Registering a notifier gives way to any signal. A failed call has changed nothing. */
+	return err == -EINTR ? -ERESTARTNOINTR : err;
 }

@@ -8,7 +8,7 @@
  * exec), or when its last descriptor is closed and its last mapping is gone.
  *
  * Structs have one layout on every architecture. Start from a zeroed one. Any thread may make any
- * call at any time. These errors are common to all calls:
+ * call at any time, and no call fails with EINTR. These errors are common to all calls:
  *
  *	ENOTTY		no such call
  *	EINVAL		an unknown flag, or padding that is not zero
@@ -44,8 +44,9 @@
  * At CUMOOR_MMAP_STATES lies __u32[CUMOOR_MAX_PINS], PROT_READ only: each pin's state, by id.
  * A pin turns stale before the call that takes its pages away (munmap, mremap, mmap over it,
  * MADV_DONTNEED, ftruncate) returns. So while a pin is live, its addresses lead to its pages. The
- * converse does not hold: splitting a huge page or trying to migrate a page also makes a pin
- * stale. A stale pin keeps its pages and its charge until it is unpinned.
+ * converse does not hold: a pin also turns stale if the kernel tries to migrate one of its pages,
+ * or if a mapping is split within a huge page's distance of it, as by munmap() or mprotect() of a
+ * neighbour. A stale pin keeps its pages and its charge until it is unpinned.
  */
 #define CUMOOR_MMAP_STATS 0
 #define CUMOOR_MMAP_STATES 0x100000
