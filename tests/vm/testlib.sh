@@ -1,0 +1,20 @@
+# shellcheck shell=bash
+# SPDX-License-Identifier: MIT
+# For guest tests that are scripts: expect, any number of times, and then finish.
+
+passed=0 failed=0
+
+# expect WHAT WANTED GOT
+expect() {
+	if [ "$2" = "$3" ]; then
+		passed=$((passed + 1))
+	else
+		printf 'FAIL: %s: wanted "%s", got "%s"\n' "$@"
+		failed=$((failed + 1))
+	fi
+}
+
+finish() {
+	echo "$passed passed, $failed failed"
+	exit $((failed > 0))
+}
