@@ -42,7 +42,7 @@ static int set_dtype(struct entry *entry, const json_t *value)
 		name = json_is_null(json_object_iter_value(only)) ? json_object_iter_key(only)
 								  : NULL;
 	}
-	if (!name || entry->tensor->dtype)
+	if (!name || entry->tensor->dtype || strlen(name) < json_string_length(value))
 		return fail(-EINVAL, "it needs one \"dtype\", a string");
 	for (size_t i = 0; i < ARRAY_SIZE(dtypes); i++) {
 		if (!strcmp(name, dtypes[i].name)) {
@@ -82,7 +82,7 @@ static int set_shape(struct entry *entry, const json_t *value)
 
 static int set_offsets(struct entry *entry, const json_t *value)
 {
-	uint64_t range[2];
+	uint64_t range[2] = { 0 };
 
 	if (entry->has_offsets || json_array_size(value) != 2 || !read_naturals(value, range))
 		return fail(-EINVAL, "it needs one \"data_offsets\", a list of two offsets");
@@ -281,6 +281,7 @@ static int header_length(const struct model_file *file, uint64_t *length)
 	size_t size = min_u64(file->size, HEAD_BYTES);
 	autofree char *head = NULL;
 	int err = model_file_read(file, 0, size, &head);
+	bool plausible;
 
 	if (err)
 		return err;
@@ -289,8 +290,9 @@ static int header_length(const struct model_file *file, uint64_t *length)
 	*length = le64toh(*length);
 	if (*length <= MAX_JSON_BYTES && LENGTH_BYTES + *length <= file->size)
 		return 0;
-	/* Only an impossible length is looked at: 0x280, say, begins like a pickle. */
-	if (*length > MAX_JSON_BYTES && model_file_refuse_foreign(head, size))
+	/* A header of 0x280 bytes, say, begins like a pickle, but goes on like JSON. */
+	plausible = size > LENGTH_BYTES && *length <= MAX_JSON_BYTES && head[LENGTH_BYTES] == '{';
+	if (!plausible && model_file_refuse_foreign(head, size))
 		return -EINVAL;
 	if (size < LENGTH_BYTES)
 		return fail(-ENODATA, "it has only %zu bytes" INCOMPLETE, size);

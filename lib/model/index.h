@@ -3,11 +3,13 @@
 #ifndef CUMOOR_MODEL_INDEX_H
 #define CUMOOR_MODEL_INDEX_H
 
+#include <stdbool.h>
 #include <stddef.h>
 
 struct assignment {
 	char *tensor;
 	char *file; /* relative to the index's folder */
+	bool found; /* in that file; for the caller to set */
 };
 
 struct index {

@@ -106,16 +106,17 @@ int json_take_string(struct json_cursor *cursor, const char *what, char **text)
 
 static int walk_member(struct json_cursor *cursor, json_member_fn fn, void *data)
 {
-	autofree char *key = NULL;
+	char *key;
 	int err;
 
 	if (json_peek(cursor) != '"')
 		return fail_syntax(cursor, "a key in double quotes was expected");
 	err = json_take_string(cursor, "the key", &key);
-	if (err)
-		return err;
-	return accept(cursor, ':') ? fn(cursor, key, data)
-				   : fail_syntax(cursor, "':' was expected");
+	if (!err)
+		err = accept(cursor, ':') ? fn(cursor, key, data)
+					  : fail_syntax(cursor, "':' was expected");
+	free(key);
+	return err;
 }
 
 int json_walk(struct json_cursor *cursor, json_member_fn fn, void *data)

@@ -53,23 +53,20 @@ static int find_assignment(const void *name, const void *entry)
 
 /* The index decides: whatever else a shard holds is stale. */
 static int add_assigned(struct cumoor_model *model, const struct shard *shard,
-			const struct assignment *entries, size_t count)
+			struct assignment *entries, size_t count)
 {
-	autofree bool *found = calloc(count, sizeof(*found));
-
-	if (!found)
-		return fail_no_memory();
 	for (size_t i = 0; i < shard->count; i++) {
-		const struct assignment *entry = bsearch(shard->tensors[i].name, entries, count,
-							 sizeof(*entry), find_assignment);
+		struct assignment *entry = bsearch(shard->tensors[i].name, entries, count,
+						   sizeof(*entry), find_assignment);
 
-		if (entry && add_tensor(model, &shard->tensors[i]))
+		if (!entry)
+			continue;
+		entry->found = true;
+		if (add_tensor(model, &shard->tensors[i]))
 			return -ENOMEM;
-		if (entry)
-			found[entry - entries] = true;
 	}
 	for (size_t i = 0; i < count; i++)
-		if (!found[i])
+		if (!entries[i].found)
 			return fail(-EINVAL,
 				    "%s: the index puts tensor \"%.200s\" here, but it is not",
 				    shard->file.path, entries[i].tensor);
@@ -78,7 +75,7 @@ static int add_assigned(struct cumoor_model *model, const struct shard *shard,
 
 /* Shards lie beside the index's name, not beside what that may be a link to. */
 static int add_indexed_shard(struct cumoor_model *model, const char *index_path,
-			     const struct assignment *entries, size_t count)
+			     struct assignment *entries, size_t count)
 {
 	const char *slash = strrchr(index_path, '/');
 	autofree char *path =

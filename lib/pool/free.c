@@ -95,44 +95,52 @@ static bool waits_only_for(const struct block *block, struct fence fence)
 	return !claims->holds;
 }
 
+/* The block is locked, and these two unlock it. */
+static void free_at_once(const struct account *account, struct block *block, uint64_t seq)
+{
+	struct claims *claims = block->claims;
+	struct heap *heap = block_heap(block);
+
+	if (!account->dev && settings.poison)
+		memset((void *)block->addr, POISON_BYTE, block->size);
+	free_own(block, addrmap_entry(block->addr, block->size), max_u64(block->seq, seq));
+	spin_unlock(&heap->timeline->lock);
+	if (claims)
+		claims_free(claims);
+}
+
+static void free_later(struct account *account, struct claims *claims, struct fence fence)
+{
+	struct block *block = claims->block;
+
+	lane_uncommit(block_heap(block), block, addrmap_entry(block->addr, block->size));
+	block->state = BLOCK_HELD;
+	fence_set_add(&claims->fences, block_fence(block));
+	fence_set_add(&claims->fences, fence);
+	addrmap_unlock(block);
+	close_uses(&claims->fences);
+	pending_add(account, claims);
+}
+
 int free_after(struct account *account, void *ptr, struct fence fence)
 {
-	struct claims *claims;
+	struct claims *claims = NULL;
 	struct block *block;
-	struct heap *heap;
-	bool at_once;
 	int err = lock_for_free(account, ptr, &block);
 
 	if (err)
 		return err;
-	heap = block_heap(block);
-	claims = block->claims;
-	at_once = waits_only_for(block, fence);
-	if (!at_once)
-		err = claims_get(block, 2, &claims);
+	err = waits_only_for(block, fence) ? 0 : claims_get(block, 2, &claims);
 	if (err) {
 		addrmap_unlock(block);
 		return err;
 	}
-	if (claims && claims->trace_id)
-		trace_free(claims->trace_id, fence.timeline->number);
-	lane_uncommit(heap, block, addrmap_entry(block->addr, block->size));
-
-	if (at_once) {
-		if (!account->dev && settings.poison)
-			memset(ptr, POISON_BYTE, block->size);
-		heap_put(heap, block, max_u64(block->seq, fence.seq));
-		spin_unlock(&heap->timeline->lock);
-		if (claims)
-			claims_free(claims);
-		return 0;
-	}
-	block->state = BLOCK_HELD;
-	fence_set_add(&claims->fences, block_fence(block));
-	fence_set_add(&claims->fences, fence);
-	spin_unlock(&heap->timeline->lock);
-	close_uses(&claims->fences);
-	pending_add(account, claims);
+	if (block->claims && block->claims->trace_id)
+		trace_free(block->claims->trace_id, fence.timeline->number);
+	if (claims)
+		free_later(account, claims, fence);
+	else
+		free_at_once(account, block, fence.seq);
 	return 0;
 }
 

@@ -60,30 +60,36 @@ int cumoor_peer_enable(struct cumoor_device *dev, struct cumoor_device *peer)
 	return err;
 }
 
-static int export_locate(struct account *account, void *ptr, struct cumoor_export *layout,
+/* The block is locked. */
+static int export_layout(const struct account *account, const struct block *block,
+			 struct cumoor_export *layout, struct page ***pages)
+{
+	const struct region *region;
+	uintptr_t start;
+
+	if (block_pool(block)->plain || !account->dev->ops->page_export)
+		return fail(-ENOTSUP, "a plain region has no pages: share it by classic CUDA IPC");
+	region = region_of(block);
+	start = region_round_down(region, block->addr);
+	layout->pages = (region_round_up(region, block_end(block)) - start) / region->page_size;
+	layout->page_size = region->page_size;
+	layout->offset = block->addr - start;
+	layout->size = block->size - block->slack;
+	*pages = page_at(region, start);
+	return 0;
+}
+
+static int export_locate(const struct account *account, void *ptr, struct cumoor_export *layout,
 			 struct page ***pages)
 {
 	struct block *block = addrmap_lock((uintptr_t)ptr);
-	const struct region *region = NULL;
-	int err = 0;
+	int err;
 
-	if (!block || block_pool(block)->account != account || block->addr != (uintptr_t)ptr)
+	if (block && block_pool(block)->account == account && block->addr == (uintptr_t)ptr)
+		err = export_layout(account, block, layout, pages);
+	else
 		err = fail(-EINVAL, "cumoor_export: %p is no block of device %d", ptr,
 			   account->dev->index);
-	else if (block_pool(block)->plain || !account->dev->ops->page_export)
-		err = fail(-ENOTSUP, "a plain region has no pages: share it by classic CUDA IPC");
-	else
-		region = region_of(block);
-	if (region) {
-		uintptr_t start = region_round_down(region, block->addr);
-
-		layout->pages =
-			(region_round_up(region, block_end(block)) - start) / region->page_size;
-		layout->page_size = region->page_size;
-		layout->offset = block->addr - start;
-		layout->size = block->size - block->slack;
-		*pages = page_at(region, start);
-	}
 	if (block)
 		addrmap_unlock(block);
 	return err;
@@ -110,7 +116,7 @@ int cumoor_export(struct cumoor_device *dev, void *ptr, struct cumoor_export *la
 		  size_t max_fds)
 {
 	struct account *account;
-	struct page **pages = NULL;
+	struct page **pages;
 	int err = dev && layout && (fds || !max_fds) ? account_get(dev, &account) : fail_null();
 
 	if (err)

@@ -10,8 +10,8 @@
 #define BUDGET (256 * MIB)
 #define SMALLEST_SLOT (256 * KIB)
 
-/* Few workers need more slots each, to keep a disk's queue full. */
-#define WANTED_SLOTS 32
+/* Enough to keep the link or a disk busy. More would fall out of the processor's cache. */
+#define WANTED_SLOTS 16
 
 static _Atomic size_t spent;
 
@@ -63,7 +63,8 @@ static int slots_set_up(struct slots *slots, struct cumoor_device *dev, unsigned
 	for (unsigned int i = 0; i < workers; i++)
 		fence_wait(slots->last[i]);
 	slots->workers = workers;
-	slots->each = min_u64(max_u64(WANTED_SLOTS / workers, 2), MAX_SLOTS);
+	for (slots->each = 1; slots->each < MAX_SLOTS && slots->each * workers < WANTED_SLOTS;)
+		slots->each++;
 	slots->size = round_down(settings.io_slot, DIRECT_ALIGN);
 	cumoor_tag_set("staging");
 	err = slots_allocate(slots, dev);
