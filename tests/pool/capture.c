@@ -1,0 +1,244 @@
+// SPDX-License-Identifier: MIT
+#include "rig/files.h"
+#include "rig/kernel.h"
+
+#define SIZE (4 * MIB)
+
+/* Turn 0 is an unannounced capture of unattached streams; turn 1 is announced, and attached. */
+#define BOTH_KINDS 2
+
+static struct cumoor_pool *pool;
+static bool announced;
+
+static void begin(cumoor_stream s, bool announce)
+{
+	announced = announce;
+	kernels_load();
+	if (announce && !pool)
+		OK(cumoor_pool_create(dev, 0, &pool));
+	if (announce)
+		OK(cumoor_capture_begin(dev, s, pool));
+	OK(PLATFORM(graph_begin, s));
+}
+
+/* This fails if anything has ruined the capture. */
+static void *end(cumoor_stream s)
+{
+	static void *graphs[4];
+	static int count;
+
+	OK(cumoor_capture_pool(dev, s, &pool));
+	OK(PLATFORM(graph_end, s, &graphs[count]));
+	if (announced)
+		OK(cumoor_capture_end(dev, s));
+	return graphs[count++];
+}
+
+static void *scribble(uint32_t value, cumoor_stream s)
+{
+	void *block = alloc(SIZE, s);
+
+	paint(block, SIZE, value, s);
+	inspect(block, SIZE, value, s);
+	release(block, s);
+	return block;
+}
+
+/* Take all the memory that is to be had, and see that a replay touches none of it. */
+static void assert_graph_keeps_to_itself(void *graph, size_t expected, cumoor_stream s)
+{
+	void *blocks[16];
+	size_t count = 0;
+
+	OK(cumoor_trim(dev, 0));
+	while (!cumoor_alloc(dev, SIZE, s, &blocks[count]))
+		paint(blocks[count++], SIZE, 77, s);
+	ck_assert_uint_eq(count, expected);
+	OK(PLATFORM(graph_launch, graph, s));
+	while (count--) {
+		inspect(blocks[count], SIZE, 77, s);
+		release(blocks[count], s);
+	}
+	assert_intact(s);
+}
+
+TEST_LOOP(a_graphs_memory_is_its_own_until_its_pool_is_destroyed, BOTH_KINDS)
+{
+	cumoor_stream s;
+	void *graph;
+
+	start_with_limit("16M");
+	s = new_stream(_i);
+	release(alloc(4 * SIZE, s), s);
+	begin(s, _i);
+	ck_assert_ptr_eq(scribble(1, s), scribble(2, s));
+	graph = end(s);
+	assert_graph_keeps_to_itself(graph, 3, s);
+
+	FAILS(-EBUSY, "belongs to a graph", cumoor_pool_alloc(pool, 1, s, &graph));
+	OK(cumoor_pool_destroy(pool, s));
+	ck_assert_ptr_nonnull(alloc(4 * SIZE, s));
+}
+
+/* Pitfall: a side stream joins a capture, and its blocks are later handed to others. */
+TEST_LOOP(a_side_streams_blocks_stay_the_graphs, BOTH_KINDS)
+{
+	cumoor_stream s, side;
+	void *theirs;
+
+	start_with_limit("16M");
+	s = new_stream(_i);
+	side = new_stream(_i);
+	scribble(1, side);
+	OK(cumoor_sync(dev, side));
+	begin(s, _i);
+	OK(cumoor_stream_wait(dev, side, dev, s));
+	theirs = scribble(2, side);
+	ck_assert_ptr_ne(scribble(3, s), theirs);
+	OK(cumoor_stream_wait(dev, s, dev, side));
+	assert_graph_keeps_to_itself(end(s), 2, side);
+}
+
+TEST_LOOP(an_older_block_freed_or_used_in_a_capture_stays_the_graphs, BOTH_KINDS)
+{
+	void *freed, *used, *graph;
+	cumoor_stream s;
+
+	start_with_limit("16M");
+	s = new_stream(_i);
+	freed = alloc(SIZE, s);
+	used = alloc(SIZE, s);
+	begin(s, _i);
+	paint(freed, SIZE, 1, s);
+	release(freed, s);
+	paint(used, SIZE, 2, s);
+	OK(cumoor_use(dev, used, s));
+	graph = end(s);
+	release(used, s);
+	assert_graph_keeps_to_itself(graph, 2, s);
+	OK(cumoor_pool_destroy(pool, s));
+	ck_assert_ptr_nonnull(alloc(4 * SIZE, s));
+}
+
+TEST(a_capture_takes_no_memory_that_is_still_in_use)
+{
+	cumoor_stream s, busy;
+	struct gate *gate;
+	void *block;
+
+	start_with_limit("4M");
+	s = new_stream(false);
+	busy = new_stream(true);
+	gate = gate_close(busy);
+	scribble(1, busy);
+	begin(s, true);
+	gate_open_soon(gate);
+	block = alloc(SIZE, s);
+	ck_assert(gate_is_open(gate));
+	paint(block, SIZE, 2, s);
+	end(s);
+	assert_intact(busy);
+}
+
+TEST(graphs_that_share_a_pool_share_its_memory)
+{
+	cumoor_stream s, other;
+	void *first;
+
+	start();
+	s = new_stream(true);
+	other = new_stream(false);
+	begin(s, true);
+	first = scribble(1, s);
+	FAILS(-EBUSY, "not ended", cumoor_pool_destroy(pool, other));
+	end(s);
+	begin(other, true);
+	ck_assert_ptr_eq(scribble(2, other), first);
+	end(other);
+}
+
+TEST(a_destroyed_pool_waits_for_the_last_replay)
+{
+	cumoor_stream s, other;
+	struct gate *gate;
+	void *graph;
+
+	start_with_limit("4M");
+	s = new_stream(false);
+	other = new_stream(false);
+	begin(s, false);
+	scribble(1, s);
+	graph = end(s);
+	gate = gate_close(s);
+	OK(PLATFORM(graph_launch, graph, s));
+	OK(cumoor_pool_destroy(pool, s));
+	gate_open_soon(gate);
+	alloc(SIZE, other);
+	ck_assert(gate_is_open(gate));
+	assert_intact(s);
+}
+
+static void *churn(void *data)
+{
+	cumoor_stream s = new_stream(false), other = new_stream(true);
+	unsigned char *bytes = random_bytes(SIZE, 1);
+
+	for (int i = 0; i < 100; i++) {
+		void *block = alloc(SIZE + i * MIB, s);
+
+		OK(cumoor_use(dev, block, other));
+		OK(cumoor_copy(dev, block, bytes, i % 2 ? SIZE : KIB, s));
+		release(block, s);
+		release(alloc(KIB, other), other);
+		if (i % 20 == 0)
+			OK(cumoor_trim(dev, 0));
+	}
+	return NULL;
+}
+
+/* Pitfall: an event is polled while another thread captures, and the capture is ruined. */
+TEST_LOOP(other_threads_go_on_during_a_capture, BOTH_KINDS)
+{
+	cumoor_stream s;
+	void *graph;
+
+	start();
+	s = new_stream(_i);
+	scribble(1, s);
+	begin(s, _i);
+	scribble(2, s);
+	run_in_thread(churn, NULL);
+	graph = end(s);
+	OK(PLATFORM(graph_launch, graph, s));
+	assert_intact(s);
+}
+
+static void never(void *data)
+{
+	ck_abort();
+}
+
+TEST(what_cannot_be_captured_is_refused_and_ruins_nothing)
+{
+	unsigned char *bytes = random_bytes(KIB, 1), *pinned;
+	int fd = open_data(bytes, KIB);
+	cumoor_stream s;
+	void *block;
+
+	start();
+	s = new_stream(false);
+	block = alloc(KIB, s);
+	OK(cumoor_pinned_alloc(0, KIB, (void **)&pinned));
+	FAILS(-EINVAL, "not capturing", cumoor_capture_pool(dev, s, &pool));
+	FAILS(-EINVAL, "no capture", cumoor_capture_end(dev, s));
+	begin(s, false);
+	FAILS(-ENOTSUP, "captures", cumoor_sync(dev, s));
+	FAILS(-ENOTSUP, "captures", cumoor_read(dev, block, KIB, fd, 0, s));
+	FAILS(-ENOTSUP, "captures", cumoor_copy(dev, block, bytes, KIB, s));
+	FAILS(-ENOTSUP, "captures", cumoor_defer(dev, s, never, NULL));
+	FAILS(-ENOTSUP, "captures", cumoor_stream_attach(dev, s));
+	OK(cumoor_copy(dev, block, pinned, KIB, s));
+	memcpy(pinned, bytes, KIB);
+	OK(PLATFORM(graph_launch, end(s), s));
+	assert_holds(block, bytes, KIB, s);
+}

@@ -1,0 +1,187 @@
+// SPDX-License-Identifier: MIT
+/* Peers, and blocks shared with a second process. */
+
+#include <sys/socket.h>
+#include <sys/wait.h>
+
+#include "rig/kernel.h"
+#include "rig/spy.h"
+
+#define SIZE (5 * MIB)
+#define MAX_FDS 8
+
+struct ipc_handle {
+	char bytes[64];
+};
+
+struct offer {
+	struct cumoor_export layout;
+	struct ipc_handle handle;
+};
+
+static void pass_offer(int socket, bool sending, struct offer *offer, int *fds)
+{
+	union {
+		struct cmsghdr header;
+		char bytes[CMSG_SPACE(MAX_FDS * sizeof(int))];
+	} control = { .header = { CMSG_LEN(offer->layout.pages * sizeof(int)), SOL_SOCKET,
+				  SCM_RIGHTS } };
+	struct iovec data = { offer, sizeof(*offer) };
+	struct msghdr message = { .msg_iov = &data, .msg_iovlen = 1, .msg_control = &control };
+
+	message.msg_controllen = sending ? control.header.cmsg_len : sizeof(control);
+	if (sending)
+		memcpy(CMSG_DATA(&control.header), fds, MAX_FDS * sizeof(int));
+	ck_assert((sending ? sendmsg(socket, &message, 0) : recvmsg(socket, &message, 0)) ==
+		  sizeof(*offer));
+	memcpy(fds, CMSG_DATA(&control.header), MAX_FDS * sizeof(int));
+}
+
+static void *open_by_ipc(const struct offer *offer)
+{
+	int (*retain)(void **, int) = driver_function("cuDevicePrimaryCtxRetain");
+	int (*set_current)(void *) = driver_function("cuCtxSetCurrent");
+	int (*open_handle)(char **, struct ipc_handle, unsigned int) =
+		driver_function("cuIpcOpenMemHandle_v2");
+	void *context;
+	char *region;
+
+	OK(retain(&context, 0));
+	OK(set_current(context));
+	OK(open_handle(&region, offer->handle, 1));
+	return region + offer->layout.offset;
+}
+
+/* Forked before first use. It checks the block that it is offered, and paints it anew. */
+static int start_partner(pid_t *partner)
+{
+	struct offer offer = { 0 };
+	int sockets[2], fds[MAX_FDS];
+	void *block;
+
+	OK(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets));
+	*partner = fork();
+	close(sockets[!*partner ? 0 : 1]);
+	if (*partner)
+		return sockets[0];
+	start();
+	pass_offer(sockets[1], false, &offer, fds);
+	if (offer.layout.pages)
+		OK(cumoor_import(dev, &offer.layout, fds, &block));
+	else
+		block = open_by_ipc(&offer);
+	inspect(block, SIZE, 1, NULL);
+	paint(block, SIZE, 2, NULL);
+	assert_intact(NULL);
+	if (offer.layout.pages)
+		OK(cumoor_import_close(dev, block, NULL));
+	exit(0);
+}
+
+static void finish_sharing(int socket, pid_t partner, struct offer *offer, int *fds, void *block)
+{
+	int status;
+
+	paint(block, SIZE, 1, NULL);
+	OK(cumoor_sync(dev, NULL));
+	pass_offer(socket, true, offer, fds);
+	ck_assert(waitpid(partner, &status, 0) == partner && !status);
+	inspect(block, SIZE, 2, NULL);
+	assert_intact(NULL);
+}
+
+TEST(a_block_is_shared_by_exported_handles)
+{
+	struct offer offer = { 0 };
+	int fds[MAX_FDS] = { 0 };
+	pid_t partner;
+	int socket = start_partner(&partner);
+	void *block;
+
+	start_with_limit("64M");
+	alloc(MIB + 256, NULL);
+	block = alloc(SIZE, NULL);
+	FAILS(-ERANGE, "4 pages", cumoor_export(dev, block, &offer.layout, NULL, 0));
+	OK(cumoor_export(dev, block, &offer.layout, fds, MAX_FDS));
+	finish_sharing(socket, partner, &offer, fds, block);
+}
+
+TEST(a_plain_block_is_shared_by_classic_ipc)
+{
+	struct cumoor_block found = { .struct_size = sizeof(found) };
+	int (*get_handle)(struct ipc_handle *, void *), (*retain)(void **, int),
+		(*set_current)(void *);
+	struct offer offer = { 0 };
+	struct cumoor_pool *pool;
+	int fds[MAX_FDS] = { 0 }, socket;
+	void *block, *context;
+	pid_t partner;
+
+	if (!on_cuda())
+		skip("only cuda has classic IPC");
+	socket = start_partner(&partner);
+	start();
+	OK(cumoor_pool_create(dev, CUMOOR_POOL_PLAIN, &pool));
+	OK(cumoor_pool_alloc(pool, MIB, NULL, &block));
+	OK(cumoor_pool_alloc(pool, SIZE, NULL, &block));
+	OK(cumoor_block_find(block, &found));
+	retain = driver_function("cuDevicePrimaryCtxRetain");
+	set_current = driver_function("cuCtxSetCurrent");
+	get_handle = driver_function("cuIpcGetMemHandle");
+	OK(retain(&context, 0));
+	OK(set_current(context));
+	OK(get_handle(&offer.handle, found.region));
+	offer.layout.offset = (char *)block - (char *)found.region;
+	finish_sharing(socket, partner, &offer, fds, block);
+}
+
+TEST(a_page_that_was_shared_never_moves)
+{
+	struct cumoor_export layout;
+	int fds[MAX_FDS];
+	void *block;
+
+	start_with_limit("12M");
+	block = alloc(4 * MIB, NULL);
+	alloc(2 * MIB, NULL);
+	OK(cumoor_export(dev, block, &layout, fds, MAX_FDS));
+	release(block, NULL);
+	alloc(10 * MIB, NULL);
+	ck_assert_uint_eq(stats().pages_moved, 0);
+}
+
+TEST(what_cannot_be_shared_is_refused)
+{
+	struct cumoor_export layout = {
+		.pages = 1, .page_size = 2 * MIB, .offset = 256, .size = 2 * MIB
+	};
+	int fds[MAX_FDS] = { 0 };
+	void *ptr;
+
+	configure("CUMOOR_POOL", "plain");
+	start();
+	FAILS(-EINVAL, "layout", cumoor_import(dev, &layout, fds, &ptr));
+	FAILS(-ENOTSUP, "classic CUDA IPC",
+	      cumoor_export(dev, alloc(MIB, NULL), &layout, fds, MAX_FDS));
+	FAILS(-EINVAL, "no block", cumoor_export(dev, &layout, &layout, fds, MAX_FDS));
+	FAILS(-EINVAL, "not an import", cumoor_import_close(dev, &layout, NULL));
+}
+
+TEST(peer_access_covers_old_pages_and_pages_that_move)
+{
+	struct cumoor_device *peer;
+	void *block;
+
+	spy_install();
+	configure("CUMOOR_DEVICE_LIMIT", "8M");
+	peer = start_two_devices();
+	block = alloc(2 * MIB, NULL);
+	alloc(2 * MIB, NULL);
+	spy.page_access.calls = 0;
+	OK(cumoor_peer_enable(dev, peer));
+	OK(cumoor_peer_enable(dev, peer));
+	ck_assert_uint_eq(spy.page_access.calls, 2);
+	release(block, NULL);
+	alloc(6 * MIB, NULL);
+	ck_assert(stats().pages_moved == 1 && spy.page_access.calls == 4);
+}

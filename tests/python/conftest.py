@@ -1,0 +1,53 @@
+# SPDX-License-Identifier: MIT
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("CUMOOR_BUILD", ROOT / "build"))
+
+
+class Tool:
+    def __init__(self, path):
+        self.path = path
+
+    def run(self, *args, status=0, **env):
+        """A variable set to None is removed."""
+        merged = {"CUMOOR_PLATFORM": "host", **os.environ, **env}
+        result = subprocess.run(
+            [self.path, *args],
+            capture_output=True,
+            text=True,
+            errors="replace",
+            env={name: str(value) for name, value in merged.items() if value is not None},
+        )
+        assert status is None or result.returncode == status, result.stderr
+        return result
+
+    def json(self, *args, **env):
+        return json.loads(self.run(*args, "--json", **env).stdout)
+
+    def fails(self, *args, **env):
+        """Returns its one line of complaint."""
+        result = self.run(*args, status=1, **env)
+        assert not result.stdout
+        assert result.stderr.startswith("cumoor: ") and result.stderr.count("\n") == 1
+        return result.stderr
+
+
+@pytest.fixture
+def cumoor(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Tool(BUILD / "tools/cumoor")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_unconfigure(config):
+    stats = config.pluginmanager.get_plugin("terminalreporter").stats
+    passed, failed, errors, skipped = (
+        len(stats.get(kind, [])) for kind in ("passed", "failed", "error", "skipped")
+    )
+    print(f"{passed} passed, {failed + errors} failed, {skipped} skipped")

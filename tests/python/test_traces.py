@@ -1,0 +1,156 @@
+# SPDX-License-Identifier: MIT
+"""`cumoor replay` and `cumoor report`."""
+
+import gzip
+import random
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+TRACE = "# a comment\na 1 1000\na 7 3000000 2 tag=kv\nu 1 2\nf 1 # why\na 1 0 colour=red\nf 7 1\n"
+
+
+def replay(cumoor, content, *args, **env):
+    Path("t").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return cumoor.json("replay", "t", *args, **env)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TRACE,
+        TRACE.replace("\n", "\r\n"),
+        TRACE.replace("\n", "\r"),
+        TRACE.replace(" ", " \t").replace("\n", "\n\n  "),
+        "\ufeff" + TRACE.rstrip(),
+        "#" + "long " * 9999 + "\n" + TRACE,
+        gzip.compress(TRACE.encode()),
+    ],
+    ids=["plain", "crlf", "cr", "blanks", "bom", "long-comment", "gzip"],
+)
+def test_one_trace_however_it_is_saved(cumoor, content):
+    result = replay(cumoor, content)
+    assert (result["allocations"], result["peak_live_bytes"]) == (3, 3001000)
+    assert result["peak_reserved_bytes"] >= 3001000 and result["seconds"] > 0
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("x 1", "no event"),
+        ("a 2", "size is missing"),
+        ("a 2 -5", "not a whole number"),
+        ("a 2 1,000", "not a whole number"),
+        ("a 2 99999999999999999999", "not a whole number"),
+        ("a 2 18446744073709551615", "beyond any device"),
+        ("a 1 5", "still live"),
+        ("f 2", "freed while it is not live"),
+        ("u 1", "stream is missing"),
+        ("f 1 70000", "over 4095"),
+        ("f 1 0 0", "too many"),
+        ("f 1 time=nan", "seconds"),
+        ("f\0", "NUL"),
+        ("a 2 900000000000000", "out of memory"),
+    ],
+)
+def test_a_bad_trace_names_its_line(cumoor, line, cause):
+    Path("t").write_text(f"a 1 5\r\n\n{line}\n")
+    message = cumoor.fails("replay", "t")
+    assert "t: line 3: " in message and cause in message
+
+
+def test_a_cut_gzip_trace_is_not_taken_for_a_whole_one(cumoor):
+    packed = gzip.compress("".join(f"a {i} {i}\n" for i in range(9999)).encode())
+    for size in (len(packed) // 2, len(packed) - 4):
+        Path("t").write_bytes(packed[:size])
+        assert "cut short" in cumoor.fails("replay", "t")
+
+
+def serving_trace(seed):
+    """Batches of random size, whose results outlive them."""
+    rng, lines, kept, number = random.Random(seed), [], [], 0
+    for _ in range(40):
+        unit, live = rng.randrange(1 << 20, 200 << 20), []
+        for _ in range(30):
+            number += 1
+            lines.append(f"a {number} {rng.choice([unit, unit, 4 * unit, unit >> 10])}")
+            live.append(number)
+            if len(live) > 6:
+                lines.append(f"f {live.pop(rng.randrange(6))}")
+        kept.append(live.pop())
+        lines += [f"f {block}" for block in live + kept[:-8]]
+        kept = kept[-8:]
+    return "\n".join(lines)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_fragmenting_trace_fits_in_1_02_times_its_live_bytes(cumoor, seed):
+    trace = serving_trace(seed)
+    tight = replay(cumoor, trace, "--limit", "1.02x")
+    assert tight["peak_reserved_bytes"] <= 1.02 * tight["peak_live_bytes"]
+    assert tight["pages_moved"] > 0
+    assert "out of memory" in cumoor.fails("replay", "--limit", "0.99x", "t")
+
+
+def test_a_recorded_trace_replays(cumoor):
+    cumoor.run("sample", "--size", "8M", "m")
+    loaded = cumoor.json("load", "m", CUMOOR_TRACE="recorded")
+    result = cumoor.json("replay", "recorded")
+    assert (result["allocations"], result["peak_live_bytes"]) == (
+        loaded["tensors"],
+        loaded["bytes"],
+    )
+    page = report(cumoor, Path("recorded").read_text())
+    assert "weights" in page.texts and "seconds" in page.texts
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.tags, self.texts, self.attributes = set(), [], []
+        self.feed(html)
+
+    def handle_starttag(self, tag, attrs):
+        self.tags.add(tag)
+        self.attributes += attrs
+
+    def handle_data(self, data):
+        self.texts.append(data.strip())
+
+
+def report(cumoor, trace, *args):
+    Path("t").write_text(trace)
+    cumoor.run("report", "t", "-o", "page.html", *args)
+    return Page(Path("page.html").read_text())
+
+
+def test_a_report_lists_the_peak_by_tag(cumoor):
+    trace = "a 1 1048576 tag=a\na 2 9 tag=gone\nf 2\na 3 1048576 tag=a\na 4 3145728 tag=b\nf 1\n"
+    page = report(cumoor, trace + "a 5 9 tag=late\n")
+    start = page.texts.index("Blocks") + 1
+    assert page.texts[start : start + 8] == [
+        "b",
+        "3.0 MiB",
+        "60.0%",
+        "1",
+        "a",
+        "2.0 MiB",
+        "40.0%",
+        "2",
+    ]
+    assert not {"gone", "late"} & set(page.texts)
+    assert {("class", "used"), ("class", "reserved")} <= set(page.attributes)
+    assert not {"src", "href"} & {name for name, _ in page.attributes}
+    assert "8.0 MiB" in report(cumoor, trace, "--limit", "8M").texts
+
+
+def test_tags_stay_text(cumoor):
+    page = report(cumoor, "a 1 5 tag=<script>alert('&amp;')</script>%20%FF\n")
+    assert "script" not in page.tags
+    assert "<script>alert('&amp;')</script> \ufffd" in page.texts
+
+
+def test_an_empty_trace_has_a_report_and_none_overwrites_its_trace(cumoor):
+    assert "0 bytes" in report(cumoor, "").texts
+    assert "overwrite" in cumoor.fails("report", "t", "-o", "./t")

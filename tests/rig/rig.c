@@ -1,0 +1,217 @@
+// SPDX-License-Identifier: MIT
+#include "rig/rig.h"
+
+#include <glob.h>
+#include <stdint.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+struct cumoor_device *dev;
+
+static char logged[16 * KIB];
+
+void expect(int result, int expected, const char *words, const char *call, const char *file,
+	    int line)
+{
+	if (result != expected || (*words && !strstr(cumoor_error(), words)))
+		ck_abort_msg("%s:%d: %s gave %d, not %d \"%s\": %s", file, line, call, result,
+			     expected, words, cumoor_error());
+}
+
+void configure(const char *name, const char *value)
+{
+	OK(cumoor_configure(name, value));
+}
+
+void start(void)
+{
+	OK(cumoor_device_get(0, &dev));
+}
+
+void start_with_limit(const char *limit)
+{
+	configure("CUMOOR_DEVICE_LIMIT", limit);
+	start();
+}
+
+struct cumoor_device *start_two_devices(void)
+{
+	struct cumoor_device *second;
+
+	if (on_cuda())
+		configure("CUMOOR_DEVICES", "0,0");
+	start();
+	OK(cumoor_device_get(1, &second));
+	return second;
+}
+
+bool on_cuda(void)
+{
+	const char *platform = getenv("CUMOOR_PLATFORM");
+
+	return platform && !strcmp(platform, "cuda");
+}
+
+void use_host(void)
+{
+	setenv("CUMOOR_PLATFORM", "host", 1);
+}
+
+cumoor_stream new_stream(bool attached)
+{
+	cumoor_stream s;
+
+	OK(cumoor_stream_create(dev, &s));
+	if (attached)
+		OK(cumoor_stream_attach(dev, s));
+	return s;
+}
+
+void *alloc(size_t size, cumoor_stream s)
+{
+	void *ptr;
+
+	OK(cumoor_alloc(dev, size, s, &ptr));
+	return ptr;
+}
+
+void release(void *ptr, cumoor_stream s)
+{
+	OK(cumoor_free(dev, ptr, s));
+}
+
+static struct cumoor_stats stats_of(struct cumoor_device *device)
+{
+	struct cumoor_stats result = { .struct_size = sizeof(result) };
+
+	OK(cumoor_stats_get(device, &result));
+	return result;
+}
+
+struct cumoor_stats stats(void)
+{
+	return stats_of(dev);
+}
+
+struct cumoor_stats pinned_stats(void)
+{
+	return stats_of(NULL);
+}
+
+const struct cumoor_platform *platform_table(void)
+{
+	const struct cumoor_platform *table;
+	void *ctx;
+
+	OK(cumoor_device_platform(dev, &table, &ctx));
+	return table;
+}
+
+void *platform_context(void)
+{
+	const struct cumoor_platform *table;
+	void *ctx;
+
+	OK(cumoor_device_platform(dev, &table, &ctx));
+	return ctx;
+}
+
+static void log_line(const char *message, void *data)
+{
+	snprintf(logged + strlen(logged), sizeof(logged) - strlen(logged), "%s\n", message);
+}
+
+const char *capture_log(void)
+{
+	cumoor_log_set(log_line, NULL);
+	return logged;
+}
+
+uint64_t random_next(uint64_t *state)
+{
+	*state = *state * 6364136223846793005ULL + 1442695040888963407ULL;
+	return (*state ^ *state >> 29) * 0xbf58476d1ce4e5b9ULL >> 1;
+}
+
+unsigned char *random_bytes(size_t size, uint64_t seed)
+{
+	uint64_t *words =
+		mmap(NULL, size + 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+
+	ck_assert(words != MAP_FAILED);
+	for (size_t i = 0; i <= size / 8; i++)
+		words[i] = random_next(&seed);
+	return (unsigned char *)words;
+}
+
+/* By the platform's own copy, so that the check does not rest on staging. */
+void assert_holds(const void *ptr, const void *expected, size_t size, cumoor_stream s)
+{
+	unsigned char *found = malloc(size + 1);
+	size_t at = 0;
+
+	if (size)
+		OK(PLATFORM(copy, found, ptr, size, s));
+	OK(PLATFORM(stream_sync, s));
+	if (size && memcmp(found, expected, size) != 0) {
+		while (found[at] == ((const unsigned char *)expected)[at])
+			at++;
+		ck_abort_msg("byte %zu of %zu is wrong on the device", at, size);
+	}
+	free(found);
+}
+
+void run_in_thread(void *(*fn)(void *), void *data)
+{
+	pthread_t thread;
+
+	OK(pthread_create(&thread, NULL, fn, data));
+	OK(pthread_join(thread, NULL));
+}
+
+int run_in_child(void (*fn)(void))
+{
+	pid_t child = fork();
+	int status;
+
+	if (!child) {
+		fn();
+		exit(0);
+	}
+	ck_assert_int_eq(waitpid(child, &status, 0), child);
+	return status;
+}
+
+int find_threads(const char *name, pid_t *one)
+{
+	int count = 0;
+	glob_t found;
+
+	OK(glob("/proc/self/task/*/comm", 0, NULL, &found));
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		FILE *file = fopen(found.gl_pathv[i], "r");
+		char comm[32];
+
+		if (!file)
+			continue;
+		if (fgets(comm, sizeof(comm), file) && !strncmp(comm, name, strlen(name))) {
+			*one = (pid_t)strtol(found.gl_pathv[i] + strlen("/proc/self/task/"), NULL,
+					     10);
+			count++;
+		}
+		fclose(file);
+	}
+	globfree(&found);
+	return count;
+}
+
+int count_descriptors(void)
+{
+	glob_t found;
+	int count;
+
+	OK(glob("/proc/self/fd/*", 0, NULL, &found));
+	count = (int)found.gl_pathc;
+	globfree(&found);
+	return count;
+}

@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: MIT
+#include <sched.h>
+
+#include "rig/files.h"
+
+static struct cumoor_system_info system_info(void)
+{
+	struct cumoor_system_info info = { .struct_size = sizeof(info) };
+
+	OK(cumoor_system_info(&info));
+	return info;
+}
+
+TEST(nodes_are_read_from_sysfs)
+{
+	struct cumoor_node_info node = { .struct_size = sizeof(node) };
+
+	use_host();
+	fake_machine();
+	ck_assert_int_eq(system_info().nodes, 3);
+	OK(cumoor_node_info(1, &node));
+	ck_assert(node.usable && !node.cpus && node.memory_bytes == 2 * MIB);
+	OK(cumoor_node_info(2, &node));
+	ck_assert(!node.usable);
+	FAILS(-ENODEV, "no node 3", cumoor_node_info(3, &node));
+}
+
+TEST(a_devices_node_comes_from_its_pci_address_not_its_ordinal)
+{
+	struct cumoor_device_info info = { .struct_size = sizeof(info) };
+
+	use_host();
+	fake_machine();
+	configure("CUMOOR_HOST_PCI", "0000:81:00.0,0000:01:00.0");
+	configure("CUMOOR_DEVICES", "1,0");
+	OK(cumoor_device_info(0, &info));
+	ck_assert(info.ordinal == 1 && info.node == -1);
+	OK(cumoor_device_info(1, &info));
+	ck_assert(info.ordinal == 0 && info.node == 1);
+}
+
+TEST(the_tightest_cgroup_v2_ancestor_decides)
+{
+	use_host();
+	fake_machine();
+	write_text("root/proc/self/cgroup", "0::/job/step\n");
+	write_text("root/sys/fs/cgroup/job/cpu.max", "50000 100000\n");
+	write_text("root/sys/fs/cgroup/job/memory.max", "8589934592\n");
+	write_text("root/sys/fs/cgroup/job/step/cpu.max", "max 100000\n");
+	write_text("root/sys/fs/cgroup/job/step/memory.max", "max\n");
+	ck_assert_int_eq(system_info().cpus, 1);
+	ck_assert_uint_eq(pinned_stats().limit_bytes, 4 * GIB);
+}
+
+TEST(cgroup_v1_is_read_too_even_where_only_its_top_is_mounted)
+{
+	use_host();
+	fake_machine();
+	write_text("root/proc/self/cgroup",
+		   "4:memory:/docker/a\n2:cpu,cpuacct:/docker/a\n1:cpuset:/\n");
+	write_text("root/sys/fs/cgroup/cpu/cpu.cfs_quota_us", "100000\n");
+	write_text("root/sys/fs/cgroup/cpu/cpu.cfs_period_us", "100000\n");
+	write_text("root/sys/fs/cgroup/memory/memory.limit_in_bytes", "2147483648\n");
+	ck_assert_int_eq(system_info().cpus, 1);
+	ck_assert_uint_eq(system_info().memory_bytes, 2 * GIB);
+}
+
+TEST(the_default_pinned_limit_is_at_most_64_gib)
+{
+	use_host();
+	fake_machine();
+	ck_assert_uint_eq(pinned_stats().limit_bytes, 64 * GIB);
+}
+
+static void copy_something(void)
+{
+	start();
+	OK(cumoor_copy(dev, alloc(32 * MIB, NULL), random_bytes(32 * MIB, 1), 32 * MIB, NULL));
+}
+
+TEST(workers_keep_to_the_cpu_quota)
+{
+	fake_machine();
+	capture_log();
+	write_text("root/proc/self/cgroup", "0::/\n");
+	write_text("root/sys/fs/cgroup/cpu.max", "100000 100000\n");
+	copy_something();
+	ck_assert_int_eq(count_threads("cumoor-stage"), 1);
+}
+
+TEST(workers_keep_to_the_affinity)
+{
+	cpu_set_t one, theirs;
+	pid_t worker;
+
+	CPU_ZERO(&one);
+	CPU_SET(sched_getcpu(), &one);
+	OK(sched_setaffinity(0, sizeof(one), &one));
+	copy_something();
+	ck_assert_int_eq(find_threads("cumoor-stage", &worker), 1);
+	OK(sched_getaffinity(worker, sizeof(theirs), &theirs));
+	ck_assert(CPU_EQUAL(&one, &theirs));
+}
