@@ -84,7 +84,7 @@ build_deep_kernel() {
 	say "building a kernel with KASAN, lockdep and kmemleak in $DEEP"
 	make -s -C "$DEEP" tinyconfig >/dev/null
 	(cd "$DEEP" && scripts/kconfig/merge_config.sh -m .config "$RIG/deep.config" >/dev/null &&
-		scripts/config -d SLUB_TINY -d KERNEL_XZ -e KERNEL_GZIP)
+		scripts/config -d SLUB_TINY -d KERNEL_XZ -e KERNEL_GZIP --set-val FRAME_WARN 2048)
 	make -s -C "$DEEP" olddefconfig
 	if lost=$(grep ^CONFIG "$RIG/deep.config" | grep -vxFf "$DEEP/.config"); then
 		die "the kernel's configuration lacks:" "$lost"
