@@ -29,5 +29,7 @@ check: all
 lint: all
 	@tools/lint $(BUILD)
 
+include kmod/module.mk
+
 clean:
 	rm -rf $(BUILD)

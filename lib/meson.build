@@ -1,9 +1,11 @@
 library_sources = files(
   'sys/array.c',
+  'sys/budget.c',
   'sys/cgroup.c',
   'sys/error.c',
   'sys/hostmem.c',
   'sys/log.c',
+  'sys/module.c',
   'sys/process.c',
   'sys/rank.c',
   'sys/settings.c',
@@ -30,6 +32,8 @@ library_sources = files(
   'pool/alloc.c',
   'pool/block.c',
   'pool/capture.c',
+  'pool/census.c',
+  'pool/extent.c',
   'pool/fill.c',
   'pool/free.c',
   'pool/heap.c',
@@ -39,9 +43,11 @@ library_sources = files(
   'pool/page.c',
   'pool/pending.c',
   'pool/pinned.c',
+  'pool/publish.c',
   'pool/reclaim.c',
   'pool/refill.c',
   'pool/region.c',
+  'pool/registry.c',
   'pool/share.c',
   'pool/span.c',
   'pool/subpool.c',
@@ -70,12 +76,13 @@ if have_cuda
 endif
 
 public_include = include_directories('include')
+module_include = include_directories('../kmod/uapi')
 library_dependencies = [threads, libdl, libnuma, liburing, jansson]
 
 # It has threads and exit handlers, so it must never be unloaded.
 libcumoor = shared_library('cumoor', library_sources,
   version: meson.project_version(),
-  include_directories: public_include,
+  include_directories: [public_include, module_include],
   c_args: cuda_args + ['-DCUMOOR_VERSION="@0@"'.format(meson.project_version())] +
     cc.get_supported_arguments('-fno-semantic-interposition'),
   link_args: ['-Wl,--version-script=' + meson.current_source_dir() / 'libcumoor.map', '-Wl,-z,nodelete'],

@@ -18,6 +18,7 @@
 
 #include <linux/types.h>
 
+#define CUMOOR_STATS_MEMFD "cumoor-stats" /* the memfd's name */
 #define CUMOOR_STATS_MAGIC 0x524d5543 /* "CUMR" in little-endian memory */
 #define CUMOOR_STATS_VERSION 1
 
@@ -82,7 +83,7 @@ struct cumoor_stats_device {
  * @device_mask: bit N is set if @devices[N] is in use
  * @job: the launcher's name for the job; empty outside a job. A label, never authority.
  * @rank: the process's rank, as text; empty if it has none. A label as well.
- * @pool_bytes: host memory in the library's pinned pools
+ * @pool_bytes: host memory that the library has pinned: pools, overflow pages and registrations
  * @unaccounted_bytes: the part of @pool_bytes that is not pinned through the module
  * @spare: zero
  * @devices: by logical index

@@ -107,6 +107,24 @@ int fence_set_add(struct fence_set *set, struct fence fence)
 	return err;
 }
 
+int fence_set_merge(struct fence_set *set, const struct fence_set *other)
+{
+	int err = 0;
+
+	for (size_t i = 0; i < other->count && !err; i++)
+		err = fence_set_add(set, other->fences[i]);
+	return err;
+}
+
+int fence_set_wait(const struct fence_set *set)
+{
+	int err = 0;
+
+	for (size_t i = 0; i < set->count && !err; i++)
+		err = fence_wait(set->fences[i]);
+	return err;
+}
+
 int fence_set_wait_on(const struct fence_set *set, struct cumoor_device *dev, cumoor_stream s)
 {
 	int err = 0;

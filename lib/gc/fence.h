@@ -38,6 +38,8 @@ struct fence_set {
 /* After this, @more fences can be added without failing. */
 int fence_set_reserve(struct fence_set *set, size_t more);
 int fence_set_add(struct fence_set *set, struct fence fence);
+int fence_set_merge(struct fence_set *set, const struct fence_set *other);
+int fence_set_wait(const struct fence_set *set);
 int fence_set_wait_on(const struct fence_set *set, struct cumoor_device *dev, cumoor_stream s);
 
 /* Drop the fences that were last seen to have passed. */

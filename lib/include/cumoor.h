@@ -198,6 +198,25 @@ int cumoor_pinned_alloc_near(struct cumoor_device *dev, size_t size, void **ptr)
 int cumoor_pinned_free(void *ptr);
 
 /*
+ * Pin the caller's own memory, so that copies of it are only queued and run at the link's speed.
+ * Ranges may overlap: a byte stays pinned until the last range over it is unregistered. Unregister
+ * the same range before freeing it; that waits for its cumoor_copy() calls. The thread's tag is
+ * the pin's label in sysfs.
+ */
+int cumoor_register(void *ptr, size_t size);
+int cumoor_unregister(void *ptr, size_t size);
+
+/*
+ * Bound what all processes in a cgroup and below it may pin; past that, pinning is -EDQUOT. These
+ * need the kernel module and CAP_SYS_ADMIN. @cgroup is a folder of cgroup v2, and the walk names
+ * each from the root of the hierarchy.
+ */
+int cumoor_budget_set(const char *cgroup, uint64_t bytes);
+int cumoor_budget_remove(const char *cgroup);
+int cumoor_budgets_walk(int (*fn)(const char *cgroup, uint64_t limit, uint64_t used, void *data),
+			void *data);
+
+/*
  * Limits, statistics and inspection
  *
  * In this section a NULL @dev means the pinned pools, taken together.
@@ -232,6 +251,11 @@ struct cumoor_stats {
 	uint64_t failures;     /* allocations that found no room */
 	uint64_t pages_moved;  /* to another address */
 	uint64_t driver_calls; /* that make, map, unmap or release memory */
+	/* Files and pageable memory that workers moved, and how long any of that was under way. */
+	uint64_t staged_in_bytes;
+	uint64_t staged_in_ns;
+	uint64_t staged_out_bytes;
+	uint64_t staged_out_ns;
 };
 
 int cumoor_stats_get(struct cumoor_device *dev, struct cumoor_stats *stats);

@@ -8,6 +8,11 @@
 #include "cumoor.h"
 #include "sys/error.h"
 
+struct traffic {
+	_Atomic uint64_t bytes, ns;
+	uint64_t counted_ns; /* the time up to which ns has been counted */
+};
+
 /* The layers above keep their state here, and make it at first need. */
 struct cumoor_device {
 	const struct cumoor_platform *ops;
@@ -17,6 +22,7 @@ struct cumoor_device {
 	struct gc *_Atomic gc;
 	struct account *_Atomic account;
 	struct stager *_Atomic stager;
+	struct traffic staged_in, staged_out; /* written under the stager's lock */
 };
 
 /* Read the settings and choose the platform, if this is the library's first use. */

@@ -5,6 +5,7 @@
 
 #include "gc/gc.h"
 #include "pool/inspect.h"
+#include "pool/publish.h"
 #include "sys/array.h"
 #include "sys/process.h"
 #include "sys/settings.h"
@@ -92,6 +93,7 @@ static int account_new(struct cumoor_device *dev, struct account **out)
 	}
 	if (settings.leaks)
 		leaks_watch(account);
+	publish_account(account);
 	*out = account;
 	return 0;
 }

@@ -6,6 +6,7 @@
 #include "pool/lane.h"
 #include "pool/pending.h"
 #include "pool/refill.h"
+#include "sys/module.h"
 #include "sys/settings.h"
 #include "sys/trace.h"
 
@@ -50,7 +51,7 @@ static int alloc_with_mutex(struct cumoor_pool *pool, const struct site *site, s
 		account_thaw(account);
 	}
 	pthread_mutex_unlock(&account->lock);
-	return err;
+	return err == -ENOSPC && order.over_budget ? -EDQUOT : err;
 }
 
 /* Let the caller's own functions free something. True if they may have. */
@@ -85,10 +86,12 @@ static noinline int alloc_slowly(struct cumoor_pool *pool, struct site *site, si
 	spin_unlock(&timeline->lock);
 	do
 		err = size > MAX_BLOCK ? -ENOSPC : alloc_with_mutex(pool, site, size, ptr);
-	while (err == -ENOSPC && relieve(pool->account, site, size));
+	while ((err == -ENOSPC || err == -EDQUOT) && relieve(pool->account, site, size));
 	spin_lock(&timeline->lock);
 	timeline->users--;
 	spin_unlock(&timeline->lock);
+	if (err == -EDQUOT)
+		return module_fail_budget(size);
 	return err == -ENOSPC ? fail_full(pool->account, size) : err;
 }
 

@@ -43,6 +43,7 @@ struct block {
 			struct claims *claims;
 			uint16_t tag;
 			uint16_t slack; /* size less what was asked for */
+			uint32_t born;	/* see publish_tick */
 		};
 	};
 };

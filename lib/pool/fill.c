@@ -140,6 +140,13 @@ static int find_donors(struct plan *plan, size_t wanted)
 	return err;
 }
 
+/* The system's refusal is no failure yet: there may be idle memory to give back first. */
+static int note_refusal(struct order *order, int err)
+{
+	order->over_budget |= err == -EDQUOT;
+	return err == -ENOMEM || err == -EDQUOT ? -ENOSPC : err;
+}
+
 static int create_pages(struct plan *plan, size_t bytes, bool host)
 {
 	for (; bytes; bytes -= plan->page_size) {
@@ -149,7 +156,7 @@ static int create_pages(struct plan *plan, size_t bytes, bool host)
 		if (err == -ENOMEM && !host)
 			plan->order->refused = true;
 		if (err)
-			return err == -ENOMEM ? -ENOSPC : err;
+			return note_refusal(plan->order, err);
 		plan->page_count++;
 	}
 	return 0;
@@ -249,7 +256,7 @@ static int map_pieces(struct plan *plan)
 		err = pages_map(region_of(piece), piece->addr, piece->size, pages);
 		if (err) {
 			unmap_pieces(plan, i);
-			return err == -ENOMEM ? -ENOSPC : err;
+			return note_refusal(plan->order, err);
 		}
 		pages += piece->size / plan->page_size;
 	}
@@ -325,7 +332,7 @@ static int fill_region(struct plan *plan, struct block **block)
 	if (err == -ENOMEM)
 		plan->order->refused = true;
 	if (err)
-		return err == -ENOMEM ? -ENOSPC : err;
+		return note_refusal(plan->order, err);
 	account_freeze(plan->account);
 	*block = account_give(plan->heap, *block, 0);
 	return 0;

@@ -11,7 +11,8 @@ struct order {
 	cumoor_stream stream;
 	size_t size; /* rounded */
 	bool capturing;
-	bool refused; /* the driver has refused memory that it reported as free */
+	bool refused;	  /* the driver has refused memory that it reported as free */
+	bool over_budget; /* the job's budget has refused */
 };
 
 /*

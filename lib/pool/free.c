@@ -161,8 +161,8 @@ static int block_fences(struct account *account, void *ptr, struct fence_set *se
 	claims = block->claims;
 	*size = block->size;
 	err = claims && claims->holds ? -EAGAIN : fence_set_add(set, block_fence(block));
-	for (size_t i = 0; claims && i < claims->fences.count && !err; i++)
-		err = fence_set_add(set, claims->fences.fences[i]);
+	if (claims && !err)
+		err = fence_set_merge(set, &claims->fences);
 	addrmap_unlock(block);
 	close_uses(set);
 	return err;

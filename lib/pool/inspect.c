@@ -5,13 +5,12 @@
 #include <string.h>
 
 #include "pool/addrmap.h"
-#include "pool/region.h"
+#include "pool/census.h"
 #include "sys/array.h"
 #include "sys/log.h"
 #include "sys/process.h"
 #include "sys/settings.h"
 #include "sys/size.h"
-#include "sys/tag.h"
 #include "sys/trace.h"
 
 #define TAGS_IN_MESSAGE 3
@@ -19,16 +18,6 @@
 struct snapshot {
 	struct cumoor_block *blocks;
 	size_t count, room;
-};
-
-struct tag_total {
-	unsigned int tag;
-	uint64_t bytes, blocks;
-};
-
-/* Sorted, they end at the first entry with no blocks. */
-struct tag_totals {
-	struct tag_total of[MAX_TAGS + 1];
 };
 
 static struct account *_Atomic watched[MAX_DEVICES + 1];
@@ -86,18 +75,6 @@ int cumoor_block_find(const void *ptr, struct cumoor_block *out)
 	return struct_copy_out(out, &found);
 }
 
-static int walk_frozen(struct account *account, int (*fn)(struct region *, void *), void *data)
-{
-	int err;
-
-	pthread_mutex_lock(&account->lock);
-	account_freeze(account);
-	err = regions_walk(account, fn, data);
-	account_thaw(account);
-	pthread_mutex_unlock(&account->lock);
-	return err;
-}
-
 static int snapshot_region(struct region *region, void *data)
 {
 	struct snapshot *snapshot = data;
@@ -128,7 +105,7 @@ int cumoor_blocks_walk(struct cumoor_device *dev,
 	int err = fn ? account_get(dev, &account) : fail_null();
 
 	if (!err)
-		err = walk_frozen(account, snapshot_region, &snapshot);
+		err = regions_walk_frozen(account, snapshot_region, &snapshot);
 	if (!err && snapshot.count)
 		qsort(snapshot.blocks, snapshot.count, sizeof(*snapshot.blocks),
 		      larger_block_first);
@@ -138,53 +115,18 @@ int cumoor_blocks_walk(struct cumoor_device *dev,
 	return err;
 }
 
-static int total_region(struct region *region, void *data)
-{
-	struct tag_totals *totals = data;
-
-	for (const struct block *block = &region->first; block; block = block->next) {
-		if (block->state != BLOCK_LIVE)
-			continue;
-		totals->of[block->tag].tag = block->tag;
-		totals->of[block->tag].bytes += block->size;
-		totals->of[block->tag].blocks++;
-	}
-	return 0;
-}
-
-static int larger_total_first(const void *a, const void *b)
-{
-	return compare_u64(((const struct tag_total *)b)->bytes,
-			   ((const struct tag_total *)a)->bytes);
-}
-
-/* Counted on demand, so that tags cost an allocation one store. Returns the sum. */
-static struct tag_total totals_get(struct account *account, struct tag_totals *totals)
-{
-	struct tag_total sum = { 0 };
-
-	memset(totals, 0, sizeof(*totals));
-	walk_frozen(account, total_region, totals);
-	qsort(totals->of, tag_count, sizeof(totals->of[0]), larger_total_first);
-	for (const struct tag_total *t = totals->of; t->blocks; t++) {
-		sum.bytes += t->bytes;
-		sum.blocks += t->blocks;
-	}
-	return sum;
-}
-
 int cumoor_tags_walk(struct cumoor_device *dev,
 		     int (*fn)(const char *tag, uint64_t bytes, uint64_t blocks, void *data),
 		     void *data)
 {
-	struct tag_totals totals;
+	struct census census;
 	struct account *account;
 	int err = fn ? account_get(dev, &account) : fail_null();
 
 	if (err)
 		return err;
-	totals_get(account, &totals);
-	for (const struct tag_total *t = totals.of; t->blocks && !err; t++)
+	census_take(account, &census);
+	for (const struct tally *t = census.tags; t->blocks && !err; t++)
 		err = fn(tag_name(t->tag), t->bytes, t->blocks, data);
 	return err;
 }
@@ -198,11 +140,11 @@ static struct short_text where(const struct account *account)
 	return text;
 }
 
-static void append_largest_tags(const struct tag_totals *totals)
+static void append_largest_tags(const struct census *census)
 {
 	unsigned int listed = 0;
 
-	for (const struct tag_total *t = totals->of; t->blocks && listed < TAGS_IN_MESSAGE; t++)
+	for (const struct tally *t = census->tags; t->blocks && listed < TAGS_IN_MESSAGE; t++)
 		if (t->tag)
 			error_set("%s%s%s %s", cumoor_error(),
 				  listed++ ? ", " : " (largest tags: ", tag_name(t->tag),
@@ -227,9 +169,11 @@ static void append_advice(const struct account *account, uint64_t lacking)
 
 void note_full(struct account *account, size_t size)
 {
-	struct tag_totals totals;
-	uint64_t used = totals_get(account, &totals).bytes, limit, reserved, available = UINT64_MAX;
+	struct census census;
+	uint64_t used, limit, reserved, available = UINT64_MAX;
 
+	census_take(account, &census);
+	used = census.sum.bytes;
 	pthread_mutex_lock(&account->lock);
 	account->failures++;
 	limit = account->limit;
@@ -241,7 +185,7 @@ void note_full(struct account *account, size_t size)
 
 	error_set("out of memory %s: asked for %s; %s in use of a %s limit", where(account).s,
 		  SIZE(size), SIZE(used), SIZE(limit));
-	append_largest_tags(&totals);
+	append_largest_tags(&census);
 	if (size <= excess(limit, used))
 		error_set("%s, with %s reserved", cumoor_error(), SIZE(reserved));
 	if (size <= excess(limit, used) && available < size)
@@ -253,15 +197,15 @@ void note_full(struct account *account, size_t size)
 
 static int leaks_report(struct account *account)
 {
-	struct tag_totals totals;
-	struct tag_total sum = totals_get(account, &totals);
+	struct census census;
 
-	if (!sum.blocks)
+	census_take(account, &census);
+	if (!census.sum.blocks)
 		return 0;
-	error_set("%s still live %s, in %s block(s)", SIZE(sum.bytes), where(account).s,
-		  COUNT(sum.blocks));
+	error_set("%s still live %s, in %s block(s)", SIZE(census.sum.bytes), where(account).s,
+		  COUNT(census.sum.blocks));
 	log_message("%s", cumoor_error());
-	for (const struct tag_total *t = totals.of; t->blocks; t++)
+	for (const struct tally *t = census.tags; t->blocks; t++)
 		log_message("  %s in %s block(s): %s", SIZE(t->bytes), COUNT(t->blocks),
 			    t->tag ? tag_name(t->tag) : "(no tag)");
 	return -EBUSY;

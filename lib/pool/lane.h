@@ -6,6 +6,7 @@
 #include "gc/gc.h"
 #include "pool/account.h"
 #include "pool/addrmap.h"
+#include "pool/publish.h"
 #include "sys/process.h"
 #include "sys/tag.h"
 
@@ -19,6 +20,7 @@ static always_inline void *lane_commit(struct heap *heap, struct block *block, s
 	block->claims = NULL;
 	block->tag = tag_current();
 	block->slack = rounded - size;
+	block->born = atomic_load_explicit(&publish_tick, memory_order_relaxed);
 	heap->lane->used += rounded;
 	heap->lane->allocations++;
 	addrmap_set(entry, block);

@@ -2,9 +2,11 @@
 /* The public calls that bound, grow and shrink an account, and read its counters. */
 
 #include "gc/gc.h"
+#include "pool/census.h"
 #include "pool/inspect.h"
 #include "pool/reclaim.h"
 #include "pool/refill.h"
+#include "pool/registry.h"
 
 /* Get the account and take its mutex. */
 static int account_lock(struct cumoor_device *dev, struct account **account)
@@ -41,6 +43,8 @@ int cumoor_trim(struct cumoor_device *dev, uint64_t keep)
 	if (err)
 		return err;
 	trim(account, keep);
+	if (!dev)
+		registry_shed_cache();
 	return account_unlock(account);
 }
 
@@ -91,31 +95,14 @@ int cumoor_pressure_set(struct cumoor_device *dev, bool (*fn)(size_t size, void 
 
 int cumoor_stats_get(struct cumoor_device *dev, struct cumoor_stats *stats)
 {
-	struct cumoor_stats ours = { .struct_size = sizeof(ours) };
-	const struct cumoor_pool *pool;
-	const struct lane *lane;
+	struct cumoor_stats ours;
 	struct account *account;
 	int err = account_lock(dev, &account);
 
 	if (err)
 		return err;
 	account_collect(account, NULL);
-	account_freeze(account);
-	account_for_each_lane(pool, lane, account) {
-		ours.used_bytes += lane->used;
-		ours.peak_used_bytes += lane->ceiling;
-		ours.blocks += lane->allocations - lane->frees;
-		ours.allocations += lane->allocations;
-	}
-	account_thaw(account);
-	ours.reserved_bytes = account->reserved;
-	ours.peak_reserved_bytes = account->peak_reserved;
-	ours.pending_bytes = account->pending_bytes;
-	ours.overflow_bytes = account->overflow;
-	ours.limit_bytes = account->limit;
-	ours.failures = account->failures;
-	ours.pages_moved = account->pages_moved;
-	ours.driver_calls = account->driver_calls;
+	account_stats(account, &ours);
 	account_unlock(account);
 	return struct_copy_out(stats, &ours);
 }

@@ -16,14 +16,14 @@ static int overflow_node(const struct account *account)
 
 static int overflow_create(struct account *account, struct page *page)
 {
-	int err = pinned_charge(page->size);
+	int err = pinned_charge(page->size, &page->pin);
 
 	if (err)
 		return err;
 	err = device_call(account->dev, page_create, page->size, overflow_node(account),
 			  &page->handle);
 	if (err) {
-		pinned_uncharge(page->size);
+		pinned_uncharge(&page->pin);
 		return err;
 	}
 	account->overflow += page->size;
@@ -64,7 +64,7 @@ void page_put(struct account *account, struct page *page)
 	device_undo(account->dev, page_release, page->handle);
 	if (page->host) {
 		account->overflow -= page->size;
-		pinned_uncharge(page->size);
+		pinned_uncharge(&page->pin);
 	} else {
 		account->reserved -= page->size;
 	}

@@ -10,6 +10,7 @@ struct page {
 	size_t size;
 	unsigned int references; /* one for each mapping, and one while it is on its way to one */
 	bool host;		 /* overflow */
+	struct pin pin;		 /* of an overflow page */
 	bool shared;		 /* exported, so it never moves */
 };
 

@@ -45,12 +45,11 @@ void pending_add(struct account *account, struct claims *claims)
 static int fences_of(const struct list *list, struct fence_set *set)
 {
 	const struct claims *claims;
-	int err = 0;
 
 	list_for_each(claims, list, link)
-		for (size_t i = 0; i < claims->fences.count && !err; i++)
-			err = fence_set_add(set, claims->fences.fences[i]);
-	return err;
+		if (fence_set_merge(set, &claims->fences))
+			return -ENOMEM;
+	return 0;
 }
 
 int pending_fences(const struct account *account, struct fence_set *set)

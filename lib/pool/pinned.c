@@ -3,6 +3,7 @@
 
 #include "pool/alloc.h"
 #include "pool/reclaim.h"
+#include "pool/registry.h"
 #include "sys/hostmem.h"
 #include "sys/settings.h"
 #include "sys/size.h"
@@ -53,16 +54,33 @@ static int region_register(struct region *region)
 	return register_pieces(region);
 }
 
+static int region_pin(struct region *region)
+{
+	int err = module_pin((void *)region->addr, region->size, "pinned pool", &region->pin);
+
+	if (err)
+		return err;
+	registry_forget((void *)region->addr, region->size);
+	err = region_register(region);
+	if (err)
+		module_unpin(&region->pin);
+	return err;
+}
+
 int pinned_region_map(struct region *region)
 {
 	void *ptr;
-	int err = hostmem_map(region->arena->pool->node, region->size, &ptr);
+	int err = settings.pinning ? module_check_budget(region->size) : 0;
 
+	if (err && registry_shed_cache())
+		err = module_check_budget(region->size);
+	if (!err)
+		err = hostmem_map(region->arena->pool->node, region->size, &ptr);
 	if (err)
 		return err;
 	region->addr = (uintptr_t)ptr;
 	if (settings.pinning)
-		err = region_register(region);
+		err = region_pin(region);
 	if (err)
 		hostmem_unmap(ptr, region->size);
 	return err;
@@ -72,10 +90,23 @@ void pinned_region_unmap(struct region *region)
 {
 	if (region->registrar)
 		unregister_up_to(region, region->size);
+	module_unpin(&region->pin);
 	hostmem_unmap((void *)region->addr, region->size);
 }
 
-int pinned_charge(size_t bytes)
+static int charge_locked(struct account *account, size_t bytes, struct pin *pin)
+{
+	int err =
+		account->reserved + bytes <= account->limit
+			? module_pin(NULL, bytes, "", pin)
+			: fail(-ENOMEM, "the pinned limit of %s is reached", SIZE(account->limit));
+
+	if (!err)
+		account_charge(account, bytes);
+	return err;
+}
+
+int pinned_charge(size_t bytes, struct pin *pin)
 {
 	struct account *account;
 	int err = account_get(NULL, &account);
@@ -83,22 +114,20 @@ int pinned_charge(size_t bytes)
 	if (err)
 		return err;
 	pthread_mutex_lock(&account->lock);
-	if (account->reserved + bytes > account->limit)
-		reclaim(account, excess(account->limit, bytes), 0);
-	if (account->reserved + bytes > account->limit)
-		err = fail(-ENOMEM, "the pinned limit of %s is reached", SIZE(account->limit));
-	else
-		account_charge(account, bytes);
+	do
+		err = charge_locked(account, bytes, pin);
+	while (err && reclaim(account, excess(account->reserved, bytes), 0));
 	pthread_mutex_unlock(&account->lock);
 	return err;
 }
 
-void pinned_uncharge(size_t bytes)
+void pinned_uncharge(struct pin *pin)
 {
 	struct account *account;
 
 	if (!account_get(NULL, &account))
-		account->reserved -= bytes;
+		account->reserved -= pin->size;
+	module_unpin(pin);
 }
 
 static int pool_for_node(struct account *account, int node, struct cumoor_pool **pool)

@@ -15,8 +15,8 @@
 int pinned_region_map(struct region *region);
 void pinned_region_unmap(struct region *region);
 
-/* Count host memory that the driver pins for us against the limit. -ENOMEM if it is reached. */
-int pinned_charge(size_t bytes);
-void pinned_uncharge(size_t bytes);
+/* Count host memory that the driver pins for us against the limit and the job's budget. */
+int pinned_charge(size_t bytes, struct pin *pin);
+void pinned_uncharge(struct pin *pin);
 
 #endif

@@ -7,6 +7,7 @@
 #define CUMOOR_POOL_REGION_H
 
 #include "pool/account.h"
+#include "sys/module.h"
 
 struct region {
 	struct block first, last; /* its borders */
@@ -18,6 +19,7 @@ struct region {
 	struct page **pages;		 /* NULL where nothing is mapped */
 	struct cumoor_device *registrar; /* of pinned memory */
 	bool in_pieces;
+	struct pin pin;
 };
 
 /* Add address space with room for @size to a paged arena. */

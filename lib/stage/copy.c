@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "pool/pinned.h"
+#include "pool/registry.h"
 #include "stage/stager.h"
 
 struct copy {
@@ -62,7 +63,7 @@ static int copy_directly(const struct copy *copy)
 /* Through a buffer of our own: the driver refuses a range of which only a part is pinned. */
 static int copy_here(const struct copy *copy)
 {
-	autofree char *bounce = malloc(copy->size);
+	autofree char *bounce = bounce_alloc(copy->size);
 	int err;
 
 	if (!bounce)
@@ -100,18 +101,50 @@ static int copy_by_workers(const struct copy *copy)
 	return err;
 }
 
+/* -ENOENT unless it is between the device and memory that is registered, or with @may_cache can be.
+ */
+static int copy_registered(const struct copy *copy, bool may_cache)
+{
+	bool upward = copy->dst_kind == CUMOOR_MEMORY_DEVICE;
+	struct registered_copy registered = {
+		.dev = copy->dev,
+		.host = upward ? (char *)copy->src : copy->dst,
+		.device = upward ? copy->dst : (char *)copy->src,
+		.size = copy->size,
+		.to_device = upward,
+		.stream = copy->stream,
+	};
+
+	return registry_copy(&registered, may_cache);
+}
+
 static int copy_pageable(const struct copy *copy)
 {
-	int err = device_refuse_capture(copy->dev, copy->stream, "copying pageable memory");
+	bool staged =
+		copy->dst_kind == CUMOOR_MEMORY_DEVICE || copy->src_kind == CUMOOR_MEMORY_DEVICE;
+	int err = staged ? copy_registered(copy, false) : -ENOENT;
 
+	if (err != -ENOENT)
+		return err;
+	err = device_refuse_capture(copy->dev, copy->stream, "copying pageable memory");
 	if (!err)
 		err = device_call(copy->dev, stream_sync, copy->stream);
 	if (err)
 		return err;
-	if (copy->dst_kind == CUMOOR_MEMORY_DEVICE || copy->src_kind == CUMOOR_MEMORY_DEVICE)
-		return copy->size <= INLINE_BYTES ? copy_here(copy) : copy_by_workers(copy);
-	memcpy(copy->dst, copy->src, copy->size);
-	return 0;
+	if (!staged) {
+		memcpy(copy->dst, copy->src, copy->size);
+		return 0;
+	}
+	if (copy->size <= INLINE_BYTES)
+		return copy_here(copy);
+	err = copy_registered(copy, true);
+	if (err == -ENOENT)
+		return copy_by_workers(copy);
+	/* To the caller, memory that the cache has pinned is still pageable. */
+	if (!err)
+		return device_call(copy->dev, stream_sync, copy->stream);
+	device_undo(copy->dev, stream_sync, copy->stream);
+	return err;
 }
 
 int cumoor_copy(struct cumoor_device *dev, void *dst, const void *src, size_t size, cumoor_stream s)

@@ -73,8 +73,7 @@ static int read_segment_here(struct cumoor_device *dev, const struct segment *se
 			     cumoor_stream s)
 {
 	size_t lead = segment->offset % DIRECT_ALIGN;
-	autofree char *bounce =
-		aligned_alloc(DIRECT_ALIGN, round_up(lead + segment->size, DIRECT_ALIGN));
+	autofree char *bounce = bounce_alloc(lead + segment->size);
 	struct file_read read = { .start = segment->offset,
 				  .end = segment->offset + segment->size };
 	int err;

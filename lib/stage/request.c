@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "stage/request.h"
 
+#include "pool/registry.h"
 #include "stage/stager.h"
 #include "sys/process.h"
 #include "sys/size.h"
@@ -60,7 +61,8 @@ int range_classify(struct cumoor_device *dev, const void *ptr, size_t size,
 	enum cumoor_memory last;
 	int err = range_check(ptr, size);
 
-	if (!err)
+	*kind = CUMOOR_MEMORY_PAGEABLE;
+	if (!err && !registry_vet(ptr, size))
 		err = device_call(dev, classify, ptr, kind);
 	if (err || *kind == CUMOOR_MEMORY_PAGEABLE)
 		return err;
@@ -82,6 +84,15 @@ int destination_check(struct cumoor_device *dev, const void *ptr, size_t size)
 	if (!err && kind == CUMOOR_MEMORY_PAGEABLE)
 		return fail(-EINVAL, "the destination %p is not device memory", ptr);
 	return err;
+}
+
+void *bounce_alloc(size_t size)
+{
+	void *bounce = aligned_alloc(DIRECT_ALIGN, round_up(size, DIRECT_ALIGN));
+
+	if (bounce)
+		registry_forget(bounce, size);
+	return bounce;
 }
 
 int copy_and_sync(struct cumoor_device *dev, void *dst, const void *src, size_t size,
@@ -112,15 +123,6 @@ int cumoor_request_poll(struct cumoor_request *request, uint64_t *bytes)
 	return done ? request_result(request) : -EINPROGRESS;
 }
 
-static int wait_on_host(const struct fence_set *copies)
-{
-	int err = 0;
-
-	for (size_t i = 0; i < copies->count && !err; i++)
-		err = fence_wait(copies->fences[i]);
-	return err;
-}
-
 int cumoor_request_wait(struct cumoor_request *request, cumoor_stream s)
 {
 	int err = request ? process_check() : fail_null();
@@ -131,7 +133,7 @@ int cumoor_request_wait(struct cumoor_request *request, cumoor_stream s)
 	/* Where the stream cannot wait for the copies, this thread does. */
 	if (device_refuse_capture(request->dev, s, "waiting") ||
 	    fence_set_wait_on(&request->copies, request->dev, s))
-		err = wait_on_host(&request->copies);
+		err = fence_set_wait(&request->copies);
 	if (!err)
 		err = request_result(request);
 	request_free(request);
@@ -146,7 +148,7 @@ int cumoor_request_cancel(struct cumoor_request *request)
 		return err;
 	stager_cancel(request);
 	stager_wait(request, UINT64_MAX);
-	err = wait_on_host(&request->copies);
+	err = fence_set_wait(&request->copies);
 	request_free(request);
 	return err;
 }

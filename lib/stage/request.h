@@ -45,6 +45,7 @@ struct cumoor_request {
 	/* Guarded by the stager's lock. */
 	struct list link;
 	struct fence start;
+	uint64_t ready_ns;
 	size_t released; /* segments whose device address is known; the rest must wait */
 	struct cursor cursor;
 	unsigned int batches; /* in workers' hands */
@@ -72,11 +73,14 @@ void request_free(struct cumoor_request *request);
 /* -EINVAL unless the range is device memory, or pinned. */
 int destination_check(struct cumoor_device *dev, const void *ptr, size_t size);
 
-/* Pageable if either end of the range is. */
+/* Pageable if either end of the range is, or if it is the registry's to deal with. */
 int range_classify(struct cumoor_device *dev, const void *ptr, size_t size,
 		   enum cumoor_memory *kind);
 
-/* Copy to or from pageable memory by the driver's own means, and wait for it. */
+/* Memory for copy_and_sync(), aligned to DIRECT_ALIGN; NULL if there is none. */
+void *bounce_alloc(size_t size);
+
+/* Copy to or from a bounce buffer by the driver's own means, and wait for it. */
 int copy_and_sync(struct cumoor_device *dev, void *dst, const void *src, size_t size,
 		  cumoor_stream s);
 

@@ -10,7 +10,7 @@
 #define BUDGET (256 * MIB)
 #define SMALLEST_SLOT (256 * KIB)
 
-/* Enough to keep the link or a disk busy. More would fall out of the processor's cache. */
+/* A worker fills one slot while another drains. Few workers need more, to keep a disk busy. */
 #define WANTED_SLOTS 16
 
 static _Atomic size_t spent;
@@ -42,7 +42,7 @@ static int slots_allocate(struct slots *slots, struct cumoor_device *dev)
 	wanted = slots_bytes(slots);
 	do
 		err = cumoor_pinned_alloc_near(dev, slots_bytes(slots), &memory);
-	while (err == -ENOMEM && slots_shrink(slots));
+	while ((err == -ENOMEM || err == -EDQUOT) && slots_shrink(slots));
 	if (err)
 		return fail_within(err, "cannot stage the transfer");
 	slots->memory = memory;
@@ -63,7 +63,7 @@ static int slots_set_up(struct slots *slots, struct cumoor_device *dev, unsigned
 	for (unsigned int i = 0; i < workers; i++)
 		fence_wait(slots->last[i]);
 	slots->workers = workers;
-	for (slots->each = 1; slots->each < MAX_SLOTS && slots->each * workers < WANTED_SLOTS;)
+	for (slots->each = 2; slots->each < MAX_SLOTS && slots->each * workers < WANTED_SLOTS;)
 		slots->each++;
 	slots->size = round_down(settings.io_slot, DIRECT_ALIGN);
 	cumoor_tag_set("staging");

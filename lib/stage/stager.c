@@ -6,8 +6,8 @@
 #include "sys/settings.h"
 #include "sys/topology.h"
 
-/* A thread copies about 4 GB/s out of the page cache, so this many fill a PCIe 5 link. */
-#define DEFAULT_WORKERS 16
+/* A thread copies 4 to 6 GB/s out of the page cache, so this many fill a PCIe 5 link. */
+#define DEFAULT_WORKERS 14
 
 #define FIRST_GATE_PAUSE_NS (20 * NS_PER_US)
 #define LONGEST_GATE_PAUSE_NS (500 * NS_PER_US)
@@ -51,6 +51,7 @@ static void make_ready(struct stager *stager, struct cumoor_request *request)
 {
 	list_remove(&request->link);
 	list_append(&stager->ready, &request->link);
+	request->ready_ns = request->ready_ns ? request->ready_ns : now_ns();
 	wake(stager, workers_for(stager, request));
 }
 
@@ -296,17 +297,30 @@ bool stager_claim(struct stager *stager, unsigned int worker, unsigned int index
 	return claimed;
 }
 
+/* Time in which several requests were under way counts once. */
+static void count_traffic(const struct cumoor_request *request)
+{
+	struct cumoor_device *dev = request->dev;
+	struct traffic *traffic =
+		request->direction == DEVICE_TO_HOST ? &dev->staged_out : &dev->staged_in;
+	uint64_t now = now_ns();
+
+	traffic->bytes += request->moved;
+	traffic->ns += now - max_u64(request->ready_ns, traffic->counted_ns);
+	traffic->counted_ns = now;
+}
+
 /* No other thread changes the request any more. */
 static void complete(struct stager *stager, struct cumoor_request *request)
 {
 	/* Blocks may be reused at once when the holds go, and after a failure nobody will wait. */
 	if (request->holds.count || request->result)
-		for (size_t i = 0; i < request->copies.count; i++)
-			fence_wait(request->copies.fences[i]);
+		fence_set_wait(&request->copies);
 	holds_drop(&request->holds);
 	slots_release(&stager->slots);
 
 	pthread_mutex_lock(&stager->lock);
+	count_traffic(request);
 	request->done = true;
 	pthread_cond_broadcast(&request->finished);
 	pthread_mutex_unlock(&stager->lock);

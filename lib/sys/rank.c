@@ -23,3 +23,27 @@ int rank_get(void)
 	}
 	return -1;
 }
+
+/* Outermost first: an admin knows a job by its scheduler's number, whatever runs inside it. */
+static const char *const job_variables[] = {
+	"SLURM_JOB_ID",
+	"PBS_JOBID",
+	"LSB_JOBID",
+	"FLUX_JOB_ID",
+	"PALS_APID",
+	"PMIX_NAMESPACE",
+	"OMPI_MCA_ess_base_jobid",
+	"PMI_JOBID",
+	"TORCHELASTIC_RUN_ID",
+};
+
+const char *job_get(void)
+{
+	for (size_t i = 0; i < ARRAY_SIZE(job_variables); i++) {
+		const char *text = secure_getenv(job_variables[i]);
+
+		if (text && *text)
+			return text;
+	}
+	return "";
+}

@@ -6,4 +6,7 @@
 /* The rank that the innermost launcher gave, or -1. */
 int rank_get(void);
 
+/* The scheduler's name for the job or, with no scheduler, the launcher's; "" outside a job. */
+const char *job_get(void);
+
 #endif

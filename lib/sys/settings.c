@@ -128,6 +128,7 @@ static const struct setting table[] = {
 	{ SETTING("OVERFLOW", size, overflow), .max = GIB << 20 },
 	{ SETTING("PINNED_LIMIT", limit, pinned_limit) },
 	{ SETTING("PINNING", switch, pinning), "on" },
+	{ SETTING("REGISTER_CACHE", size, register_cache), .max = GIB << 20 },
 	{ SETTING("IO", choice, io), .choices = { "auto", "uring", "threads" } },
 	{ SETTING("DIRECT", choice, direct), .choices = { "auto", "always", "never" } },
 	{ SETTING("IO_THREADS", number, io_threads), .min = 1, .max = 64 },

@@ -37,6 +37,7 @@ struct settings {
 	uint64_t overflow;
 	const char *pinned_limit;
 	bool pinning;
+	uint64_t register_cache;
 	int io;
 	int direct;
 	uint64_t io_threads; /* 0: choose */

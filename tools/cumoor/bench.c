@@ -14,7 +14,7 @@ struct link {
 	void *dst, *src;
 };
 
-void bench_begin(struct bench *bench, int argc, char **argv)
+void bench_parse(struct bench *bench, int argc, char **argv)
 {
 	static const struct option options[] = {
 		{ "runs", required_argument, NULL, 'r' },
@@ -24,7 +24,6 @@ void bench_begin(struct bench *bench, int argc, char **argv)
 		{ "json", no_argument, NULL, 'j' },
 		{ 0 },
 	};
-	struct cumoor_device_info info = { .struct_size = sizeof(info) };
 	int option;
 
 	*bench = (struct bench){ .runs = 5 };
@@ -40,6 +39,12 @@ void bench_begin(struct bench *bench, int argc, char **argv)
 	}
 	bench->arguments = argv + optind;
 	bench->argument_count = argc - optind;
+}
+
+void bench_begin(struct bench *bench)
+{
+	struct cumoor_device_info info = { .struct_size = sizeof(info) };
+
 	check(cumoor_device_get(bench->device, &bench->dev));
 	check(cumoor_device_info(bench->device, &info));
 	bench->section = bench->results =
@@ -159,7 +164,8 @@ void *bench_driver_function(const struct bench *bench, const char *name)
 static int run(int argc, char **argv)
 {
 	static const struct command *const commands[] = { &bench_load_command, &bench_copy_command,
-							  &bench_pool_command, NULL };
+							  &bench_pool_command,
+							  &bench_register_command, NULL };
 
 	return dispatch("cumoor bench", commands, argc, argv);
 }

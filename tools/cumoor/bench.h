@@ -25,10 +25,13 @@ struct bench {
 	int argument_count;
 };
 
-extern const struct command bench_load_command, bench_copy_command, bench_pool_command;
+extern const struct command bench_load_command, bench_copy_command, bench_pool_command,
+	bench_register_command;
 
-/* Parse the options and open the device. */
-void bench_begin(struct bench *bench, int argc, char **argv);
+void bench_parse(struct bench *bench, int argc, char **argv);
+
+/* Open the device. */
+void bench_begin(struct bench *bench);
 int bench_end(struct bench *bench);
 
 /* The results that follow go under @key. */

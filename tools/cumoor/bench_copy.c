@@ -69,9 +69,9 @@ static int run(int argc, char **argv)
 	void *device;
 	size_t size;
 
-	bench_begin(&bench, argc, argv);
-	if (bench.argument_count)
-		usage_error("unexpected argument \"%s\"", bench.arguments[0]);
+	bench_parse(&bench, argc, argv);
+	no_more_arguments(argc, argv);
+	bench_begin(&bench);
 	size = larger(bench.size ? bench.size : GIB, SMALL_BYTES);
 	pageable = allocate(size, 1);
 	for (size_t i = 0; i < size / sizeof(*pageable); i++)

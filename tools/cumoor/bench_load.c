@@ -149,7 +149,8 @@ static int run(int argc, char **argv)
 	struct subject subject = { 0 };
 	struct bench bench;
 
-	bench_begin(&bench, argc, argv);
+	bench_parse(&bench, argc, argv);
+	bench_begin(&bench);
 	if (bench.argument_count > 1)
 		usage_error("name at most one model");
 	subject.dev = bench.dev;

@@ -306,7 +306,8 @@ static int run(int argc, char **argv)
 	struct bench bench;
 	size_t count;
 
-	bench_begin(&bench, argc, argv);
+	bench_parse(&bench, argc, argv);
+	bench_begin(&bench);
 	count = larger(bench.argument_count, 1);
 	smallest = traces = allocate(count, sizeof(*traces));
 	for (size_t i = 0; i < count; i++) {

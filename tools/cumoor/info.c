@@ -168,8 +168,7 @@ static int run(int argc, char **argv)
 
 	while (next_option(argc, argv, "", options) != -1)
 		json = true;
-	if (optind < argc)
-		usage_error("unexpected argument \"%s\"", argv[optind]);
+	no_more_arguments(argc, argv);
 	check(cumoor_system_info(&system));
 	if (json)
 		print_json(describe(&system));

@@ -9,16 +9,36 @@
 static char invoked[64] = "cumoor";
 static const struct command *running;
 
-void print_safely(FILE *stream, const char *text)
+/* How many bytes at @text are one character, or 0. Jansson knows UTF-8. */
+static size_t character_length(const char *text)
 {
-	for (const unsigned char *p = (const unsigned char *)text; *p; p++) {
-		if (*p == 0xc2 && p[1] >= 0x80 && p[1] < 0xa0)
-			fprintf(stream, "\\x%02x", *++p);
-		else if (*p < ' ' || *p == 0x7f)
-			fprintf(stream, "\\x%02x", *p);
-		else
-			putc(*p, stream);
+	for (size_t length = 1; length <= 4 && text[length - 1]; length++) {
+		json_t *character = json_stringn(text, length);
+
+		json_decref(character);
+		if (character)
+			return length;
 	}
+	return 0;
+}
+
+int print_safely(FILE *stream, const char *text)
+{
+	int printed = 0;
+
+	while (*text) {
+		const unsigned char *p = (const unsigned char *)text;
+		size_t length = *p < 0x80 ? 1 : character_length(text);
+
+		if (!length || *p < ' ' || *p == 0x7f || (*p == 0xc2 && p[1] < 0xa0)) {
+			printed += fprintf(stream, "\\x%02x", *p);
+			length = 1;
+		} else {
+			printed += fwrite(text, length, 1, stream);
+		}
+		text += length;
+	}
+	return printed;
 }
 
 static void complain(const char *format, va_list args)
@@ -57,7 +77,7 @@ static void list_commands(FILE *stream, const struct command *const *commands)
 {
 	fprintf(stream, "Usage: %s COMMAND [OPTIONS]\n\n", invoked);
 	for (; *commands; commands++)
-		fprintf(stream, "  %-8s%s\n", (*commands)->name, (*commands)->summary);
+		fprintf(stream, "  %-10s%s\n", (*commands)->name, (*commands)->summary);
 	fprintf(stream, "\n`%s COMMAND --help` says more.\n", invoked);
 }
 
@@ -100,6 +120,12 @@ int next_option(int argc, char **argv, const char *letters, const struct option 
 	return option;
 }
 
+void no_more_arguments(int argc, char **argv)
+{
+	if (optind < argc)
+		usage_error("unexpected argument \"%s\"", argv[optind]);
+}
+
 uint64_t size_argument(const char *option, const char *text)
 {
 	uint64_t bytes;
@@ -138,19 +164,6 @@ void *grow(void *items, size_t count, size_t size)
 	if (!items)
 		die("out of host memory");
 	return items;
-}
-
-/* How many bytes at @text are one character, or 0. Jansson knows UTF-8. */
-static size_t character_length(const char *text)
-{
-	for (size_t length = 1; length <= 4 && text[length - 1]; length++) {
-		json_t *character = json_stringn(text, length);
-
-		json_decref(character);
-		if (character)
-			return length;
-	}
-	return 0;
 }
 
 json_t *json_text(const char *text)

@@ -24,7 +24,7 @@ struct command {
 };
 
 extern const struct command load_command, info_command, replay_command, report_command,
-	sample_command, bench_command;
+	sample_command, bench_command, ps_command, top_command, metrics_command, budget_command;
 
 /* Run the one of @commands, which end with NULL, that argv[1] names. @prefix is what came before.
  */
@@ -32,6 +32,9 @@ int dispatch(const char *prefix, const struct command *const *commands, int argc
 
 /* getopt_long() for the running command. It deals with --help and with mistakes. */
 int next_option(int argc, char **argv, const char *letters, const struct option *options);
+
+/* After the options: anything more is a mistake. */
+void no_more_arguments(int argc, char **argv);
 
 /* Exit with 1 (failed) and 2 (usage). */
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);
@@ -53,8 +56,8 @@ void *allocate(size_t count, size_t size);
 /* Make room for element @count of an array that only this call has grown. */
 void *grow(void *items, size_t count, size_t size);
 
-/* Text from a file, with no control characters for a terminal to act on. */
-void print_safely(FILE *stream, const char *text);
+/* Text from a file, with no control characters for a terminal to act on. Returns its width. */
+int print_safely(FILE *stream, const char *text);
 
 /* A JSON string, with U+FFFD for what is not UTF-8. */
 json_t *json_text(const char *text);

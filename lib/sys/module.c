@@ -1,0 +1,192 @@
+// SPDX-License-Identifier: MIT
+#include "sys/module.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include "sys/error.h"
+#include "sys/log.h"
+#include "sys/process.h"
+#include "sys/size.h"
+
+#define STATES_SIZE (CUMOOR_MAX_PINS * sizeof(uint32_t))
+
+_Atomic uint64_t module_pinned_bytes, module_unaccounted_bytes;
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static int fd = -1; /* the module's, or the memfd */
+static struct cumoor_stats_area *area;
+static const _Atomic uint32_t *states; /* NULL without the module */
+
+static void *map(size_t size, int protection, off_t offset)
+{
+	void *memory = mmap(NULL, size, protection, MAP_SHARED, fd, offset);
+
+	if (memory == MAP_FAILED)
+		return NULL;
+	madvise(memory, size, MADV_DONTFORK);
+	return memory;
+}
+
+/* A forked child that kept the memfd would be listed with its parent's figures. */
+static void close_descriptor(void)
+{
+	if (fd >= 0)
+		close(fd);
+	fd = -1;
+}
+
+static int attach_to_module(void)
+{
+	struct cumoor_ioc_attach attach = { .version = CUMOOR_ABI_VERSION };
+	int err;
+
+	fd = open(CUMOOR_DEVICE_PATH, O_RDWR | O_CLOEXEC);
+	if (fd >= 0 && !ioctl(fd, CUMOOR_IOC_ATTACH, &attach))
+		area = map(sizeof(*area), PROT_READ | PROT_WRITE, CUMOOR_MMAP_STATS);
+	if (area)
+		states = map(STATES_SIZE, PROT_READ, CUMOOR_MMAP_STATES);
+	if (states)
+		return 0;
+	err = last_errno();
+	if (area)
+		munmap(area, sizeof(*area));
+	area = NULL;
+	close_descriptor();
+	return err;
+}
+
+static void attach(void)
+{
+	int err = attach_to_module();
+
+	if (err && err != -ENOENT && err != -ENODEV && err != -ENXIO) {
+		error_set_errno(err, "going on without the kernel module: " CUMOOR_DEVICE_PATH);
+		log_message("%s", cumoor_error());
+	}
+	if (err)
+		fd = memfd_create(CUMOOR_STATS_MEMFD, MFD_CLOEXEC);
+	if (err && fd >= 0 && !ftruncate(fd, sizeof(*area)))
+		area = map(sizeof(*area), PROT_READ | PROT_WRITE, 0);
+	pthread_atfork(NULL, NULL, close_descriptor);
+}
+
+bool module_attached(void)
+{
+	pthread_once(&once, attach);
+	return states;
+}
+
+struct cumoor_stats_area *module_stats_area(void)
+{
+	pthread_once(&once, attach);
+	return area;
+}
+
+void module_show_device(int index)
+{
+	if (module_attached())
+		ioctl(fd, CUMOOR_IOC_SHOW_DEVICE,
+		      &(struct cumoor_ioc_show_device){ .index = index });
+}
+
+static struct cumoor_ioc_limit current_limit(void)
+{
+	struct cumoor_ioc_limit limit = { 0 };
+
+	if (module_attached())
+		ioctl(fd, CUMOOR_IOC_LIMIT, &limit);
+	return limit;
+}
+
+int module_fail_budget(size_t size)
+{
+	struct cumoor_ioc_limit limit = current_limit();
+
+	return fail(-EDQUOT,
+		    "cannot pin %s: the job's processes have pinned %s of their budget of %s. Pin "
+		    "less, or ask the machine's admin for more.",
+		    SIZE(size), SIZE(limit.used_bytes), SIZE(limit.limit_bytes));
+}
+
+int module_check_budget(size_t size)
+{
+	struct cumoor_ioc_limit limit = current_limit();
+
+	if (limit.kind != CUMOOR_LIMIT_BUDGET ||
+	    size <= excess(limit.limit_bytes, limit.used_bytes))
+		return 0;
+	return module_fail_budget(size);
+}
+
+static int ask_module(void *ptr, const char *label, struct pin *pin)
+{
+	struct cumoor_ioc_pin request = { .address = (uintptr_t)ptr, .size = pin->size };
+	struct cumoor_ioc_charge charge = { .bytes = pin->size };
+
+	snprintf(request.label, sizeof(request.label), "%s", label);
+	if (ptr ? ioctl(fd, CUMOOR_IOC_PIN, &request) : ioctl(fd, CUMOOR_IOC_CHARGE, &charge))
+		return last_errno();
+	pin->kind = ptr ? PIN_PINNED : PIN_CHARGED;
+	pin->id = request.id;
+	return 0;
+}
+
+/* Under a budget nothing may go unaccounted, whatever the reason. */
+static int explain_refusal(int err, const void *ptr, size_t size)
+{
+	struct cumoor_ioc_limit limit = current_limit();
+
+	if (err == -EDQUOT)
+		return module_fail_budget(size);
+	if (err == -EFAULT || err == -EOVERFLOW)
+		return fail(-EFAULT, "cannot pin %s at %p: it is not all writable, ordinary memory",
+			    SIZE(size), ptr);
+	if (err != -EPERM && (err != -ENOSPC || limit.kind == CUMOOR_LIMIT_BUDGET))
+		return fail_errno(err, "the kernel module cannot pin %s", SIZE(size));
+	if (err == -EPERM)
+		warn_once(
+			"the memlock limit of %s is reached, so further pinned memory is shown as "
+			"unaccounted; `ulimit -l` or a budget lifts that",
+			SIZE(limit.limit_bytes));
+	else
+		warn_once("there are too many pins, so further ones are shown as unaccounted");
+	return 0;
+}
+
+int module_pin(void *ptr, size_t size, const char *label, struct pin *pin)
+{
+	int err;
+
+	*pin = (struct pin){ .size = size, .kind = PIN_UNACCOUNTED };
+	err = module_attached() ? ask_module(ptr, label, pin) : 0;
+	if (err)
+		err = explain_refusal(err, ptr, size);
+	if (err) {
+		pin->kind = PIN_NONE;
+		return err;
+	}
+	module_pinned_bytes += size;
+	module_unaccounted_bytes += pin->kind == PIN_UNACCOUNTED ? size : 0;
+	return 0;
+}
+
+void module_unpin(struct pin *pin)
+{
+	if (pin->kind == PIN_PINNED)
+		ioctl(fd, CUMOOR_IOC_UNPIN, &(struct cumoor_ioc_unpin){ .id = pin->id });
+	else if (pin->kind == PIN_CHARGED)
+		ioctl(fd, CUMOOR_IOC_UNCHARGE, &(struct cumoor_ioc_charge){ .bytes = pin->size });
+	else if (pin->kind == PIN_UNACCOUNTED)
+		module_unaccounted_bytes -= pin->size;
+	module_pinned_bytes -= pin->kind == PIN_NONE ? 0 : pin->size;
+	pin->kind = PIN_NONE;
+}
+
+bool pin_is_stale(const struct pin *pin)
+{
+	return pin->kind == PIN_PINNED && states[pin->id] != CUMOOR_STATE_LIVE;
+}

@@ -1,0 +1,162 @@
+// SPDX-License-Identifier: MIT
+/* cumoor metrics */
+
+#include <inttypes.h>
+
+#include "processes.h"
+
+#define FIGURE(name, help)                                              \
+	{                                                               \
+#name, help, offsetof(struct cumoor_stats_device, name) \
+	}
+
+static const struct {
+	const char *name, *help;
+	size_t offset;
+} figures[] = {
+	FIGURE(used_bytes, "Device memory in live blocks."),
+	FIGURE(reserved_bytes, "Device memory held from the driver."),
+	FIGURE(peak_used_bytes, "The most device memory that was in live blocks."),
+	FIGURE(peak_reserved_bytes, "The most device memory that was held from the driver."),
+	FIGURE(limit_bytes, "The most device memory that the pool may hold."),
+	FIGURE(overflow_bytes, "Host memory that backs device addresses."),
+};
+
+/* UTF-8 with no control characters; malloc'ed. */
+static char *label_text(const char *value)
+{
+	json_t *valid = json_text(value);
+	char *text = allocate(json_string_length(valid) + 1, 1);
+
+	for (size_t i = 0; i < json_string_length(valid); i++) {
+		text[i] = json_string_value(valid)[i];
+		if ((unsigned char)text[i] < ' ' || text[i] == 0x7f)
+			text[i] = '?';
+	}
+	json_decref(valid);
+	return text;
+}
+
+static void print_label(const char *name, const char *value)
+{
+	char *text = label_text(value);
+
+	printf(",%s=\"", name);
+	for (const char *p = text; *p; p++)
+		printf("%s%c", *p == '"' || *p == '\\' ? "\\" : "", *p);
+	putchar('"');
+	free(text);
+}
+
+static void begin_family(const char *prefix, const char *name, const char *help)
+{
+	printf("# HELP cumoor_%s%s %s\n# TYPE cumoor_%s%s gauge\n", prefix, name, help, prefix,
+	       name);
+}
+
+/* Prometheus keeps "job" for the scraper's own use. */
+static void begin_sample(const char *prefix, const char *name, const struct process *process,
+			 int device)
+{
+	printf("cumoor_%s%s{pid=\"%d\",uid=\"%u\"", prefix, name, process->pid, process->uid);
+	print_label("command", process->command);
+	print_label("job_id", process->area.job);
+	print_label("rank", process->area.rank);
+	if (device < 0)
+		return;
+	printf(",device=\"%d\"", device);
+	print_label("pci", process->area.devices[device].pci);
+}
+
+static void end_sample(uint64_t value)
+{
+	printf("} %" PRIu64 "\n", value);
+}
+
+static void print_pinned(const struct processes *processes, bool unaccounted)
+{
+	const char *name = unaccounted ? "unaccounted_bytes" : "pinned_bytes";
+
+	begin_family(
+		"", name,
+		unaccounted ? "The part of the pinned memory that the kernel module does not count."
+			    : "Pinned host memory.");
+	for (size_t i = 0; i < processes->count; i++) {
+		const struct process *process = &processes->items[i];
+
+		begin_sample("", name, process, -1);
+		end_sample(unaccounted ? process->area.unaccounted_bytes : process->pinned_bytes);
+	}
+}
+
+static void print_figure(const struct process *process, int index, size_t figure)
+{
+	const char *device = (const char *)&process->area.devices[index];
+
+	begin_sample("device_", figures[figure].name, process, index);
+	end_sample(*(const __u64 *)(device + figures[figure].offset));
+}
+
+/* One series twice would spoil the whole scrape, so names that print alike are summed. */
+static void print_tags(const struct process *process, int index, size_t unused)
+{
+	const struct cumoor_stats_tag *tags = process->area.devices[index].tags;
+	json_t *sums = json_object(), *sum;
+	const char *name;
+
+	for (int i = 0; i < CUMOOR_STATS_TAGS && tags[i].bytes; i++) {
+		char *text = label_text(tags[i].name);
+		json_int_t before = json_integer_value(json_object_get(sums, text));
+
+		json_object_set_new(sums, text, json_integer(before + (json_int_t)tags[i].bytes));
+		free(text);
+	}
+	json_object_foreach(sums, name, sum) {
+		begin_sample("device_", "tag_bytes", process, index);
+		print_label("tag", name);
+		end_sample(json_integer_value(sum));
+	}
+	json_decref(sums);
+}
+
+static void for_each_device(const struct processes *processes,
+			    void (*print)(const struct process *, int, size_t), size_t figure)
+{
+	for (size_t i = 0; i < processes->count; i++)
+		for (int index = 0; index < CUMOOR_STATS_DEVICES; index++)
+			if (has_device(&processes->items[i], index))
+				print(&processes->items[i], index, figure);
+}
+
+static int run(int argc, char **argv)
+{
+	struct processes processes;
+
+	next_option(argc, argv, "", (const struct option[]){ { 0 } });
+	no_more_arguments(argc, argv);
+	processes_read(&processes);
+	begin_family("", "processes", "Processes that use cumoor.");
+	printf("cumoor_processes %zu\n", processes.count);
+	print_pinned(&processes, false);
+	print_pinned(&processes, true);
+	for (size_t i = 0; i < ARRAY_SIZE(figures); i++) {
+		begin_family("device_", figures[i].name, figures[i].help);
+		for_each_device(&processes, print_figure, i);
+	}
+	begin_family("device_", "tag_bytes", "Device memory in the live blocks of one tag.");
+	for_each_device(&processes, print_tags, 0);
+	free(processes.items);
+	return 0;
+}
+
+const struct command metrics_command = {
+	"metrics",
+	"print what `ps` shows in Prometheus's text format",
+	"\n"
+	"\n"
+	"Print each process's device and pinned memory as Prometheus gauges.\n"
+	"\n"
+	"Example, for node_exporter's textfile collector:\n"
+	"  cumoor metrics >cumoor.tmp && mv cumoor.tmp cumoor.prom\n",
+	run,
+};

@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: MIT
+#include "processes.h"
+
+#include <limits.h>
+#include <stdarg.h>
+#include <string.h>
+
+/* A process may claim anything, and JSON's integers are signed. */
+#define LARGEST_FIGURE ((uint64_t)1 << 56)
+
+#define terminate(text) ((text)[sizeof(text) - 1] = '\0')
+
+bool read_first_line(char *text, size_t size, const char *format, ...)
+{
+	char path[PATH_MAX];
+	va_list args;
+	FILE *file;
+	bool read;
+
+	va_start(args, format);
+	vsnprintf(path, sizeof(path), format, args);
+	va_end(args);
+	file = fopen(path, "re");
+	read = file && fgets(text, (int)size, file);
+	text[read ? strcspn(text, "\n") : 0] = '\0';
+	if (file)
+		fclose(file);
+	return read;
+}
+
+struct process *process_add(struct processes *processes)
+{
+	processes->items = grow(processes->items, processes->count, sizeof(struct process));
+	return memset(&processes->items[processes->count++], 0, sizeof(struct process));
+}
+
+static uint64_t bound(__u64 *figure)
+{
+	return *figure = smaller(*figure, LARGEST_FIGURE);
+}
+
+static void sanitise_device(struct process *process, struct cumoor_stats_device *device)
+{
+	terminate(device->pci);
+	process->used_bytes += bound(&device->used_bytes);
+	process->reserved_bytes += bound(&device->reserved_bytes);
+	bound(&device->peak_used_bytes);
+	bound(&device->peak_reserved_bytes);
+	bound(&device->limit_bytes);
+	bound(&device->overflow_bytes);
+	for (int i = 0; i < CUMOOR_STATS_TAGS; i++) {
+		terminate(device->tags[i].name);
+		bound(&device->tags[i].bytes);
+	}
+	for (int i = 0; i < CUMOOR_STATS_BLOCKS; i++) {
+		terminate(device->blocks[i].tag);
+		bound(&device->blocks[i].bytes);
+	}
+}
+
+static void sanitise(struct process *process)
+{
+	terminate(process->area.job);
+	terminate(process->area.rank);
+	process->pinned_bytes += bound(&process->area.unaccounted_bytes);
+	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
+		if (has_device(process, i))
+			sanitise_device(process, &process->area.devices[i]);
+}
+
+static int by_pid(const void *a, const void *b)
+{
+	return ((const struct process *)a)->pid - ((const struct process *)b)->pid;
+}
+
+/* A process that cannot open the module, as in a container, has a memfd even where it is loaded. */
+void processes_read(struct processes *processes)
+{
+	*processes = (struct processes){ 0 };
+	clients_read(processes);
+	memfds_read(processes);
+	for (size_t i = 0; i < processes->count; i++)
+		sanitise(&processes->items[i]);
+	if (processes->count)
+		qsort(processes->items, processes->count, sizeof(struct process), by_pid);
+}
+
+int process_rank(const struct process *process)
+{
+	char *end;
+	long rank = strtol(process->area.rank, &end, 10);
+
+	return end == process->area.rank || *end || rank < 0 || rank > INT_MAX ? -1 : (int)rank;
+}
+
+double block_age(const struct cumoor_stats_block *block)
+{
+	double age = seconds_now() - (double)block->birth_ns * 1e-9;
+
+	return block->birth_ns && age > 0 ? age : 0;
+}

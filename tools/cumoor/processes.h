@@ -1,0 +1,50 @@
+/* SPDX-License-Identifier: MIT */
+/* The cumoor processes of this machine, from the module's sysfs files and from memfds. */
+#ifndef CUMOOR_CUMOOR_PROCESSES_H
+#define CUMOOR_CUMOOR_PROCESSES_H
+
+#include "cumoor_stats.h"
+#include "tool.h"
+
+/* Its text is whatever the process chose, and is not safe to print as it is. */
+struct process {
+	int pid;
+	unsigned int uid;
+	char command[32];
+	bool in_module;
+	uint64_t pinned_bytes;		     /* with the unaccounted ones */
+	uint64_t used_bytes, reserved_bytes; /* over all devices */
+	struct cumoor_stats_area area;	     /* every text ends with a NUL */
+};
+
+struct processes {
+	struct process *items; /* by pid */
+	size_t count;
+};
+
+void processes_read(struct processes *processes);
+
+static inline bool has_device(const struct process *process, int index)
+{
+	return process->area.device_mask >> index & 1;
+}
+
+/* The rank as a number, or -1. */
+int process_rank(const struct process *process);
+
+/* In seconds; 0 if it is not known. */
+double block_age(const struct cumoor_stats_block *block);
+
+/* One line for each, and with @details its devices, tags and largest blocks. */
+void processes_print(FILE *out, const struct processes *processes, bool details);
+
+/* For processes.c: add what each source knows. */
+void clients_read(struct processes *processes);
+void memfds_read(struct processes *processes);
+struct process *process_add(struct processes *processes);
+
+/* The first line of the file that @format names; "" and false if it cannot be read. */
+__attribute__((format(printf, 3, 4))) bool read_first_line(char *text, size_t size,
+							   const char *format, ...);
+
+#endif
