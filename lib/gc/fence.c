@@ -21,15 +21,30 @@ int fence_record(struct cumoor_device *dev, cumoor_stream s, struct fence *fence
 	return err;
 }
 
-int fence_poll(struct fence fence)
+static int poll_own_timeline(struct fence fence, struct fence *end)
 {
 	int err;
 
-	if (fence_passed(fence))
-		return 0;
 	spin_lock(&fence.timeline->lock);
 	err = timeline_poll(fence.timeline, fence.seq);
+	*end = fence.timeline->end;
 	spin_unlock(&fence.timeline->lock);
+	return err;
+}
+
+int fence_poll(struct fence fence)
+{
+	struct fence end = { 0 };
+	int err = fence_passed(fence) ? 0 : poll_own_timeline(fence, &end);
+
+	if (!err || !end.seq)
+		return err;
+	err = poll_own_timeline(end, &end);
+	if (!err) {
+		spin_lock(&fence.timeline->lock);
+		timeline_advance(fence.timeline, fence.seq);
+		spin_unlock(&fence.timeline->lock);
+	}
 	return err;
 }
 
@@ -89,22 +104,27 @@ int fence_set_reserve(struct fence_set *set, size_t more)
 	return array_grow(&set->fences, &set->room, set->count + more - 1);
 }
 
+struct fence *fence_set_find(const struct fence_set *set, const struct timeline *timeline)
+{
+	for (size_t i = 0; i < set->count; i++)
+		if (set->fences[i].timeline == timeline)
+			return &set->fences[i];
+	return NULL;
+}
+
 int fence_set_add(struct fence_set *set, struct fence fence)
 {
-	int err;
+	struct fence *same = fence_set_find(set, fence.timeline);
 
 	if (fence_passed(fence))
 		return 0;
-	for (size_t i = 0; i < set->count; i++) {
-		if (set->fences[i].timeline == fence.timeline) {
-			set->fences[i].seq = max_u64(set->fences[i].seq, fence.seq);
-			return 0;
-		}
-	}
-	err = fence_set_reserve(set, 1);
-	if (!err)
+	if (same)
+		same->seq = max_u64(same->seq, fence.seq);
+	else if (fence_set_reserve(set, 1))
+		return -ENOMEM;
+	else
 		set->fences[set->count++] = fence;
-	return err;
+	return 0;
 }
 
 int fence_set_merge(struct fence_set *set, const struct fence_set *other)

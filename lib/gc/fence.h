@@ -5,12 +5,6 @@
 
 #include "gc/timeline.h"
 
-/* With seq 0 it has passed, and needs no timeline. */
-struct fence {
-	struct timeline *timeline;
-	uint64_t seq;
-};
-
 /* A fence after the work now on @s, with an event of its own. */
 int fence_record(struct cumoor_device *dev, cumoor_stream s, struct fence *fence);
 
@@ -38,6 +32,7 @@ struct fence_set {
 /* After this, @more fences can be added without failing. */
 int fence_set_reserve(struct fence_set *set, size_t more);
 int fence_set_add(struct fence_set *set, struct fence fence);
+struct fence *fence_set_find(const struct fence_set *set, const struct timeline *timeline);
 int fence_set_merge(struct fence_set *set, const struct fence_set *other);
 int fence_set_wait(const struct fence_set *set);
 int fence_set_wait_on(const struct fence_set *set, struct cumoor_device *dev, cumoor_stream s);

@@ -43,6 +43,7 @@ void timeline_pass(struct timeline *timeline)
 {
 	spin_lock(&timeline->lock);
 	timeline_advance(timeline, timeline->issued);
+	timeline->end = (struct fence){ 0 };
 	spin_unlock(&timeline->lock);
 }
 
@@ -61,7 +62,7 @@ static void recycle_old_events(struct timeline *timeline)
 
 	if (++timeline->records % QUERY_EVERY || timeline->events < 2 * QUERY_EVERY)
 		return;
-	for (unsigned int i = 0; i < timeline->events - QUERY_EVERY; i++)
+	for (unsigned int i = 0; i < min_u64(timeline->events, MAX_EVENTS) - QUERY_EVERY; i++)
 		event = event->next;
 	query(timeline, event);
 }
@@ -118,22 +119,37 @@ int timeline_fence(struct timeline *timeline, cumoor_stream s, uint64_t *seq)
 	return err;
 }
 
-/* Whether this thread may touch the stream, which another thread may be using. */
-static bool may_record_late(const struct timeline *timeline)
+/* The legacy stream cannot capture, but says so while a stream that it would block does. */
+static bool is_outside_capture(const struct timeline *timeline)
 {
-	const struct gc *gc = timeline->gc;
+	const struct cumoor_device *dev = timeline->gc->dev;
 	uint64_t capture;
 
-	return gc && !gc->announced &&
-	       !gc->dev->ops->stream_capture(gc->dev->ctx, timeline->attached, &capture) &&
-	       !capture;
+	return !dev->ops->stream_capture(dev->ctx, timeline->attached, &capture) && !capture;
+}
+
+bool timeline_may_cover(const struct timeline *timeline, uint64_t seq)
+{
+	const struct gc *gc = timeline->gc;
+
+	return seq <= timeline->recorded || (gc && (!gc->announced || timeline == gc->legacy));
+}
+
+uint64_t timeline_now(struct timeline *timeline)
+{
+	if (!timeline->attached)
+		return timeline->recorded;
+	if (!timeline_may_cover(timeline, timeline->recorded + 1) && is_outside_capture(timeline) &&
+	    !timeline_record(timeline, timeline->attached, false))
+		return timeline->recorded;
+	return timeline_issue(timeline);
 }
 
 int timeline_cover(struct timeline *timeline, uint64_t seq)
 {
 	if (seq <= timeline->recorded)
 		return 0;
-	if (!may_record_late(timeline))
+	if (!timeline_may_cover(timeline, seq) || !is_outside_capture(timeline))
 		return fail(-EBUSY, "the memory is held by a graph or by a capture under way");
 	/* An event recorded now would take microseconds to pass even on an idle stream. */
 	if (!device_call(timeline->gc->dev, stream_query, timeline->attached)) {
@@ -145,7 +161,7 @@ int timeline_cover(struct timeline *timeline, uint64_t seq)
 
 struct event *timeline_event(const struct timeline *timeline, uint64_t seq)
 {
-	struct event *event = timeline->oldest;
+	struct event *event = seq == timeline->newest->seq ? timeline->newest : timeline->oldest;
 
 	while (event->seq < seq)
 		event = event->next;

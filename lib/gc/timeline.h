@@ -11,6 +11,12 @@
 #include "gc/event.h"
 #include "sys/list.h"
 
+/* With seq 0 it has passed, and needs no timeline. */
+struct fence {
+	struct timeline *timeline;
+	uint64_t seq;
+};
+
 struct timeline {
 	/* Guards all but the constants at the end, and the pool's heaps for this stream. */
 	_Alignas(CACHE_LINE) struct spinlock lock;
@@ -25,6 +31,7 @@ struct timeline {
 	unsigned int attachments;
 	unsigned int users; /* calls that need it to stay this stream's while it is unlocked */
 	struct list deferred;
+	struct fence end; /* if set, a manual timeline passes with it */
 
 	/* Other threads read these to find their own timeline, so they have their own line. */
 	_Alignas(CACHE_LINE) _Atomic cumoor_stream attached; /* NULL if the handle may be stale */
@@ -56,6 +63,12 @@ int timeline_record(struct timeline *timeline, cumoor_stream s, bool exact);
 
 /* A fence after the work now queued on @s, recorded at once only if it must be. */
 int timeline_fence(struct timeline *timeline, cumoor_stream s, uint64_t *seq);
+
+/* A fence after the work queued so far, from a thread that may not be the stream's user. */
+uint64_t timeline_now(struct timeline *timeline);
+
+/* False if timeline_cover() is sure to be -EBUSY. This makes no driver call. */
+bool timeline_may_cover(const struct timeline *timeline, uint64_t seq);
 
 /* See that an event covers @seq. -EBUSY if a capture, or a manual timeline, rules that out. */
 int timeline_cover(struct timeline *timeline, uint64_t seq);

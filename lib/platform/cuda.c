@@ -11,8 +11,11 @@
 #include "platform/platform.h"
 #include "sys/util.h"
 
+#define SMALLEST_PAGE (64 * KIB)
+
 struct context {
 	CUcontext primary;
+	int ordinal;
 	CUdevice device;
 	CUmemAllocationProp page; /* of device pages */
 	bool host_memory_mapped;  /* kernels reach registered memory at its host address */
@@ -140,6 +143,7 @@ static int cuda_open(int ordinal, void **ctx)
 		free(c);
 		return err;
 	}
+	c->ordinal = ordinal;
 	c->page = page_properties(c->device);
 	c->host_memory_mapped =
 		has(c->device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
@@ -390,13 +394,33 @@ static int scatter_load(struct context *c, CUfunction *function)
 	return err;
 }
 
+/* A copy can reach another card's memory, but a kernel's store there would kill the context. */
+static bool all_on_this_card(const struct context *c, const struct cumoor_piece *pieces,
+			     size_t count)
+{
+	CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
+	int ordinal = c->ordinal;
+	void *result = &ordinal;
+
+	for (size_t i = 0; i < count && ordinal == c->ordinal; i++) {
+		CUdeviceptr address = (CUdeviceptr)pieces[i].dst;
+
+		if (i && address / SMALLEST_PAGE == (CUdeviceptr)pieces[i - 1].dst / SMALLEST_PAGE)
+			continue;
+		if (IN_CONTEXT(c, cuPointerGetAttributes(1, &attribute, &result, address)))
+			return false;
+	}
+	return ordinal == c->ordinal;
+}
+
 static int cuda_scatter(void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s)
 {
 	struct context *c = ctx;
 	void *arguments[] = { &pieces };
 	CUfunction function;
 
-	if (!c->host_memory_mapped || scatter_load(c, &function))
+	if (!c->host_memory_mapped || !all_on_this_card(c, pieces, count) ||
+	    scatter_load(c, &function))
 		return -ENOTSUP;
 	return IN_CONTEXT(c, cuLaunchKernel(function, count, 1, 1, SCATTER_THREADS, 1, 1, 0, s,
 					    arguments, NULL));

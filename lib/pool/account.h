@@ -90,8 +90,10 @@ struct account {
 	uint64_t failures, pages_moved, driver_calls;
 
 	struct list pending;  /* struct claims: freed blocks that wait */
-	struct list retiring; /* struct claims: the old addresses of pages that moved */
+	struct list retiring; /* struct claims: addresses to unmap, since their pages moved or go
+				 back */
 	struct list hooks, captures, imports;
+	unsigned int capturing;		/* allocations in the slow path for a capturing stream */
 	struct timeline *idle_branches; /* manual timelines for captures */
 	struct cumoor_device **peers;
 	size_t peer_count, peer_room;

@@ -12,6 +12,8 @@
 
 #define SPARES_BATCH 64
 
+_Thread_local bool pressure_muted;
+
 /* Frozen. */
 static int commit(struct account *account, struct block *block, size_t size, void **ptr)
 {
@@ -44,8 +46,10 @@ static int alloc_with_mutex(struct cumoor_pool *pool, const struct site *site, s
 
 	pthread_mutex_lock(&account->lock);
 	err = lane_get(pool, site->timeline, &order.lane);
+	account->capturing += order.capturing;
 	if (!err)
 		err = refill(&order, &block);
+	account->capturing -= order.capturing;
 	if (!err) {
 		err = commit(account, block, size, ptr);
 		account_thaw(account);
@@ -57,7 +61,6 @@ static int alloc_with_mutex(struct cumoor_pool *pool, const struct site *site, s
 /* Let the caller's own functions free something. True if they may have. */
 static bool relieve(struct account *account, const struct site *site, size_t size)
 {
-	static _Thread_local bool relieving; /* the callback may allocate */
 	bool (*pressure)(size_t size, void *data);
 	bool freed;
 	void *data;
@@ -68,11 +71,11 @@ static bool relieve(struct account *account, const struct site *site, size_t siz
 	pressure = account->pressure;
 	data = account->pressure_data;
 	pthread_mutex_unlock(&account->lock);
-	if (!pressure || relieving)
+	if (!pressure || pressure_muted)
 		return false;
-	relieving = true;
+	pressure_muted = true;
 	freed = pressure(size, data);
-	relieving = false;
+	pressure_muted = false;
 	return freed;
 }
 

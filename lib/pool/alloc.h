@@ -5,6 +5,9 @@
 
 #include "pool/site.h"
 
+/* Set while this thread must not run the pressure callback: inside it, or with a lock held. */
+extern _Thread_local bool pressure_muted;
+
 /* Allocate at a site that is locked, and unlock it. */
 int alloc_at(struct cumoor_pool *pool, struct site *site, size_t size, void **ptr);
 

@@ -226,7 +226,7 @@ static int wait_for_owners(struct plan *plan)
 		return 0;
 	err = fence_set_wait_on(&plan->waits, plan->account->dev, plan->order->stream);
 	if (err)
-		return err;
+		return err == -EBUSY ? -ENOSPC : err;
 	spin_lock(&timeline->lock);
 	err = timeline_fence(timeline, plan->order->stream, &plan->seq);
 	spin_unlock(&timeline->lock);

@@ -72,10 +72,18 @@ static void close_uses(struct fence_set *uses)
 		if (uses->fences[i].seq != SEQ_UNTIL_FREE)
 			continue;
 		spin_lock(&timeline->lock);
-		uses->fences[i].seq =
-			timeline->attached ? timeline_issue(timeline) : timeline->recorded;
+		uses->fences[i].seq = timeline_now(timeline);
 		spin_unlock(&timeline->lock);
 	}
+}
+
+/*
+ * During a capture the legacy stream's fences may be stuck. A block that waits for one must not
+ * merge with its lane's idle memory, which the capture may need.
+ */
+static bool may_be_stuck(const struct timeline *timeline)
+{
+	return timeline->gc && timeline == timeline->gc->legacy && timeline->gc->announced;
 }
 
 /* Whether @fence, on the block's own timeline or passed, is all that it has to wait for. */
@@ -84,7 +92,7 @@ static bool waits_only_for(const struct block *block, struct fence fence)
 	const struct timeline *own = block_heap(block)->timeline;
 	struct claims *claims = block->claims;
 
-	if (fence.seq && fence.timeline != own)
+	if (fence.seq && (fence.timeline != own || may_be_stuck(own)))
 		return false;
 	if (!claims)
 		return true;
@@ -149,7 +157,8 @@ void free_untouched(struct cumoor_device *dev, void *ptr)
 	free_after(dev->account, ptr, (struct fence){ dev->gc->legacy, 0 });
 }
 
-/* Everything that a block's free must wait for. -EAGAIN while a request writes to it. */
+/* Everything that a block's free must wait for. -EAGAIN while a request writes to it; -EBUSY if it
+ * is a graph's. */
 static int block_fences(struct account *account, void *ptr, struct fence_set *set, size_t *size)
 {
 	const struct claims *claims;
@@ -160,7 +169,10 @@ static int block_fences(struct account *account, void *ptr, struct fence_set *se
 		return err;
 	claims = block->claims;
 	*size = block->size;
-	err = claims && claims->holds ? -EAGAIN : fence_set_add(set, block_fence(block));
+	if (block_pool(block)->captured)
+		err = -EBUSY;
+	else
+		err = claims && claims->holds ? -EAGAIN : fence_set_add(set, block_fence(block));
 	if (claims && !err)
 		err = fence_set_merge(set, &claims->fences);
 	addrmap_unlock(block);
@@ -192,7 +204,9 @@ static int poison(struct account *account, void *ptr, cumoor_stream s)
 static int free_at(struct account *account, struct site *site, void *ptr)
 {
 	struct block *_Atomic *entry;
-	struct block *block = site->graph_pool ? NULL : own_block(site->timeline, ptr, &entry);
+	struct block *block = site->graph_pool || may_be_stuck(site->timeline)
+				      ? NULL
+				      : own_block(site->timeline, ptr, &entry);
 	struct fence fence;
 	int err;
 

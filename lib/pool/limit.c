@@ -31,7 +31,8 @@ static void trim(struct account *account, uint64_t keep)
 	do {
 		account_collect(account, NULL);
 		reclaim(account, keep, RECLAIM_OVERFLOW);
-	} while ((account->reserved > keep || account->overflow) && settle(account, &settling));
+	} while ((account->reserved > keep || account->overflow) &&
+		 settle(account, &settling, keep, RECLAIM_OVERFLOW));
 	settling_free(&settling);
 }
 

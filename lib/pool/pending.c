@@ -97,7 +97,8 @@ static void collect_blocks(struct account *account, struct lane *taker)
 			continue;
 		if (!left->count)
 			hand_over(account, claims, owner, 0);
-		else if (left->count == 1 && left->fences[0].timeline == owner->timeline)
+		else if (left->count == 1 && left->fences[0].timeline == owner->timeline &&
+			 (left->fences[0].seq <= owner->timeline->recorded || taker == owner))
 			hand_over(account, claims, owner, left->fences[0].seq);
 		else if (left->count == 1 && taker && left->fences[0].timeline == taker->timeline &&
 			 taker->pool == owner->pool)
@@ -106,20 +107,28 @@ static void collect_blocks(struct account *account, struct lane *taker)
 	account_thaw(account);
 }
 
-static void collect_addresses(struct account *account)
+void retired_collect(struct account *account)
 {
 	struct claims *claims, *next;
 
 	list_for_each_safe(claims, next, &account->retiring, link) {
 		struct block *block = claims->block;
+		struct region *region;
 
 		fence_set_prune(&claims->fences);
 		if (claims->fences.count || spares_stock(&account->spares, 2))
 			continue;
-		pages_unmap(region_of(block), block->addr, block->size);
-		account_freeze(account);
-		account_give(&block_heap(block)->arena->vacant, block, 0);
-		account_thaw(account);
+		region = region_of(block);
+		if (region->page_size) {
+			pages_unmap(region, block->addr, block->size);
+			account_freeze(account);
+			account_give(&region->arena->vacant, block, 0);
+			account_thaw(account);
+		} else if (region_may_be_freed(account)) {
+			region_destroy(region);
+		} else {
+			continue;
+		}
 		list_remove(&claims->link);
 		claims_free(claims);
 	}
@@ -136,7 +145,7 @@ void pending_collect(struct account *account, struct lane *taker)
 	fence_set_poll(&latest);
 	fence_set_free(&latest);
 	collect_blocks(account, taker);
-	collect_addresses(account);
+	retired_collect(account);
 }
 
 static int absorb(struct order *order, struct claims *claims)

@@ -48,7 +48,10 @@ bool pending_held(const struct account *account);
 int retirements_prepare(struct list *prepared, size_t count);
 void retirements_free(struct list *prepared);
 
-/* Frozen: unmap a held run of pages once its fence has passed. */
+/* Frozen: unmap a held run of pages, or free a held plain region, once its fence has passed. */
 void retire(struct list *prepared, struct block *block);
+
+/* Do so for those whose fences were last seen to have passed. */
+void retired_collect(struct account *account);
 
 #endif

@@ -57,120 +57,148 @@ static bool is_free_in_lane(const struct block *block)
 static void gather(struct arena *arena)
 {
 	struct account *account = arena->pool->account;
+	struct block bookmark; /* a merge removes borders, perhaps this one and the next */
 
 	account_freeze(account);
-	for (struct block *b = arena->borders; b;) {
-		bool merged =
-			is_free_in_lane(b->prev) && is_free_in_lane(b->next) &&
-			(merge(account, b->next, b->prev) || merge(account, b->prev, b->next));
-
-		b = merged ? arena->borders : b->peer_next;
+	for (struct block *b = arena->borders; b; b = bookmark.peer_next) {
+		peers_push(&b->peer_next, &bookmark);
+		bookmark.peer_prev = b;
+		if (is_free_in_lane(b->prev) && is_free_in_lane(b->next) &&
+		    !merge(account, b->next, b->prev))
+			merge(account, b->prev, b->next);
+		peers_remove(&arena->borders, &bookmark);
 	}
 	account_thaw(account);
 }
 
-static struct block *hold_idle_pages(struct heap *heap, struct page_filter filter, size_t most)
+/* What one pass is to give back. */
+struct quota {
+	uint64_t bytes;
+	unsigned int flags;
+};
+
+static bool is_idle(const struct block *block, const struct quota *quota)
 {
+	return block->state == BLOCK_FREE &&
+	       (quota->flags & RECLAIM_BUSY || fence_passed(block_fence(block)));
+}
+
+static struct block *hold_idle_pages(struct heap *heap, const struct quota *quota)
+{
+	struct page_filter filter = { .host = quota->flags & RECLAIM_OVERFLOW, .shared = true };
+	size_t most = filter.host && heap->arena->kind == ARENA_OVERFLOW ? SIZE_MAX : quota->bytes;
 	struct block *block, *run;
 
 	heap_for_each(block, heap, SMALL_PAGE) {
-		run = fence_passed(block_fence(block)) ? pages_hold_idle(block, filter, most)
-						       : NULL;
-		if (run)
+		run = most && is_idle(block, quota) ? pages_hold_idle(block, filter, most) : NULL;
+		if (run || !most)
 			return run;
 	}
 	return NULL;
 }
 
-static void release_pages(struct heap *heap, uint64_t keep, bool overflow)
+static struct block *hold_idle_region(struct region *region, const struct quota *quota)
 {
-	struct account *account = heap->arena->pool->account;
-	struct page_filter filter = { .host = overflow, .shared = true };
+	struct block *block = region_sole_block(region);
 
-	if (overflow && heap->arena->kind == ARENA_OVERFLOW)
-		keep = 0;
-	while ((account->reserved > keep || !keep) && !spares_stock(&account->spares, 4)) {
-		struct block *run;
+	if (!block || !quota->bytes || !is_idle(block, quota))
+		return NULL;
+	return heap_hold(block, block->addr, block_end(block), &block_pool(block)->account->spares);
+}
 
+/* Retire one run of @heap's pages, or else the plain @region. False if there is none to. */
+static bool retire_idle(struct account *account, struct heap *heap, struct region *region,
+			struct quota *quota)
+{
+	struct list prepared = LIST_INIT(prepared);
+	struct block *block = NULL;
+
+	if (!spares_stock(&account->spares, 2) && !retirements_prepare(&prepared, 1)) {
 		account_freeze(account);
-		run = hold_idle_pages(heap, filter, keep ? account->reserved - keep : SIZE_MAX);
+		block = heap ? hold_idle_pages(heap, quota) : hold_idle_region(region, quota);
+		if (block)
+			retire(&prepared, block);
 		account_thaw(account);
-		if (!run)
-			return;
-		pages_unmap(region_of(run), run->addr, run->size);
-		account_freeze(account);
-		account_give(&heap->arena->vacant, run, 0);
-		account_thaw(account);
+	}
+	retirements_free(&prepared);
+	/* Overflow pages may be the host's, and then make no room on the device. */
+	if (block &&
+	    !(quota->flags & RECLAIM_OVERFLOW && block_heap(block)->arena->kind == ARENA_OVERFLOW))
+		quota->bytes = excess(quota->bytes, block->size);
+	return block;
+}
+
+static void retire_arena(struct arena *arena, struct quota *quota)
+{
+	struct cumoor_pool *pool = arena->pool;
+	struct region *region;
+	struct lane *lane;
+
+	if (list_empty(&arena->regions))
+		return;
+	gather(arena);
+	if (!pool->plain) {
+		list_for_each(lane, &pool->lanes, link)
+			while (retire_idle(pool->account, &lane->heaps[arena->kind], NULL, quota))
+				;
+	} else if (region_may_be_freed(pool->account)) {
+		list_for_each(region, &arena->regions, link)
+			retire_idle(pool->account, NULL, region, quota);
 	}
 }
 
-/* For a paged region, this holds only if it has no pages. */
-static bool hold_idle_region(struct account *account, struct region *region)
-{
-	struct block *block;
-	bool idle;
-
-	account_freeze(account);
-	block = region_sole_block(region);
-	idle = block && block->state == BLOCK_FREE && fence_passed(block_fence(block)) &&
-	       (!region->page_size || block_is_vacant(block));
-	if (idle) {
-		heap_hold(block, block->addr, block_end(block), &account->spares);
-		block_set_heap(block, &region->arena->vacant);
-	}
-	account_thaw(account);
-	return idle;
-}
-
-static void release_regions(struct arena *arena, uint64_t keep)
+/* Give back the address space of paged regions that have no pages. */
+static void release_space(struct arena *arena)
 {
 	struct account *account = arena->pool->account;
 	struct region *region, *next;
 
-	list_for_each_safe(region, next, &arena->regions, link)
-		if ((region->page_size || account->reserved > keep) &&
-		    hold_idle_region(account, region))
+	list_for_each_safe(region, next, &arena->regions, link) {
+		struct block *block;
+
+		account_freeze(account);
+		block = region_sole_block(region);
+		block = block && block_is_vacant(block) ? block : NULL;
+		account_thaw(account);
+		if (block) {
+			heap_hold(block, block->addr, block_end(block), &account->spares);
 			region_destroy(region);
+		}
+	}
 }
 
-static void reclaim_pool(struct cumoor_pool *pool, uint64_t keep, unsigned int flags)
+static void reclaim_pool(struct cumoor_pool *pool, struct quota *quota)
 {
-	const struct gc *gc = pool->account->gc;
-	struct lane *lane;
-
-	/* cuMemFree waits for the whole device, which would ruin a capture. */
-	if (pool->captured || (pool->plain && (flags & RECLAIM_CAPTURING || (gc && gc->announced))))
-		return;
-	for (int kind = ARENAS; kind--;) {
-		gather(&pool->arenas[kind]);
-		if (!pool->plain)
-			list_for_each(lane, &pool->lanes, link)
-				release_pages(&lane->heaps[kind], keep, flags & RECLAIM_OVERFLOW);
-		if (pool->plain || flags & RECLAIM_OVERFLOW)
-			release_regions(&pool->arenas[kind], keep);
+	for (int kind = ARENAS; kind-- && !pool->captured;) {
+		retire_arena(&pool->arenas[kind], quota);
+		retired_collect(pool->account);
+		if (quota->flags & RECLAIM_OVERFLOW)
+			release_space(&pool->arenas[kind]);
 	}
 }
 
 bool reclaim(struct account *account, uint64_t keep, unsigned int flags)
 {
 	uint64_t before = account->reserved;
+	struct quota quota = { .flags = flags };
 	struct cumoor_pool *pool;
 
 	lanes_poll(account, NULL);
 	/* A page that moved is released only once its old address is unmapped too. */
 	pending_collect(account, NULL);
+	quota.bytes = excess(account->reserved, keep);
 	list_for_each(pool, &account->pools, link)
-		reclaim_pool(pool, keep, flags);
+		reclaim_pool(pool, &quota);
 	return account->reserved < before;
 }
 
-static void pool_drain(struct cumoor_pool *pool, unsigned int flags)
+static void pool_drain(struct cumoor_pool *pool)
 {
 	const struct lane *lane;
 
 	list_for_each(lane, &pool->lanes, link)
 		fence_poll(lane_fence(lane));
-	reclaim_pool(pool, 0, RECLAIM_OVERFLOW | flags);
+	reclaim_pool(pool, &(struct quota){ UINT64_MAX, RECLAIM_OVERFLOW });
 	for (int kind = 0; kind < ARENAS; kind++)
 		if (!list_empty(&pool->arenas[kind].regions))
 			return;
@@ -179,7 +207,6 @@ static void pool_drain(struct cumoor_pool *pool, unsigned int flags)
 
 void account_collect(struct account *account, struct lane *taker)
 {
-	bool capturing = taker && account->dev && !taker->timeline->gc;
 	struct cumoor_pool *pool;
 
 	list_for_each(pool, &account->pools, link) {
@@ -192,7 +219,7 @@ void account_collect(struct account *account, struct lane *taker)
 	pending_collect(account, taker);
 	list_for_each(pool, &account->pools, link)
 		if (pool->state == POOL_DRAINING)
-			pool_drain(pool, capturing ? RECLAIM_CAPTURING : 0);
+			pool_drain(pool);
 }
 
 /* A fence that there is no memory to note is not waited for. */
@@ -210,16 +237,19 @@ static void settling_begin(struct account *account, struct settling *settling)
 }
 
 /* It polls, since waiting on one event might pick the one stream that is stalled. */
-bool settle(struct account *account, struct settling *settling)
+bool settle(struct account *account, struct settling *settling, uint64_t keep, unsigned int flags)
 {
-	if (settling->done)
-		return false;
-	if (!settling->pause_ns) {
+	if (!settling->waiting) {
+		if (++settling->rounds > 2)
+			return false;
+		/* A busy stream renews its free blocks' fences for ever, so take them from it. */
+		if (settling->rounds == 2)
+			reclaim(account, keep, flags | RECLAIM_BUSY);
 		settling->pause_ns = FIRST_PAUSE_NS;
 		settling_begin(account, settling);
 	}
-	settling->done = !fence_set_poll(&settling->fences) && !pending_held(account);
-	if (!settling->done) {
+	settling->waiting = fence_set_poll(&settling->fences) || pending_held(account);
+	if (settling->waiting) {
 		pthread_mutex_unlock(&account->lock);
 		sleep_ns(settling->pause_ns);
 		pthread_mutex_lock(&account->lock);

@@ -13,7 +13,7 @@ void account_collect(struct account *account, struct lane *taker);
 
 enum {
 	RECLAIM_OVERFLOW = 1 << 0, /* also every idle host page, and unused address space */
-	RECLAIM_CAPTURING = 1 << 1,
+	RECLAIM_BUSY = 1 << 1,	   /* also what has not passed, which then goes when it has */
 };
 
 /* Release idle memory whose fences have passed, until at most @keep is reserved. True if any. */
@@ -23,14 +23,16 @@ bool reclaim(struct account *account, uint64_t keep, unsigned int flags);
 struct settling {
 	struct fence_set fences;
 	uint64_t pause_ns;
-	bool done;
+	unsigned int rounds;
+	bool waiting;
 };
 
 /*
  * Pause, with the mutex released, so that more may pass. False once nothing more is coming, and
- * the caller has had one more turn since.
+ * the caller has had one more turn since. @keep and @flags are as the caller gives them to
+ * reclaim().
  */
-bool settle(struct account *account, struct settling *settling);
+bool settle(struct account *account, struct settling *settling, uint64_t keep, unsigned int flags);
 void settling_free(struct settling *settling);
 
 #endif

@@ -91,15 +91,15 @@ static int fill_behind_events(struct order *order, enum arena_kind kind, struct 
 	}
 }
 
-/* Make room for the request out of idle memory that cannot move to it. */
-static bool make_room(struct order *order, enum arena_kind kind)
+/* Make room for the request out of idle memory that cannot move to it, or wait for some. */
+static bool make_room(struct order *order, enum arena_kind kind, struct settling *settling)
 {
 	struct account *account = account_of(order);
 	size_t step = arena_page_size(&order->lane->pool->arenas[kind]);
 	uint64_t lacking = excess(round_up(order->size, step), account_room(account, 0));
+	uint64_t keep = excess(account->reserved, max_u64(lacking, step));
 
-	return reclaim(account, excess(account->reserved, max_u64(lacking, step)),
-		       order->capturing ? RECLAIM_CAPTURING : 0);
+	return reclaim(account, keep, 0) || settle(account, settling, keep, 0);
 }
 
 static bool may_overflow(const struct order *order)
@@ -111,7 +111,6 @@ static bool may_overflow(const struct order *order)
 
 static int fill_from_device(struct order *order, struct block **block)
 {
-	struct account *account = account_of(order);
 	enum arena_kind kind = arena_for(order->size);
 	struct settling settling = { 0 };
 	int err;
@@ -123,7 +122,7 @@ static int fill_from_device(struct order *order, struct block **block)
 		/* Host pages that are there already are better than holding up the caller. */
 		if (err == -ENOSPC)
 			err = find_own(order, ARENA_OVERFLOW, block);
-	} while (err == -ENOSPC && (make_room(order, kind) || settle(account, &settling)));
+	} while (err == -ENOSPC && make_room(order, kind, &settling));
 	settling_free(&settling);
 
 	/* What is left is parts of pages, and the other arena's may do. */
@@ -142,8 +141,7 @@ static int fill_from_overflow(struct order *order, struct block **block)
 		account_collect(account_of(order), order->lane);
 		lanes_poll(account_of(order), order->lane);
 		err = fill_behind_events(order, ARENA_OVERFLOW, block);
-	} while (err == -ENOSPC &&
-		 (make_room(order, ARENA_OVERFLOW) || settle(account_of(order), &settling)));
+	} while (err == -ENOSPC && make_room(order, ARENA_OVERFLOW, &settling));
 	settling_free(&settling);
 	return err;
 }

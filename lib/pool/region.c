@@ -164,6 +164,7 @@ void region_destroy(struct region *region)
 	}
 	peers_remove(&region->arena->borders, &region->first);
 	list_remove(&region->link);
+	block_set_heap(block, NULL);
 	spares_push(&account->spares, block);
 	free(region->pages);
 	free(region);

@@ -6,6 +6,7 @@
 #ifndef CUMOOR_POOL_REGION_H
 #define CUMOOR_POOL_REGION_H
 
+#include "gc/gc.h"
 #include "pool/account.h"
 #include "sys/module.h"
 
@@ -30,6 +31,12 @@ int region_allocate(struct arena *arena, size_t size, struct block **block);
 
 /* Give back a region that is one held block. A paged one has no pages. */
 void region_destroy(struct region *region);
+
+/* cuMemFree waits for the whole device, which would ruin a capture. */
+static inline bool region_may_be_freed(const struct account *account)
+{
+	return !account->capturing && !(account->gc && account->gc->announced);
+}
 
 struct region *region_of(const struct block *block);
 

@@ -25,7 +25,7 @@ bool block_in_reach(const struct block *block, const struct timeline *own, enum 
 	if (reach == REACH_OWN)
 		return false;
 	return fence_passed(fence) ||
-	       (reach == REACH_WAIT && fence.seq <= fence.timeline->recorded);
+	       (reach == REACH_WAIT && timeline_may_cover(fence.timeline, fence.seq));
 }
 
 static bool usable(const struct search *search, const struct block *block)

@@ -40,7 +40,9 @@ int cumoor_pool_destroy(struct cumoor_pool *pool, cumoor_stream s)
 	else
 		err = fail(-EINVAL, "the sub-pool is destroyed already");
 	if (!err) {
-		pool->closed = fence;
+		spin_lock(&pool->lifetime->lock);
+		pool->closed = pool->lifetime->end = fence;
+		spin_unlock(&pool->lifetime->lock);
 		pool->state = POOL_CLOSING;
 		account_collect(account, NULL);
 	}

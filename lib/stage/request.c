@@ -81,7 +81,7 @@ int destination_check(struct cumoor_device *dev, const void *ptr, size_t size)
 	enum cumoor_memory kind;
 	int err = range_classify(dev, ptr, size, &kind);
 
-	if (!err && kind == CUMOOR_MEMORY_PAGEABLE)
+	if (!err && kind != CUMOOR_MEMORY_DEVICE)
 		return fail(-EINVAL, "the destination %p is not device memory", ptr);
 	return err;
 }

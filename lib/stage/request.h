@@ -70,7 +70,7 @@ int request_source(struct cumoor_request *request, int fd, const char *name,
 /* For a request that was never submitted, or is done. */
 void request_free(struct cumoor_request *request);
 
-/* -EINVAL unless the range is device memory, or pinned. */
+/* -EINVAL unless the range is device memory. */
 int destination_check(struct cumoor_device *dev, const void *ptr, size_t size);
 
 /* Pageable if either end of the range is, or if it is the registry's to deal with. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "stage/slots.h"
 
+#include "pool/alloc.h"
 #include "sys/log.h"
 #include "sys/settings.h"
 #include "sys/size.h"
@@ -44,7 +45,7 @@ static int slots_allocate(struct slots *slots, struct cumoor_device *dev)
 		err = cumoor_pinned_alloc_near(dev, slots_bytes(slots), &memory);
 	while ((err == -ENOMEM || err == -EDQUOT) && slots_shrink(slots));
 	if (err)
-		return fail_within(err, "cannot stage the transfer");
+		return err;
 	slots->memory = memory;
 	slots->bytes = slots_bytes(slots);
 	spent += slots->bytes;
@@ -57,6 +58,7 @@ static int slots_allocate(struct slots *slots, struct cumoor_device *dev)
 static int slots_set_up(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
 {
 	uint16_t callers_tag = tag_of_thread;
+	bool was_muted = pressure_muted;
 	int err;
 
 	/* With its last copies over, the pool has the old block to give again. */
@@ -67,12 +69,14 @@ static int slots_set_up(struct slots *slots, struct cumoor_device *dev, unsigned
 		slots->each++;
 	slots->size = round_down(settings.io_slot, DIRECT_ALIGN);
 	cumoor_tag_set("staging");
+	pressure_muted = true;
 	err = slots_allocate(slots, dev);
+	pressure_muted = was_muted;
 	tag_of_thread = callers_tag;
 	return err;
 }
 
-int slots_acquire(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
+static int try_acquire(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
 {
 	int err;
 
@@ -81,6 +85,22 @@ int slots_acquire(struct slots *slots, struct cumoor_device *dev, unsigned int w
 	slots->clients += !err;
 	pthread_mutex_unlock(&slots->lock);
 	return err;
+}
+
+int slots_acquire(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
+{
+	int err = try_acquire(slots, dev, workers);
+	void *least;
+
+	/* With no lock held, let the pressure callback make room for the smallest slots. */
+	if (err != -ENOMEM && err != -EDQUOT)
+		return err;
+	err = cumoor_pinned_alloc_near(
+		dev, MAX_SLOTS * (SMALLEST_SLOT + BATCH_TABLE) + DIRECT_ALIGN, &least);
+	if (err)
+		return fail_within(err, "cannot stage the transfer");
+	cumoor_pinned_free(least);
+	return try_acquire(slots, dev, workers);
 }
 
 void slots_release(struct slots *slots)

@@ -11,6 +11,7 @@
 
 #define FIRST_GATE_PAUSE_NS (20 * NS_PER_US)
 #define LONGEST_GATE_PAUSE_NS (500 * NS_PER_US)
+#define GATE_REST 10 /* times as long as looking at the gates took */
 
 static pthread_mutex_t creating = PTHREAD_MUTEX_INITIALIZER;
 static struct stager *_Atomic stagers[MAX_DEVICES];
@@ -55,8 +56,9 @@ static void make_ready(struct stager *stager, struct cumoor_request *request)
 	wake(stager, workers_for(stager, request));
 }
 
-/* A worker will claim an empty batch of it, and finish it as any other. */
-static void request_abort(struct stager *stager, struct cumoor_request *request, int err)
+/* Let it start. With an @err, a worker will claim an empty batch of it, and finish it as any other.
+ */
+static void request_open(struct stager *stager, struct cumoor_request *request, int err)
 {
 	if (!request->queued)
 		return;
@@ -70,7 +72,7 @@ static void abort_all(struct stager *stager)
 	int err = fail(-ESHUTDOWN, "the process is exiting");
 
 	list_for_each_safe(request, next, &stager->gated, link)
-		request_abort(stager, request, err);
+		request_open(stager, request, err);
 	list_for_each(request, &stager->ready, link)
 		request_fail(request, err);
 }
@@ -202,7 +204,7 @@ void stager_cancel(struct cumoor_request *request)
 		return;
 	error_save(&before);
 	pthread_mutex_lock(&stager->lock);
-	request_abort(stager, request, fail(-ECANCELED, "the request was cancelled"));
+	request_open(stager, request, fail(-ECANCELED, "the request was cancelled"));
 	pthread_mutex_unlock(&stager->lock);
 	error_restore(&before);
 }
@@ -225,19 +227,27 @@ bool stager_wait(struct cumoor_request *request, uint64_t ns)
 	return done;
 }
 
+/* A stream's requests are in order, so the driver is asked only up to the first that must wait. */
 static void open_gates(struct stager *stager)
 {
+	uint64_t start = list_empty(&stager->gated) ? 0 : now_ns();
 	struct cumoor_request *request, *next;
+	struct fence_set stalled = { 0 };
 
-	if (list_empty(&stager->gated) || now_ns() - stager->gate_polled_ns < FIRST_GATE_PAUSE_NS)
+	if (start <= stager->gate_due_ns)
 		return;
 	list_for_each_safe(request, next, &stager->gated, link) {
-		int err = fence_poll(request->start);
+		int err = fence_set_find(&stalled, request->start.timeline)
+				  ? -EAGAIN
+				  : fence_poll(request->start);
 
-		if (err != -EAGAIN)
-			request_abort(stager, request, err);
+		if (err == -EAGAIN)
+			fence_set_add(&stalled, request->start);
+		else
+			request_open(stager, request, err);
 	}
-	stager->gate_polled_ns = now_ns();
+	fence_set_free(&stalled);
+	stager->gate_due_ns = start + max_u64(FIRST_GATE_PAUSE_NS, GATE_REST * (now_ns() - start));
 }
 
 static bool is_spent(const struct cumoor_request *request)

@@ -23,7 +23,7 @@ struct stager {
 	unsigned int worker_count;
 	pthread_cond_t wake[MAX_WORKERS];
 	uint64_t asleep; /* a bit for each worker */
-	uint64_t gate_pause_ns, gate_polled_ns;
+	uint64_t gate_pause_ns, gate_due_ns;
 	bool stopping;
 };
 

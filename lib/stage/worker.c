@@ -178,14 +178,18 @@ static void *worker_run(void *data)
 	struct worker *worker = data;
 
 	for (;;) {
-		struct slot *draining;
+		struct slot *draining = slot_find(worker, SLOT_DRAINING);
 
+		/* Finish before taking more, or uploads could keep a download waiting for good. */
+		if (draining && fence_poll(draining->fence) != -EAGAIN) {
+			slot_drain(worker, draining);
+			continue;
+		}
 		reap(worker, false);
 		if (take_batch(worker))
 			continue;
 		if (!worker->busy)
 			break;
-		draining = slot_find(worker, SLOT_DRAINING);
 		if (draining)
 			slot_drain(worker, draining);
 		else

@@ -178,6 +178,64 @@ TEST(a_destroyed_pool_waits_for_the_last_replay)
 	assert_intact(s);
 }
 
+/* In turn 1 the block was used on an attached stream; in turn 0 it is the legacy stream's. */
+TEST_LOOP(a_free_beside_a_capture_strands_nothing, 2)
+{
+	cumoor_stream s, owner;
+	void *block;
+
+	start_with_limit("64M");
+	s = new_stream(true);
+	owner = _i ? new_stream(false) : NULL;
+	block = alloc(_i ? 64 * MIB : MIB, owner);
+	if (_i)
+		OK(cumoor_use(dev, block, new_stream(true)));
+	else
+		release(alloc(63 * MIB, NULL), NULL);
+	begin(s, true);
+	release(block, owner);
+	paint(alloc(60 * MIB, s), 256, 1, s);
+	end(s);
+}
+
+TEST(pinned_memory_comes_back_when_its_graph_is_released)
+{
+	cumoor_stream s;
+	void *pinned, *graph;
+
+	configure("CUMOOR_PINNED_LIMIT", "4M");
+	start();
+	s = new_stream(true);
+	OK(cumoor_pinned_alloc(0, SIZE, &pinned));
+	begin(s, true);
+	OK(cumoor_copy(dev, alloc(SIZE, s), pinned, SIZE, s));
+	graph = end(s);
+	OK(cumoor_pinned_free(pinned));
+	FAILS(-ENOMEM, "pinned", cumoor_pinned_alloc(0, SIZE, &pinned));
+	delay(20000, s);
+	OK(PLATFORM(graph_launch, graph, s));
+	OK(cumoor_pool_destroy(pool, s));
+	OK(cumoor_pinned_alloc(0, SIZE, &pinned));
+}
+
+TEST(a_graphs_block_is_not_poisoned)
+{
+	cumoor_stream s;
+	void *block, *graph;
+
+	configure("CUMOOR_POISON", "on");
+	start();
+	s = new_stream(true);
+	begin(s, true);
+	block = alloc(SIZE, s);
+	inspect(block, SIZE, 7, s);
+	graph = end(s);
+	paint(block, SIZE, 7, s);
+	release(block, s);
+	OK(PLATFORM(graph_launch, graph, s));
+	assert_intact(s);
+}
+
 static void *churn(void *data)
 {
 	cumoor_stream s = new_stream(false), other = new_stream(true);
@@ -190,22 +248,25 @@ static void *churn(void *data)
 		OK(cumoor_copy(dev, block, bytes, i % 2 ? SIZE : KIB, s));
 		release(block, s);
 		release(alloc(KIB, other), other);
-		if (i % 20 == 0)
+		if (i % 20 == 0) {
 			OK(cumoor_trim(dev, 0));
+			OK(cumoor_trim(NULL, 0));
+		}
 	}
 	return NULL;
 }
 
 /* Pitfall: an event is polled while another thread captures, and the capture is ruined. */
-TEST_LOOP(other_threads_go_on_during_a_capture, BOTH_KINDS)
+TEST_LOOP(other_threads_go_on_during_a_capture, 2 * BOTH_KINDS)
 {
 	cumoor_stream s;
 	void *graph;
 
+	configure("CUMOOR_POOL", _i / 2 ? "plain" : "paged");
 	start();
-	s = new_stream(_i);
+	s = new_stream(_i % 2);
 	scribble(1, s);
-	begin(s, _i);
+	begin(s, _i % 2);
 	scribble(2, s);
 	run_in_thread(churn, NULL);
 	graph = end(s);

@@ -253,3 +253,50 @@ TEST(overflow_counts_against_the_pinned_limit)
 	alloc(16 * MIB, NULL);
 	FAILS(-ENOMEM, "pinned", cumoor_pinned_alloc(0, 1, &ptr));
 }
+
+static atomic_bool stop_churning;
+static atomic_uint churned;
+
+/* The stream is never idle, and each free renews the fence of all the lane's idle memory. */
+static void *churn(void *stream)
+{
+	cumoor_stream pace = new_stream(false);
+
+	while (!stop_churning) {
+		void *block = alloc(MIB, stream);
+
+		OK(cumoor_stream_wait(dev, pace, dev, stream));
+		delay(2000, stream);
+		release(block, stream);
+		OK(cumoor_sync(dev, pace));
+		churned++;
+	}
+	return NULL;
+}
+
+/* Turns: another stream, a plain sub-pool, and a trim; first unattached, then attached. */
+TEST_LOOP(a_busy_streams_idle_memory_is_within_reach, 6)
+{
+	struct cumoor_pool *pool;
+	pthread_t thread;
+	cumoor_stream busy;
+	void *ptr;
+
+	start_with_limit("256M");
+	kernels_load();
+	busy = new_stream(_i / 3);
+	release(alloc(256 * MIB, busy), busy);
+	OK(cumoor_pool_create(dev, CUMOOR_POOL_PLAIN, &pool));
+	OK(pthread_create(&thread, NULL, churn, busy));
+	while (churned < 3)
+		usleep(1000);
+	if (_i % 3 == 0)
+		alloc(200 * MIB, NULL);
+	else if (_i % 3 == 1)
+		OK(cumoor_pool_alloc(pool, 200 * MIB, NULL, &ptr));
+	else
+		OK(cumoor_trim(dev, 0));
+	ck_assert(_i % 3 < 2 || stats().reserved_bytes <= 4 * MIB);
+	stop_churning = true;
+	OK(pthread_join(thread, NULL));
+}

@@ -119,19 +119,30 @@ void fake_machine(void)
 	configure("CUMOOR_SYSROOT", "root");
 }
 
-void refuse_system_call(long number, int error)
+static void filter_system_calls(long number, uint32_t that, uint32_t others, unsigned int flags)
 {
 	struct sock_filter filter[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, number, 0, 1),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | error),
-		BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW),
+		BPF_STMT(BPF_RET | BPF_K, that),
+		BPF_STMT(BPF_RET | BPF_K, others),
 	};
 	struct sock_fprog program = { ARRAY_SIZE(filter), filter };
 
 	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_TSYNC, &program))
+	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program))
 		skip("this kernel has no seccomp filters");
+}
+
+void refuse_system_call(long number, int error)
+{
+	filter_system_calls(number, SECCOMP_RET_ERRNO | error, SECCOMP_RET_ALLOW,
+			    SECCOMP_FILTER_FLAG_TSYNC);
+}
+
+void forbid_system_calls(void)
+{
+	filter_system_calls(SYS_exit_group, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS, 0);
 }
 
 static ssize_t fumble(int error)

@@ -31,6 +31,9 @@ void fake_machine(void);
 /* Have the kernel answer this system call with @error from now on, as a container does. */
 void refuse_system_call(long number, int error);
 
+/* From now on, any system call of this thread but exit_group kills the process. */
+void forbid_system_calls(void);
+
 /* How pread() misbehaves. */
 extern struct read_faults {
 	atomic_bool stutter;	   /* every other call is EINTR, and the rest are short */

@@ -161,6 +161,15 @@ void assert_holds(const void *ptr, const void *expected, size_t size, cumoor_str
 	free(found);
 }
 
+void assert_copies(const void *bytes, size_t size)
+{
+	void *block = alloc(size, NULL);
+
+	OK(cumoor_copy(dev, block, bytes, size, NULL));
+	assert_holds(block, bytes, size, NULL);
+	release(block, NULL);
+}
+
 void run_in_thread(void *(*fn)(void *), void *data)
 {
 	pthread_t thread;

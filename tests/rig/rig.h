@@ -82,6 +82,9 @@ unsigned char *random_bytes(size_t size, uint64_t seed);
 /* The device memory must hold @expected, once @s is idle. */
 void assert_holds(const void *ptr, const void *expected, size_t size, cumoor_stream s);
 
+/* cumoor_copy() must bring these bytes to the device. */
+void assert_copies(const void *bytes, size_t size);
+
 void run_in_thread(void *(*fn)(void *), void *data);
 
 /* Run @fn in a forked child, which then calls exit(). Returns its wait status. */

@@ -180,3 +180,27 @@ TEST(threads_share_the_workers)
 		OK(pthread_join(threads[i], NULL));
 	ck_assert_uint_le(pinned_stats().peak_reserved_bytes, 256 * MIB);
 }
+
+static bool spill(size_t size, void *hoard)
+{
+	static unsigned char bytes[MIB];
+
+	FAILS(-ENOMEM, "cannot stage", cumoor_copy(dev, bytes, alloc(MIB, NULL), MIB, NULL));
+	OK(cumoor_pinned_free(hoard));
+	return true;
+}
+
+TEST(a_pressure_callback_may_copy_and_can_make_room_for_staging)
+{
+	unsigned char *bytes = random_bytes(MIB, 1);
+	void *hoard, *block;
+
+	capture_log();
+	configure("CUMOOR_PINNED_LIMIT", "2M");
+	start();
+	OK(cumoor_pinned_alloc(0, 2 * MIB, &hoard));
+	OK(cumoor_pressure_set(NULL, spill, hoard));
+	block = alloc(MIB, NULL);
+	OK(cumoor_copy(dev, block, bytes, MIB, NULL));
+	assert_holds(block, bytes, MIB, NULL);
+}

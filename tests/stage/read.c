@@ -225,6 +225,7 @@ TEST_LOOP(a_failure_in_mid_read_leaks_nothing_and_a_retry_works, 2)
 TEST(bad_reads_are_refused)
 {
 	int pipe_ends[2];
+	void *pinned;
 	char *block;
 
 	make_file();
@@ -240,6 +241,8 @@ TEST(bad_reads_are_refused)
 	FAILS(-EISDIR, "folder", cumoor_read(dev, block, 1, open(".", O_RDONLY), 0, NULL));
 	FAILS(-ESPIPE, "pipe", cumoor_read(dev, block, 1, pipe_ends[0], 0, NULL));
 	FAILS(-EINVAL, "not device memory", cumoor_read(dev, bytes, 1, fd, 0, NULL));
+	OK(cumoor_pinned_alloc(0, 1, &pinned));
+	FAILS(-EINVAL, "not device memory", cumoor_read(dev, pinned, 1, fd, 0, NULL));
 	FAILS(-EINVAL, "past their block", cumoor_read(dev, block, MIB + 1, fd, 0, NULL));
 }
 

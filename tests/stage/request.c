@@ -222,3 +222,23 @@ TEST(an_empty_or_small_request_is_done_at_once)
 	assert_holds(block, bytes, KIB, NULL);
 	ck_assert_int_eq(count_threads("cumoor-stage"), 0);
 }
+
+TEST(a_long_read_does_not_starve_a_copy_from_the_device)
+{
+	enum {
+		TIMES = 20000
+	};
+	struct cumoor_segment *segments = calloc(TIMES, sizeof(*segments));
+	struct cumoor_request *request;
+	void *block;
+
+	prepare();
+	block = alloc(SIZE, NULL);
+	for (int i = 0; i < TIMES; i++)
+		segments[i] = (struct cumoor_segment){ block, SIZE, 0, fd };
+	OK(cumoor_read_async(dev, segments, TIMES, NULL, &request));
+	OK(cumoor_copy(dev, random_bytes(MIB, 2), alloc(MIB, NULL), MIB, NULL));
+	FAILS(-EINPROGRESS, "", cumoor_request_poll(request, NULL));
+	OK(cumoor_request_cancel(request));
+	free(segments);
+}

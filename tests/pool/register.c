@@ -1,0 +1,113 @@
+// SPDX-License-Identifier: MIT
+/* Registering the caller's memory. What needs the kernel module is in module/client.c. */
+
+#include <sys/mman.h>
+
+#include "rig/kernel.h"
+#include "rig/spy.h"
+
+#define SIZE (4 * MIB)
+
+static bool is_pinned(const void *ptr)
+{
+	enum cumoor_memory kind;
+
+	OK(PLATFORM(classify, ptr, &kind));
+	return kind == CUMOOR_MEMORY_PINNED;
+}
+
+TEST(copies_of_registered_memory_are_queued_and_unregistering_waits_for_them)
+{
+	unsigned char *up = random_bytes(SIZE, 1), *down = random_bytes(SIZE, 2);
+	struct gate *gate;
+	void *block;
+
+	start();
+	block = alloc(SIZE, NULL);
+	OK(cumoor_register(up + 3, SIZE - 3));
+	OK(cumoor_register(down, SIZE));
+	gate = gate_close(NULL);
+	OK(cumoor_copy(dev, block, up + 3, SIZE - 3, NULL));
+	OK(cumoor_copy(dev, down, block, SIZE - 3, NULL));
+	gate_open_soon(gate);
+	OK(cumoor_unregister(down, SIZE));
+	ck_assert(!memcmp(down, up + 3, SIZE - 3) && !count_threads("cumoor-stage"));
+}
+
+TEST(overlapping_ranges_are_counted)
+{
+	unsigned char *bytes = random_bytes(SIZE, 1);
+
+	spy_install();
+	start();
+	OK(cumoor_register(bytes, 2 * MIB + 5));
+	OK(cumoor_register(bytes + MIB, 3 * MIB));
+	OK(cumoor_register(bytes + MIB, 3 * MIB));
+	assert_copies(bytes, SIZE);
+	ck_assert_int_eq(count_threads("cumoor-stage"), 0);
+
+	OK(cumoor_unregister(bytes, 2 * MIB + 5));
+	ck_assert(!is_pinned(bytes) && is_pinned(bytes + MIB) && is_pinned(bytes + SIZE - 1));
+	assert_copies(bytes, SIZE);
+	OK(cumoor_unregister(bytes + MIB, 3 * MIB));
+	ck_assert(is_pinned(bytes + MIB));
+	OK(cumoor_unregister(bytes + MIB, 3 * MIB));
+	OK(cumoor_trim(NULL, 0));
+	ck_assert_int_eq(spy.registrations, 0);
+}
+
+TEST(neighbours_on_one_page_are_independent)
+{
+	unsigned char *bytes = random_bytes(SIZE, 1);
+
+	start();
+	OK(cumoor_register(bytes, 100));
+	OK(cumoor_register(bytes + 100, MIB));
+	OK(cumoor_unregister(bytes, 100));
+	assert_copies(bytes + 100, MIB);
+	assert_copies(bytes, 100);
+}
+
+/* Pitfall: a registration outlives free(), and the address comes back with other pages. */
+TEST(unregistering_really_unregisters)
+{
+	unsigned char *bytes = random_bytes(SIZE, 1);
+
+	start();
+	OK(cumoor_register(bytes, SIZE));
+	assert_copies(bytes, SIZE);
+	OK(cumoor_unregister(bytes, SIZE));
+	ck_assert(!is_pinned(bytes));
+	OK(madvise(bytes, SIZE, MADV_DONTNEED));
+	memset(bytes, 7, SIZE);
+	assert_copies(bytes, SIZE);
+}
+
+TEST(a_failed_registration_leaves_only_what_was_there)
+{
+	unsigned char *bytes = random_bytes(SIZE, 1);
+
+	spy_install();
+	start();
+	OK(cumoor_register(bytes + MIB, MIB));
+	spy.host_register.fail_in = 2;
+	FAILS(-EIO, "cannot register 2.0 MiB", cumoor_register(bytes, SIZE));
+	ck_assert(spy.registrations == 1 && is_pinned(bytes + MIB) && !is_pinned(bytes));
+	FAILS(-ENOENT, "no range", cumoor_unregister(bytes, SIZE));
+	FAILS(-EINVAL, "no range", cumoor_register(NULL, SIZE));
+	FAILS(-EINVAL, "no range", cumoor_register(bytes, 0));
+	FAILS(-EINVAL, "no range", cumoor_register(bytes, SIZE_MAX));
+}
+
+TEST(without_the_module_the_cache_stays_off)
+{
+	const char *log = capture_log();
+	unsigned char *bytes = random_bytes(SIZE, 1);
+
+	if (!access("/dev/cumoor", F_OK))
+		skip("the module is loaded");
+	configure("CUMOOR_REGISTER_CACHE", "1G");
+	start();
+	assert_copies(bytes, SIZE);
+	ck_assert(!is_pinned(bytes) && strstr(log, "needs the kernel module"));
+}

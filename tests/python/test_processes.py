@@ -1,0 +1,121 @@
+# SPDX-License-Identifier: MIT
+"""`cumoor ps`, `top` and `metrics` without the module. tests/vm has them with it."""
+
+import os
+import pty
+import re
+import subprocess
+import sys
+import time
+
+import pytest
+from conftest import BUILD
+
+TAG = b'kv "cache"\\\n\x1b[2J\xff'
+HOLDER = f"""
+import ctypes as c, os, sys
+lib = c.CDLL({str(BUILD / "lib/libcumoor.so.0")!r})
+dev, ptr = c.c_void_p(), c.c_void_p()
+assert not lib.cumoor_device_get(0, c.byref(dev))
+for tag, size in (b"weights", 5), ({TAG!r}, 3), ({TAG!r}, 4):
+    lib.cumoor_tag_set(tag)
+    assert not lib.cumoor_alloc(dev, c.c_size_t(size << 20), None, c.byref(ptr))
+assert not lib.cumoor_pinned_alloc(0, c.c_size_t(6 << 20), c.byref(ptr))
+print(os.fork() or sys.stdin.read(), flush=True)
+sys.stdin.read()
+"""
+LIAR = """
+import os, sys
+fd = os.memfd_create("cumoor-stats")
+os.write(fd, b"CUMR" + (1).to_bytes(4, "little") + b"\\xff" * int(sys.argv[1]))
+print(0, flush=True)
+sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def spawn():
+    children = []
+
+    def start(source, *args, **env):
+        env = {"CUMOOR_PLATFORM": "host", **os.environ, **env}
+        command = [sys.executable, "-c", source, *args]
+        child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=env)
+        children.append(child)
+        return child.pid, int(child.stdout.readline())
+
+    if os.path.exists("/dev/cumoor"):
+        pytest.skip("the kernel module is loaded")
+    yield start
+    for child in children:
+        child.communicate()
+
+
+def listed(cumoor):
+    return {process["pid"]: process for process in cumoor.json("ps")["processes"]}
+
+
+@pytest.fixture
+def holder(cumoor, spawn):
+    pid, forked = spawn(HOLDER, SLURM_JOB_ID="44\x1b11", SLURM_PROCID="9", RANK="2")
+    for _ in range(600):
+        process = listed(cumoor)[pid]
+        blocks = [block for device in process["devices"] for block in device["blocks"]]
+        if len(blocks) == 3 and process["pinned_bytes"] and process["used_bytes"] == 12 << 20:
+            break
+        time.sleep(0.05)
+    assert forked not in listed(cumoor)
+    return process
+
+
+def test_ps_shows_what_a_process_holds(holder):
+    assert (holder["job"], holder["rank"], holder["uid"]) == ("44\x1b11", 2, os.geteuid())
+    assert holder["reserved_bytes"] >= holder["used_bytes"] == 12 << 20
+    assert holder["pinned_bytes"] == 6 << 20
+    (device,) = holder["devices"]
+    assert device["tags"] == [
+        {"tag": TAG.decode(errors="replace"), "bytes": 7 << 20},
+        {"tag": "weights", "bytes": 5 << 20},
+    ]
+    assert [block["bytes"] >> 20 for block in device["blocks"]] == [5, 4, 3]
+
+
+def test_names_stay_text_in_the_tables(cumoor, holder):
+    for command in ["ps", "--details"], ["top", "--count=1"]:
+        text = cumoor.run(*command).stdout
+        assert re.search(rf"{holder['pid']} .* 44\\x1b11 +2 +12.0 MiB .* 6.0 MiB", text)
+        assert "\x1b" not in text and "\ufffd" not in text
+
+
+def test_metrics_are_well_formed(cumoor, holder):
+    label = r'\w+="(?:[^"\\\x00-\x1f]|\\["\\])*"'
+    samples = [line for line in cumoor.run("metrics").stdout.splitlines() if line[0] != "#"]
+    assert all(re.fullmatch(rf"cumoor_\w+({{{label}(,{label})*}})? \d+", line) for line in samples)
+    ours = {line.split("{")[0]: line for line in samples if f'pid="{holder["pid"]}"' in line}
+    assert ours["cumoor_device_used_bytes"].endswith(f" {12 << 20}")
+    assert ours["cumoor_pinned_bytes"].endswith(f'job_id="44?11",rank="2"}} {6 << 20}')
+
+
+def test_top_redraws_on_a_key_and_restores_the_terminal(cumoor, holder):
+    ours, theirs = pty.openpty()
+    top = subprocess.Popen([cumoor.path, "top", "--interval=100"], stdin=theirs, stdout=theirs)
+    screen = b""
+    for wanted, key in (b"COMMAND", b"d"), (b"weights", b"q"), (b"\x1b[?1049l", b""):
+        while wanted not in screen:
+            screen += os.read(ours, 65536)
+        os.write(ours, key)
+    assert top.wait() == 0
+
+
+def test_a_process_that_lies_harms_no_reader(cumoor, spawn):
+    whole, _ = spawn(LIAR, "100000")
+    short, _ = spawn(LIAR, "100")
+    processes = listed(cumoor)
+    assert short not in processes
+    assert processes[whole]["rank"] is None and processes[whole]["used_bytes"] > 0
+    series = [line.rsplit(" ", 1)[0] for line in cumoor.run("metrics").stdout.splitlines()]
+    assert len(series) == len(set(series))
+
+
+def test_budgets_say_that_they_need_the_module(cumoor, spawn):
+    assert "modprobe cumoor" in cumoor.fails("budget", "set", "/job", "1G")
