@@ -155,6 +155,9 @@ struct cumoor_client *cumoor_client_of(struct file *file)
 	return client->account.mm == current->mm ? client : ERR_PTR(-EACCES);
 }
 
+/* VM_IO stops MADV_DOFORK, by which a child could keep the areas of ended clients without bound. */
+#define AREA_FLAGS (VM_DONTCOPY | VM_IO)
+
 int cumoor_client_mmap(struct file *file, struct vm_area_struct *vma)
 {
 	struct cumoor_client *client = cumoor_client_of(file);
@@ -166,12 +169,12 @@ int cumoor_client_mmap(struct file *file, struct vm_area_struct *vma)
 
 	switch (vma->vm_pgoff) {
 	case CUMOOR_MMAP_STATS >> PAGE_SHIFT:
-		vm_flags_mod(vma, VM_DONTCOPY, 0);
+		vm_flags_mod(vma, AREA_FLAGS, 0);
 		return remap_vmalloc_range(vma, client->stats, 0);
 	case CUMOOR_MMAP_STATES >> PAGE_SHIFT:
 		if (vma->vm_flags & VM_WRITE)
 			return -EPERM;
-		vm_flags_mod(vma, VM_DONTCOPY, VM_MAYWRITE);
+		vm_flags_mod(vma, AREA_FLAGS, VM_MAYWRITE);
 		return remap_vmalloc_range(vma, client->states, 0);
 	default:
 		return -EINVAL;

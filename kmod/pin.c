@@ -115,15 +115,37 @@ static int pin_until_settled(struct cumoor_pin *pin, unsigned int gup_flags)
 	}
 }
 
-static void pin_count_nodes(struct cumoor_pin *pin)
+/* One pinned page keeps the whole of its huge page in memory, so all of that counts. */
+static u64 pin_count_nodes(struct cumoor_pin *pin)
 {
-	unsigned long i;
+	struct page *last_head = NULL;
+	unsigned long i, last_pfn = 0;
+	u64 bytes = 0;
 
 	for (i = 0; i < pin->page_count; i++) {
-		pin->node_bytes[page_to_nid(pin->pages[i])] += PAGE_SIZE;
+		struct page *head = compound_head(pin->pages[i]);
+		unsigned long pfn = page_to_pfn(pin->pages[i]);
+
+		if (head != last_head || pfn != last_pfn + 1) {
+			pin->node_bytes[page_to_nid(head)] += page_size(head);
+			bytes += page_size(head);
+		}
+		last_head = head;
+		last_pfn = pfn;
 		if (i % BATCH_PAGES == 0)
 			cond_resched();
 	}
+	return bytes;
+}
+
+static int pin_charge_rest(struct cumoor_pin *pin)
+{
+	struct cumoor_holding rest = { .pinned_bytes = pin_count_nodes(pin) - pin->bytes };
+	int err = rest.pinned_bytes ? cumoor_account_take(&pin->client->account, rest) : 0;
+
+	if (!err)
+		pin->bytes += rest.pinned_bytes;
+	return err;
 }
 
 static void pin_unwatch(struct cumoor_pin *pin)
@@ -142,17 +164,21 @@ static int pin_get_pages(struct cumoor_pin *pin, bool read_only)
 		return -ENOMEM;
 
 	err = mmu_interval_notifier_insert(&pin->notifier, current->mm, pin->start,
-					   cumoor_pin_bytes(pin), &pin_notifier_ops);
+					   pin->page_count << PAGE_SHIFT, &pin_notifier_ops);
 	if (err)
 		goto free;
 	err = pin_until_settled(pin, FOLL_LONGTERM | (read_only ? 0 : FOLL_WRITE));
 	if (err)
 		goto unwatch;
+	err = pin_charge_rest(pin);
+	if (err)
+		goto release;
 
-	pin_count_nodes(pin);
 	cumoor_numa_add(pin->node_bytes);
 	return 0;
 
+release:
+	release_batches(pin->pages, pin->page_count);
 unwatch:
 	pin_unwatch(pin);
 free:
@@ -188,6 +214,7 @@ static struct cumoor_pin *pin_alloc(const struct cumoor_ioc_pin *request)
 
 	pin->start = address & PAGE_MASK;
 	pin->page_count = (PAGE_ALIGN(address + request->size) - pin->start) >> PAGE_SHIFT;
+	pin->bytes = (u64)pin->page_count << PAGE_SHIFT;
 	strscpy(pin->label, request->label, sizeof(pin->label));
 	INIT_LIST_HEAD(&pin->dirs);
 	return pin;
@@ -195,7 +222,7 @@ static struct cumoor_pin *pin_alloc(const struct cumoor_ioc_pin *request)
 
 static struct cumoor_holding pin_holding(const struct cumoor_pin *pin)
 {
-	return (struct cumoor_holding){ .pins = 1, .pinned_bytes = cumoor_pin_bytes(pin) };
+	return (struct cumoor_holding){ .pins = 1, .pinned_bytes = pin->bytes };
 }
 
 struct cumoor_pin *cumoor_pin_create(struct cumoor_client *client,

@@ -16,16 +16,12 @@ struct cumoor_pin {
 	char label[CUMOOR_LABEL_SIZE];
 	unsigned long start;
 	unsigned long page_count;
+	u64 bytes; /* as charged */
 	struct page **pages;
 	struct mmu_interval_notifier notifier;
 	struct list_head dirs;
 	u64 node_bytes[]; /* nr_node_ids of them */
 };
-
-static inline u64 cumoor_pin_bytes(const struct cumoor_pin *pin)
-{
-	return (u64)pin->page_count << PAGE_SHIFT;
-}
 
 /*
  * A new pin is its creator's alone, to destroy or to publish. Once it is published, any thread of

@@ -79,7 +79,9 @@ int cumoor_sysfs_add_client(struct cumoor_client *client)
 static ssize_t pin_show_bytes(const struct cumoor_subject *subject, const struct cumoor_file *file,
 			      char *buf)
 {
-	return sysfs_emit(buf, "%llu\n", cumoor_pin_bytes(subject->item));
+	const struct cumoor_pin *pin = subject->item;
+
+	return sysfs_emit(buf, "%llu\n", pin->bytes);
 }
 
 static ssize_t pin_show_label(const struct cumoor_subject *subject, const struct cumoor_file *file,

@@ -94,7 +94,8 @@ struct cumoor_ioc_attach {
  * @pad: 0
  * @label: for sysfs; must hold a NUL
  *
- * Ranges may overlap, and each is charged in full. The errors:
+ * Ranges may overlap, and each is charged in full, as is a huge page of which a range has any part.
+ * The errors:
  *
  *	EDQUOT		a cgroup's budget refuses
  *	EPERM		RLIMIT_MEMLOCK refuses; never under a budget

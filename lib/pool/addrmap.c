@@ -1,21 +1,23 @@
 // SPDX-License-Identifier: MIT
 #include "pool/addrmap.h"
 
+#include <pthread.h>
+
 #include "gc/timeline.h"
 #include "pool/heap.h"
 
 struct addrmap_granule *_Atomic addrmap_root[ADDRMAP_FANOUT];
 
-/* Put zeroed memory into an empty @slot, unless another thread is faster. */
-#define node_ensure(slot, count)                                                   \
-	({                                                                         \
-		__typeof__(&**(slot)) none_ = NULL, node_ = NULL;                  \
-                                                                                   \
-		if (!*(slot))                                                      \
-			node_ = calloc(count, sizeof(*node_));                     \
-		if (node_ && !atomic_compare_exchange_strong(slot, &none_, node_)) \
-			free(node_);                                               \
-		*(slot) ? 0 : fail_no_memory();                                    \
+static pthread_mutex_t growing = PTHREAD_MUTEX_INITIALIZER;
+
+/* Put zeroed memory into @slot if it is empty. */
+#define node_ensure(slot, count)                                              \
+	({                                                                    \
+		pthread_mutex_lock(&growing);                                 \
+		if (!*(slot))                                                 \
+			*(slot) = metadata_alloc((count) * sizeof(**(slot))); \
+		pthread_mutex_unlock(&growing);                               \
+		*(slot) ? 0 : fail_no_memory();                               \
 	})
 
 static void coverage_add(uintptr_t addr, size_t size, int delta)

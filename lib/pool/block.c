@@ -1,22 +1,45 @@
 // SPDX-License-Identifier: MIT
 #include "pool/block.h"
 
+#include <pthread.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "sys/error.h"
 
+#define CHUNK (2 * MIB)
 #define SLAB_BLOCKS 256
 
 _Static_assert(sizeof(struct block) == CACHE_LINE, "a block's record is one cache line");
 
+/* From the second on, chunks are huge pages: among many blocks, TLB misses are most of the cost. */
+void *metadata_alloc(size_t size)
+{
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	static char *chunk;
+	static size_t left;
+	char *memory;
+
+	pthread_mutex_lock(&lock);
+	if (left < size) {
+		memory = aligned_alloc(CHUNK, CHUNK);
+		if (memory && chunk)
+			madvise(memory, CHUNK, MADV_HUGEPAGE);
+		chunk = memory ? memory : chunk;
+		left = memory ? CHUNK : left;
+	}
+	memory = left < size ? NULL : chunk + (left -= size);
+	pthread_mutex_unlock(&lock);
+	return memory ? memset(memory, 0, size) : NULL;
+}
+
 int spares_stock(struct spares *spares, size_t count)
 {
 	while (spares->count < count) {
-		struct block *slab = aligned_alloc(CACHE_LINE, SLAB_BLOCKS * sizeof(*slab));
+		struct block *slab = metadata_alloc(SLAB_BLOCKS * sizeof(*slab));
 
 		if (!slab)
 			return fail_no_memory();
-		memset(slab, 0, SLAB_BLOCKS * sizeof(*slab));
 		for (size_t i = SLAB_BLOCKS; i--;)
 			spares_push(spares, &slab[i]);
 	}

@@ -96,6 +96,9 @@ static inline void peers_remove(struct block **head, struct block *block)
 		*head = block->peer_next;
 }
 
+/* Zeroed memory that is never freed. @size is a multiple of a cache line, and under 2 MiB. */
+void *metadata_alloc(size_t size);
+
 /* Unused records. */
 struct spares {
 	struct block *first;

@@ -54,9 +54,20 @@ static int region_register(struct region *region)
 	return register_pieces(region);
 }
 
+/* The registration cache gives way to a pool, under memlock as under a budget. */
+static int pin_for_pool(void *ptr, size_t size, struct pin *pin)
+{
+	int err = module_pin(ptr, size, "pinned pool", pin);
+
+	if ((!err && pin->kind != PIN_UNACCOUNTED) || !registry_shed_cache())
+		return err;
+	module_unpin(pin);
+	return module_pin(ptr, size, "pinned pool", pin);
+}
+
 static int region_pin(struct region *region)
 {
-	int err = module_pin((void *)region->addr, region->size, "pinned pool", &region->pin);
+	int err = pin_for_pool((void *)region->addr, region->size, &region->pin);
 
 	if (err)
 		return err;
@@ -98,7 +109,7 @@ static int charge_locked(struct account *account, size_t bytes, struct pin *pin)
 {
 	int err =
 		account->reserved + bytes <= account->limit
-			? module_pin(NULL, bytes, "", pin)
+			? pin_for_pool(NULL, bytes, pin)
 			: fail(-ENOMEM, "the pinned limit of %s is reached", SIZE(account->limit));
 
 	if (!err)

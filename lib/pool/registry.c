@@ -62,31 +62,43 @@ static void replace(size_t index)
 	error_save(&before);
 	extents_remove(&extents, index);
 	for (size_t i = 0; i < wanted_count; i++)
-		cover(max_u64(old.start, wanted[i].start), min_u64(old.end, wanted[i].end));
+		if (cover(max_u64(old.start, wanted[i].start), min_u64(old.end, wanted[i].end)))
+			warn_once("part of a registered range is staged from now on: %s",
+				  cumoor_error());
 	error_restore(&before);
 }
 
-enum {
-	SWEEP_CACHED = 1 << 0,
-	SWEEP_UNWANTED = 1 << 1, /* the caller's, if any part is not wanted any more */
-};
+static bool is_cached(const struct extent *extent)
+{
+	return extent->last_use;
+}
 
-/* Replace the extents in a range that are stale, or that @which names. */
-static void sweep(uintptr_t start, uintptr_t end, unsigned int which)
+static bool is_cached_and_stale(const struct extent *extent)
+{
+	return is_cached(extent) && pin_is_stale(&extent->pin);
+}
+
+static bool is_cached_or_stale(const struct extent *extent)
+{
+	return is_cached(extent) || pin_is_stale(&extent->pin);
+}
+
+static bool is_partly_unwanted(const struct extent *extent)
+{
+	return !is_cached(extent) && !is_all_wanted((struct range){ extent->start, extent->end });
+}
+
+/* Replace the extents in a range that are @doomed. */
+static void sweep(uintptr_t start, uintptr_t end, bool (*doomed)(const struct extent *extent))
 {
 	for (size_t i; reaches(i = extents_after(&extents, start), end);) {
-		const struct extent *extent = &extents.items[i];
-		struct range range = { extent->start, extent->end };
-
-		if (pin_is_stale(&extent->pin) ||
-		    (extent->last_use ? which & SWEEP_CACHED
-				      : which & SWEEP_UNWANTED && !is_all_wanted(range)))
+		start = extents.items[i].end;
+		if (doomed(&extents.items[i]))
 			replace(i);
-		start = range.end;
 	}
 }
 
-static bool sweep_and_look(const void *ptr, size_t size, unsigned int which)
+bool registry_vet(const void *ptr, size_t size)
 {
 	uintptr_t start = (uintptr_t)ptr;
 	bool touches;
@@ -94,20 +106,22 @@ static bool sweep_and_look(const void *ptr, size_t size, unsigned int which)
 	if (!in_use)
 		return false;
 	pthread_mutex_lock(&lock);
-	sweep(start, start + size, which);
+	sweep(start, start + size, is_cached_and_stale);
 	touches = reaches(extents_after(&extents, start), start + size);
 	pthread_mutex_unlock(&lock);
 	return touches;
 }
 
-bool registry_vet(const void *ptr, size_t size)
-{
-	return sweep_and_look(ptr, size, 0);
-}
-
 void registry_forget(const void *ptr, size_t size)
 {
-	sweep_and_look(ptr, size, SWEEP_CACHED);
+	uintptr_t start = (uintptr_t)ptr;
+
+	if (!in_use)
+		return;
+	pthread_mutex_lock(&lock);
+	for (size_t i; reaches(i = extents_after(&extents, start), start + size);)
+		extents_remove(&extents, i);
+	pthread_mutex_unlock(&lock);
 }
 
 static bool cache_evict(void)
@@ -136,8 +150,15 @@ bool registry_shed_cache(void)
 	return shed;
 }
 
+static bool is_limit(int err)
+{
+	return err == -EPERM || err == -EDQUOT || err == -ENOSPC;
+}
+
 static int cache_add(uintptr_t start, uintptr_t end)
 {
+	int err;
+
 	if (end - start > settings.register_cache)
 		return -ENOENT;
 	if (!module_attached()) {
@@ -145,20 +166,34 @@ static int cache_add(uintptr_t start, uintptr_t end)
 			"CUMOOR_REGISTER_CACHE needs the kernel module: copies are staged instead");
 		return -ENOENT;
 	}
-	sweep(start, end, SWEEP_CACHED);
+	sweep(start, end, is_cached);
 	if (reaches(extents_after(&extents, start), end))
 		return -ENOENT;
 	while (extents.cached_bytes + (end - start) > settings.register_cache)
 		cache_evict();
 	in_use = true;
-	return extents_add(&extents, start, end, ++uses) ? -ENOENT : 0;
+	do
+		err = extents_add(&extents, start, end, ++uses);
+	while (is_limit(err) && cache_evict());
+	return err ? -ENOENT : 0;
 }
 
+/*
+ * The caller's own registration is not renewed when it turns stale: that may be a false alarm, and
+ * the caller's copies may be using it. It is only not trusted.
+ */
 static bool is_covered(uintptr_t start, uintptr_t end, bool cached_counts)
 {
-	for (size_t i = extents_after(&extents, start); !cached_counts && reaches(i, end); i++)
-		if (extents.items[i].last_use)
+	for (size_t i = extents_after(&extents, start); reaches(i, end); i++) {
+		if (is_cached(&extents.items[i])) {
+			if (!cached_counts)
+				return false;
+		} else if (pin_is_stale(&extents.items[i].pin)) {
+			warn_once(
+				"a registered range may have been unmapped, so its copies are staged");
 			return false;
+		}
+	}
 	return !extents_gap(&extents, &start, &end);
 }
 
@@ -197,7 +232,7 @@ int registry_copy(const struct registered_copy *copy, bool may_cache)
 	if (err)
 		return err;
 	pthread_mutex_lock(&lock);
-	sweep(start, end, 0);
+	sweep(start, end, is_cached_and_stale);
 	if (!is_covered(start, end, may_cache))
 		err = may_cache ? cache_add(start, end) : -ENOENT;
 	for (size_t i = extents_after(&extents, start); !err && reaches(i, end); i++)
@@ -224,12 +259,12 @@ static int register_locked(struct range range)
 	if (err)
 		return err;
 	in_use = true;
-	sweep(range.start, range.end, SWEEP_CACHED);
+	sweep(range.start, range.end, is_cached_or_stale);
 	do
 		err = cover(range.start, range.end);
-	while (err == -EDQUOT && cache_evict());
+	while (is_limit(err) && cache_evict());
 	if (err)
-		sweep(range.start, range.end, SWEEP_UNWANTED);
+		sweep(range.start, range.end, is_partly_unwanted);
 	else
 		wanted[wanted_count++] = range;
 	return err;
@@ -266,7 +301,7 @@ static int unregister_locked(struct range range)
 	for (size_t i = wanted_count; i--;) {
 		if (wanted[i].start == range.start && wanted[i].end == range.end) {
 			wanted[i] = wanted[--wanted_count];
-			sweep(range.start, range.end, SWEEP_UNWANTED);
+			sweep(range.start, range.end, is_partly_unwanted);
 			return 0;
 		}
 	}

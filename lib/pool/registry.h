@@ -10,10 +10,10 @@
 
 #include "platform/device.h"
 
-/* Drop the stale registrations in a range. True if it still touches any. */
+/* Drop the cache's stale registrations in a range. True if it still touches any. */
 bool registry_vet(const void *ptr, size_t size);
 
-/* Drop the stale and the cached registrations in a range that the library has just been given. */
+/* Drop all registrations in a range that the library has just been given: they are dead. */
 void registry_forget(const void *ptr, size_t size);
 
 /* Empty the cache. True if there was anything in it. */

@@ -17,7 +17,8 @@
 _Atomic uint64_t module_pinned_bytes, module_unaccounted_bytes;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
-static int fd = -1; /* the module's, or the memfd */
+static int fd = -1;  /* the module's, or the memfd */
+static int shut_out; /* why a module that is there, and may have a budget, has no room for us */
 static struct cumoor_stats_area *area;
 static const _Atomic uint32_t *states; /* NULL without the module */
 
@@ -63,7 +64,10 @@ static void attach(void)
 {
 	int err = attach_to_module();
 
-	if (err && err != -ENOENT && err != -ENODEV && err != -ENXIO) {
+	if (err == -ENOSPC || err == -ENOMEM ||
+	    (err == -EMFILE && !access(CUMOOR_DEVICE_PATH, F_OK)))
+		shut_out = err;
+	else if (err && err != -ENOENT && err != -ENODEV && err != -ENXIO) {
 		error_set_errno(err, "going on without the kernel module: " CUMOOR_DEVICE_PATH);
 		log_message("%s", cumoor_error());
 	}
@@ -150,7 +154,7 @@ static int explain_refusal(int err, const void *ptr, size_t size)
 	if (err == -EPERM)
 		warn_once(
 			"the memlock limit of %s is reached, so further pinned memory is shown as "
-			"unaccounted; `ulimit -l` or a budget lifts that",
+			"unaccounted, and is not watched; `ulimit -l` or a budget lifts that",
 			SIZE(limit.limit_bytes));
 	else
 		warn_once("there are too many pins, so further ones are shown as unaccounted");
@@ -161,6 +165,10 @@ int module_pin(void *ptr, size_t size, const char *label, struct pin *pin)
 {
 	int err;
 
+	*pin = (struct pin){ 0 };
+	if (!module_attached() && shut_out)
+		return fail_errno(shut_out,
+				  "cannot pin, since the kernel module took no more clients");
 	*pin = (struct pin){ .size = size, .kind = PIN_UNACCOUNTED };
 	err = module_attached() ? ask_module(ptr, label, pin) : 0;
 	if (err)

@@ -175,6 +175,7 @@ TEST_LOOP(a_stale_registration_is_never_used, 4)
 {
 	unsigned char *bytes = start_with_cache();
 
+	capture_log();
 	if (_i / 2)
 		OK(cumoor_register(bytes, SIZE));
 	assert_copies(bytes, SIZE);
@@ -187,8 +188,11 @@ TEST_LOOP(a_stale_registration_is_never_used, 4)
 			       MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) == bytes);
 	ck_assert_uint_eq(client_number("pins/*/stale"), 1);
 	assert_copies(bytes, SIZE);
-	ck_assert(spy.host_register.calls == 2 && spy.registrations == 1);
-	ck_assert_uint_eq(client_number("pins/*/stale"), 0);
+	/* The cache registers again. The caller's own registration is left alone, and staged past.
+	 */
+	ck_assert_int_eq(count_threads("cumoor-stage") > 0, _i / 2);
+	ck_assert_uint_eq(client_number("pins/0/stale"), _i / 2);
+	ck_assert_uint_eq(spy.host_register.calls, 2);
 }
 
 TEST(the_cache_evicts_the_least_recently_used_and_a_trim_empties_it)
@@ -204,6 +208,16 @@ TEST(the_cache_evicts_the_least_recently_used_and_a_trim_empties_it)
 	ck_assert(spy.host_register.calls == 3 && spy.registrations == 2);
 	OK(cumoor_trim(NULL, 0));
 	ck_assert(!spy.registrations && !client_number("pin_count"));
+}
+
+TEST(the_cache_gives_way_under_a_budget)
+{
+	unsigned char *bytes = start_with_cache();
+
+	enter_budget(2 * SIZE);
+	assert_copies(bytes, SIZE);
+	pin(2 * SIZE);
+	ck_assert_str_eq(client_text("pins/*/label"), "pinned pool\n");
 }
 
 TEST(cached_memory_is_still_the_callers_on_return_and_read_only_memory_is_staged)

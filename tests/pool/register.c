@@ -83,6 +83,25 @@ TEST(unregistering_really_unregisters)
 	assert_copies(bytes, SIZE);
 }
 
+/* The kernel hands out the address that was unmapped last. */
+TEST(a_registration_that_was_forgotten_does_not_block_the_pools)
+{
+	unsigned char *bytes;
+	void *pinned, *block;
+
+	start();
+	OK(cumoor_pinned_alloc(0, 1, &pinned));
+	bytes = random_bytes(4 * SIZE, 1);
+	OK(cumoor_register(bytes, 4 * SIZE));
+	OK(munmap(bytes, 4 * SIZE));
+	OK(cumoor_pinned_alloc(0, SIZE, &pinned));
+	block = alloc(SIZE, NULL);
+	OK(cumoor_copy(dev, block, memset(pinned, 7, SIZE), SIZE, NULL));
+	/* Until this, the check's own buffer could land on the dead range. */
+	OK(cumoor_unregister(bytes, 4 * SIZE));
+	assert_holds(block, pinned, SIZE, NULL);
+}
+
 TEST(a_failed_registration_leaves_only_what_was_there)
 {
 	unsigned char *bytes = random_bytes(SIZE, 1);

@@ -73,6 +73,31 @@ static int by_pid(const void *a, const void *b)
 	return ((const struct process *)a)->pid - ((const struct process *)b)->pid;
 }
 
+/* A process can attach many times, as two copies of the library in it do. */
+static void merge_by_pid(struct processes *processes)
+{
+	struct process *items = processes->items;
+	size_t kept = 0;
+
+	if (processes->count)
+		qsort(items, processes->count, sizeof(*items), by_pid);
+	for (size_t i = 0; i < processes->count; i++) {
+		struct process *same =
+			kept && items[kept - 1].pid == items[i].pid ? &items[kept - 1] : NULL;
+
+		if (!same) {
+			items[kept++] = items[i];
+			continue;
+		}
+		same->pinned_bytes =
+			smaller(same->pinned_bytes + items[i].pinned_bytes, LARGEST_FIGURE);
+		same->used_bytes = smaller(same->used_bytes + items[i].used_bytes, LARGEST_FIGURE);
+		same->reserved_bytes =
+			smaller(same->reserved_bytes + items[i].reserved_bytes, LARGEST_FIGURE);
+	}
+	processes->count = kept;
+}
+
 /* A process that cannot open the module, as in a container, has a memfd even where it is loaded. */
 void processes_read(struct processes *processes)
 {
@@ -81,8 +106,7 @@ void processes_read(struct processes *processes)
 	memfds_read(processes);
 	for (size_t i = 0; i < processes->count; i++)
 		sanitise(&processes->items[i]);
-	if (processes->count)
-		qsort(processes->items, processes->count, sizeof(struct process), by_pid);
+	merge_by_pid(processes);
 }
 
 int process_rank(const struct process *process)

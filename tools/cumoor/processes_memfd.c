@@ -2,8 +2,10 @@
 /* The processes that keep their statistics in a memfd, as far as /proc lets us see them. */
 
 #include <dirent.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -37,20 +39,38 @@ static bool read_area(int fd, struct cumoor_stats_area *area)
 	return area->magic == CUMOOR_STATS_MAGIC && area->version == CUMOOR_STATS_VERSION;
 }
 
-/* The descriptor may be swapped for a device at any moment, so look before really opening it. */
-static int open_area(int folder, const char *name, struct stat *st)
+static bool links_to_area(int folder, const char *name)
 {
-	char link[sizeof(LINK_TEXT)], path[32];
-	int handle, fd = -1;
+	char link[sizeof(LINK_TEXT)];
 
-	if (readlinkat(folder, name, link, sizeof(link)) != sizeof(link) - 1 ||
-	    memcmp(link, LINK_TEXT, sizeof(link) - 1) != 0)
-		return -1;
-	handle = openat(folder, name, O_PATH | O_CLOEXEC);
+	return readlinkat(folder, name, link, sizeof(link)) == sizeof(link) - 1 &&
+	       !memcmp(link, LINK_TEXT, sizeof(link) - 1);
+}
+
+/* The file system that all memfds are on. */
+static dev_t memfd_device(void)
+{
+	int fd = memfd_create("probe", MFD_CLOEXEC);
+	struct stat st;
+
+	if (fd < 0 || fstat(fd, &st))
+		die("cannot make a memfd: %s", strerror(errno));
+	close(fd);
+	return st.st_dev;
+}
+
+/* The descriptor may be swapped for any file at any moment, so look before really opening it. */
+static int open_area(int folder, const char *name)
+{
+	int handle = links_to_area(folder, name) ? openat(folder, name, O_PATH | O_CLOEXEC) : -1,
+	    fd = -1;
+	struct stat st;
+	char path[32];
+
 	if (handle < 0)
 		return -1;
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", handle);
-	if (!fstat(handle, st) && S_ISREG(st->st_mode))
+	if (links_to_area(AT_FDCWD, path) && !fstat(handle, &st) && st.st_dev == memfd_device())
 		fd = open(path, O_RDONLY | O_NONBLOCK | O_CLOEXEC);
 	close(handle);
 	return fd;
@@ -60,19 +80,23 @@ static bool read_process(DIR *descriptors, struct process *process)
 {
 	const struct dirent *entry;
 	bool found = false;
+	struct stat st;
+	char path[32];
 
 	while (!found && (entry = readdir(descriptors))) {
-		struct stat st;
-		int fd = open_area(dirfd(descriptors), entry->d_name, &st);
+		int fd = open_area(dirfd(descriptors), entry->d_name);
 
 		if (fd < 0)
 			continue;
 		found = read_area(fd, &process->area);
-		process->uid = st.st_uid;
 		close(fd);
 	}
-	return found && read_first_line(process->command, sizeof(process->command), "/proc/%d/comm",
-					process->pid);
+	snprintf(path, sizeof(path), "/proc/%d", process->pid);
+	if (!found || stat(path, &st))
+		return false;
+	process->uid = st.st_uid;
+	return read_first_line(process->command, sizeof(process->command), "/proc/%d/comm",
+			       process->pid);
 }
 
 void memfds_read(struct processes *processes)

@@ -141,12 +141,33 @@ START_TEST(hugetlb_pages)
 			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_HUGETLB, -1, 0);
 	int id = must_pin(pages + MIB, HUGE_PAGE);
 
-	ck_assert_uint_eq(client_number("pins/%d/bytes", id), HUGE_PAGE);
+	ck_assert_uint_eq(client_number("pins/%d/bytes", id), 2 * HUGE_PAGE);
 	ck_assert_int_eq(munmap(pages, 2 * HUGE_PAGE), 0);
 	ck_assert_uint_eq(client.states[id], CUMOOR_STATE_STALE);
 	ck_assert_uint_lt(proc_bytes("/proc/meminfo", "HugePages_Free:"), free_before);
 	ck_assert_int_eq(unpin(client.fd, id), 0);
 	ck_assert_uint_eq(proc_bytes("/proc/meminfo", "HugePages_Free:"), free_before);
+}
+END_TEST
+
+START_TEST(part_of_a_huge_page_counts_as_all_of_it)
+{
+	char *pages = memory(3 * HUGE_PAGE);
+
+	pages += -(uintptr_t)pages % HUGE_PAGE;
+	ck_assert_int_eq(madvise(pages, 2 * HUGE_PAGE, MADV_HUGEPAGE), 0);
+	become(USER, 3 * MIB);
+	must_pin(pages + PAGE, PAGE);
+	ck_assert_int_eq(pin(client.fd, pages + HUGE_PAGE, PAGE), -EPERM);
+	ck_assert_uint_eq(client_number("pinned_bytes"), HUGE_PAGE);
+	ck_assert_uint_eq(pinned_on_node(0) + pinned_on_node(1), HUGE_PAGE);
+}
+END_TEST
+
+START_TEST(a_child_cannot_be_made_to_inherit_the_areas)
+{
+	ck_assert_int_eq(madvise(client.stats, PAGE, MADV_DOFORK), -1);
+	ck_assert_int_eq(madvise((void *)client.states, PAGE, MADV_DOFORK), -1);
 }
 END_TEST
 
@@ -240,6 +261,8 @@ void pin_tests(struct cases *cases)
 	add_for_all(cases, a_short_array_of_nodes_is_not_overrun);
 	add_for_all(cases, transparent_huge_pages);
 	add_for_all(cases, hugetlb_pages);
+	add_for_root(cases, part_of_a_huge_page_counts_as_all_of_it);
+	add_for_all(cases, a_child_cannot_be_made_to_inherit_the_areas);
 	add_for_all(cases, a_read_only_range_needs_the_flag);
 	add_for_all(cases, a_file_can_be_pinned_to_read_or_as_a_copy);
 	add_for_all(cases, shared_memory_can_be_pinned_up_to_its_end);
