@@ -14,16 +14,18 @@ struct list {
 		&(name), &(name) \
 	}
 
-#define list_entry(link, pos, member) container_of(link, __typeof__(*(pos)), member)
+/* The member that @link is in, or NULL for the list's head. */
+#define list_entry(link, head, pos, member) \
+	((link) == (head) ? NULL : container_of(link, __typeof__(*(pos)), member))
 
-#define list_for_each(pos, head, member)                                              \
-	for ((pos) = list_entry((head)->next, pos, member); &(pos)->member != (head); \
-	     (pos) = list_entry((pos)->member.next, pos, member))
+#define list_for_each(pos, head, member)                                 \
+	for ((pos) = list_entry((head)->next, head, pos, member); (pos); \
+	     (pos) = list_entry((pos)->member.next, head, pos, member))
 
 /* The body may remove @pos. */
-#define list_for_each_safe(pos, tmp, head, member)                                              \
-	for ((pos) = list_entry((head)->next, pos, member);                                     \
-	     &(pos)->member != (head) && ((tmp) = list_entry((pos)->member.next, pos, member)); \
+#define list_for_each_safe(pos, tmp, head, member)                                       \
+	for ((pos) = list_entry((head)->next, head, pos, member);                        \
+	     (pos) && ((tmp) = list_entry((pos)->member.next, head, pos, member), true); \
 	     (pos) = (tmp))
 
 static inline void list_init(struct list *head)
