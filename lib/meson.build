@@ -70,6 +70,16 @@ library_sources = files(
   'model/load.c',
   'model/model.c',
   'model/part.c',
+  'launch/cards.c',
+  'launch/cores.c',
+  'launch/draft.c',
+  'launch/exports.c',
+  'launch/gpus.c',
+  'launch/inherited.c',
+  'launch/plan.c',
+  'launch/policy.c',
+  'launch/share.c',
+  'launch/summary.c',
 )
 if have_cuda
   library_sources += files('platform/cuda.c', 'platform/cuda_driver.c')

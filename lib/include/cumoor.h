@@ -147,6 +147,51 @@ int cumoor_device_info(int index, struct cumoor_device_info *info);
 int cumoor_device_available(struct cumoor_device *dev, uint64_t *bytes);
 
 /*
+ * Ranks
+ *
+ * The innermost launcher decides: torchrun, Open MPI, MPICH, PALS, jsrun, Flux or Slurm. A process
+ * that none of them started is rank 0 of 1, and has every device.
+ */
+
+struct cumoor_rank_info {
+	size_t struct_size;
+	const char *launcher; /* "slurm", "torchrun"; "" for none */
+	const char *job;      /* "" outside a job; it points into the environment */
+	int rank;
+	int ranks; /* 0 where the launcher does not say */
+	int local_rank;
+	int local_ranks; /* on this machine; 0 where the launcher does not say */
+	int device;	 /* the first of its logical devices, or -1 if it has none */
+	int devices;	 /* how many it has, from that one on */
+	int node;	 /* the NUMA node nearest that device with memory it may use, or -1 */
+};
+
+/* The same with and without `cumoor run`. Creates no CUDA context, and binds nothing. */
+int cumoor_rank_info(struct cumoor_rank_info *info);
+
+/* What `cumoor run` does for a rank before it starts the program. The lists end with NULL. */
+struct cumoor_plan {
+	size_t struct_size;
+	const struct cumoor_rank_info *rank; /* as the program will see it */
+	const char *pci;		     /* of its first device, or empty */
+	const char *cpus;		     /* to run on: "0-15,64-79" */
+	const char *nodes;		     /* to prefer memory from; empty for no change */
+	bool cpus_kept;			     /* the launcher has bound the rank already */
+	const char *const *environment;	     /* "NAME=value", for the caller to export */
+	const char *const *warnings;	     /* where it falls short, and why */
+};
+
+/*
+ * Plan from the environment, /proc and /sys, without loading the driver. This reads the settings.
+ * -ENODEV if the devices cannot meet them, and -EINVAL if a launcher's variables are malformed.
+ */
+int cumoor_plan_create(struct cumoor_plan **plan);
+void cumoor_plan_destroy(struct cumoor_plan *plan);
+
+/* Bind the calling thread, and so the threads and programs that it starts from now on. */
+int cumoor_plan_bind(const struct cumoor_plan *plan);
+
+/*
  * Streams
  *
  * Any stream is safe to pass, and may be destroyed at any time. An attached stream is faster:

@@ -26,6 +26,7 @@ void process_watch(void);
 
 enum exit_step {
 	EXIT_STAGING,
+	EXIT_SUMMARY,
 	EXIT_REPORT,
 	EXIT_TRACE,
 	EXIT_STEPS

@@ -3,6 +3,23 @@
 #ifndef CUMOOR_SYS_RANK_H
 #define CUMOOR_SYS_RANK_H
 
+#define MAX_LOCAL_RANKS 4096
+
+/* A count is 0 where the launcher does not say. */
+struct rank {
+	const char *launcher; /* "" for none */
+	const char *variable; /* that holds the rank; NULL for no launcher */
+	int rank, ranks;
+	int local_rank, local_ranks;
+	int own_gpus;	/* that the launcher set aside for each rank */
+	int local_gpus; /* that the ranks on this machine have between them */
+};
+
+#define RANK_ALONE ((struct rank){ .launcher = "", .ranks = 1, .local_ranks = 1 })
+
+/* -EINVAL if the launcher's variables are malformed or contradict each other. */
+int rank_read(struct rank *rank);
+
 /* The rank that the innermost launcher gave, or -1. */
 int rank_get(void);
 

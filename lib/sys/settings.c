@@ -136,6 +136,9 @@ static const struct setting table[] = {
 	{ SETTING("TRACE", text, trace) },
 	{ SETTING("POISON", switch, poison) },
 	{ SETTING("LEAKS", switch, leaks) },
+	{ SETTING("SUMMARY", switch, summary) },
+	{ SETTING("GPUS_PER_RANK", number, gpus_per_rank), .min = 1, .max = MAX_DEVICES },
+	{ SETTING("VISIBLE", choice, visible), .choices = { "all", "first", "only" } },
 	{ SETTING("SYSROOT", text, sysroot) },
 	{ SETTING("HOST_DEVICES", number, host_devices), "2", .min = 1, .max = MAX_DEVICES },
 	{ SETTING("HOST_MEMORY", size, host_memory), "80G", .min = 2 * MIB, .max = GIB << 12 },
@@ -180,8 +183,9 @@ int settings_load(void)
 	int err = 0;
 
 	pthread_mutex_lock(&lock);
-	memset(&settings, 0, sizeof(settings));
-	for (size_t i = 0; i < ARRAY_SIZE(table) && !err; i++)
+	if (!loaded)
+		memset(&settings, 0, sizeof(settings));
+	for (size_t i = 0; i < ARRAY_SIZE(table) && !loaded && !err; i++)
 		err = setting_load(i);
 	loaded = !err;
 	pthread_mutex_unlock(&lock);

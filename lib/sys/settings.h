@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #define MAX_DEVICES 64
+#define DEFAULT_PINNED_LIMIT (64 * GIB)
 
 enum pool_mode {
 	POOL_PAGED,
@@ -21,6 +22,12 @@ enum direct_mode {
 	DIRECT_AUTO,
 	DIRECT_ALWAYS,
 	DIRECT_NEVER
+};
+
+enum visible_mode {
+	VISIBLE_ALL,
+	VISIBLE_FIRST,
+	VISIBLE_ONLY
 };
 
 struct device_list {
@@ -45,6 +52,9 @@ struct settings {
 	const char *trace;
 	bool poison;
 	bool leaks;
+	bool summary;
+	uint64_t gpus_per_rank; /* 0: choose */
+	int visible;
 	const char *sysroot;
 	uint64_t host_devices;
 	uint64_t host_memory;
@@ -56,6 +66,7 @@ struct settings {
 /* Constant between a successful settings_load() and settings_unload(). */
 extern struct settings settings;
 
+/* Does nothing if they are loaded. */
 int settings_load(void);
 
 /* Allow changes again, after a first use that failed. */

@@ -12,34 +12,93 @@
 static cpu_set_t usable; /* a set of nodes; never empty */
 static int nodes;
 
-static void keep_allowed_nodes(cpu_set_t *set)
+void topology_online_nodes(cpu_set_t *set)
 {
-	static const char key[] = "Mems_allowed_list:\t";
+	struct sysfile file;
+
+	sysfile_read(&file, NODES "/online");
+	sysfile_parse_list(file.text, set);
+}
+
+void topology_memory_nodes(cpu_set_t *set)
+{
 	struct sysfile file;
 	cpu_set_t allowed;
-	const char *line;
 
-	sysfile_read(&file, "/proc/self/status");
-	line = strstr(file.text, key);
-	if (!line)
+	sysfile_read(&file, NODES "/has_memory");
+	sysfile_parse_list(file.text, set);
+	if (!sysfile_find(&file, syspath("/proc/self/status").s, '\n', "Mems_allowed_list:"))
 		return;
-	sysfile_parse_list(line + strlen(key), &allowed);
+	sysfile_parse_list(file.text, &allowed);
 	CPU_AND(set, set, &allowed);
+}
+
+void topology_cpus_of(int node, cpu_set_t *cpus)
+{
+	struct sysfile file;
+
+	sysfile_read(&file, NODES "/node%d/cpulist", node);
+	sysfile_parse_list(file.text, cpus);
+}
+
+/* The file has one distance for each online node. */
+int topology_nearest(int node, const cpu_set_t *among)
+{
+	unsigned long least = ULONG_MAX;
+	struct sysfile file;
+	char *text = file.text;
+	cpu_set_t online;
+	int nearest = -1;
+
+	if (node < 0 || CPU_ISSET(node, among))
+		return node;
+	topology_online_nodes(&online);
+	sysfile_read(&file, NODES "/node%d/distance", node);
+	for (int other = 0; other < CPU_SETSIZE; other++) {
+		unsigned long distance;
+
+		if (!CPU_ISSET(other, &online))
+			continue;
+		distance = strtoul(text, &text, 10);
+		if (CPU_ISSET(other, among) && distance < least) {
+			least = distance;
+			nearest = other;
+		}
+	}
+	return nearest;
+}
+
+void topology_core(int cpu, cpu_set_t *threads)
+{
+	struct sysfile file;
+
+	sysfile_read(&file, "/sys/devices/system/cpu/cpu%d/topology/thread_siblings_list", cpu);
+	sysfile_parse_list(file.text, threads);
+	CPU_SET(cpu, threads);
+}
+
+int topology_pci_node(const char *address)
+{
+	struct sysfile file;
+	cpu_set_t online;
+	long node;
+
+	if (!*address || !sysfile_read(&file, "/sys/bus/pci/devices/%s/numa_node", address))
+		return -1;
+	node = strtol(file.text, NULL, 10);
+	topology_online_nodes(&online);
+	return node >= 0 && node < CPU_SETSIZE && CPU_ISSET(node, &online) ? (int)node : -1;
 }
 
 void topology_load(void)
 {
-	struct sysfile file;
 	cpu_set_t online;
 
-	sysfile_read(&file, NODES "/has_memory");
-	sysfile_parse_list(file.text, &usable);
-	keep_allowed_nodes(&usable);
+	topology_memory_nodes(&usable);
 	if (!CPU_COUNT(&usable))
 		CPU_SET(0, &usable); /* a kernel without NUMA */
 
-	sysfile_read(&file, NODES "/online");
-	sysfile_parse_list(file.text, &online);
+	topology_online_nodes(&online);
 	for (int node = 0; node < CPU_SETSIZE; node++)
 		if (CPU_ISSET(node, &online) || CPU_ISSET(node, &usable))
 			nodes = node + 1;
@@ -59,17 +118,6 @@ int topology_usable_node(int node)
 	return node;
 }
 
-int topology_pci_node(const char *address)
-{
-	struct sysfile file;
-	long node;
-
-	if (!*address || !sysfile_read(&file, "/sys/bus/pci/devices/%s/numa_node", address))
-		return -1;
-	node = strtol(file.text, NULL, 10);
-	return node >= 0 && node < nodes ? (int)node : -1;
-}
-
 /*
  * The main thread stands for the process. The caller is added, not substituted: it may be one
  * thread of a team that is bound a core each.
@@ -86,14 +134,12 @@ static void process_cpus(cpu_set_t *cpus)
 
 void topology_node_cpus(int node, cpu_set_t *cpus)
 {
-	struct sysfile file;
 	cpu_set_t local;
 
 	process_cpus(cpus);
-	if (!sysfile_read(&file, NODES "/node%d/cpulist", node) && nodes == 1)
-		return;
-	sysfile_parse_list(file.text, &local);
-	CPU_AND(cpus, cpus, &local);
+	topology_cpus_of(node, &local);
+	if (CPU_COUNT(&local) || nodes > 1)
+		CPU_AND(cpus, cpus, &local);
 }
 
 unsigned int topology_cpus_near(int node, cpu_set_t *cpus)

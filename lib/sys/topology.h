@@ -7,7 +7,23 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-/* Read the nodes. The rest is valid after this. */
+/* Sets of nodes. Both are empty on a kernel without NUMA. */
+void topology_online_nodes(cpu_set_t *set);
+void topology_memory_nodes(cpu_set_t *set); /* that the process may take memory from */
+
+/* All of @node's CPUs, whoever may use them. */
+void topology_cpus_of(int node, cpu_set_t *cpus);
+
+/* The one of @among that is nearest to @node, which may be itself; -1 for none. */
+int topology_nearest(int node, const cpu_set_t *among);
+
+/* The hardware threads of @cpu's core. */
+void topology_core(int cpu, cpu_set_t *threads);
+
+/* The node of the PCI device @address, or -1. */
+int topology_pci_node(const char *address);
+
+/* Read the nodes. The calls below that take or give a node are valid after this. */
 void topology_load(void);
 
 /* One more than the highest node. */
@@ -15,9 +31,6 @@ int topology_nodes(void);
 
 /* @node if the process may take memory from it, else the first node where it may. */
 int topology_usable_node(int node);
-
-/* The node of the PCI device @address, or -1. */
-int topology_pci_node(const char *address);
 
 /* The process's CPUs on @node; none is possible. */
 void topology_node_cpus(int node, cpu_set_t *cpus);

@@ -1,0 +1,122 @@
+// SPDX-License-Identifier: MIT
+#include "launch/exports.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "sys/error.h"
+#include "sys/size.h"
+#include "sys/topology.h"
+
+#define PERCENT 10000 /* shares are exported to four decimal places */
+
+/* CUDA's own order, fastest first, cannot be told from outside; so have it count as we did. */
+static int export_order(struct draft *draft)
+{
+	const struct gpus *gpus = &draft->share.gpus;
+	const char *order = secure_getenv("CUDA_DEVICE_ORDER");
+
+	if (!gpus->by_address || (order && !strcmp(order, "PCI_BUS_ID")))
+		return 0;
+	if (order && *order && gpus->mixed)
+		return fail(
+			-ENODEV,
+			"the GPUs are of different models, and with CUDA_DEVICE_ORDER=%s only the "
+			"driver knows their order: unset it",
+			order);
+	if (gpus->mixed)
+		lines_add(&draft->warnings,
+			  "the GPUs are of different models, and are now numbered "
+			  "by PCI address, as nvidia-smi numbers them");
+	lines_add(&draft->environment, "CUDA_DEVICE_ORDER=PCI_BUS_ID");
+	return 0;
+}
+
+/* The first @count of the visible devices, once the rank's own are moved to the front. */
+static void export_list(struct draft *draft, int count)
+{
+	const struct gpus *gpus = &draft->share.gpus;
+	char names[MAX_DEVICES * sizeof(gpus->visible.items->name)], *end = names;
+	int first = draft->info.device, own = draft->info.devices;
+
+	*end = '\0';
+	for (int i = 0; i < count; i++) {
+		int device = i < own ? first + i : i < first + own ? i - own : i;
+
+		end = stpcpy(stpcpy(end, i ? "," : ""), gpus->visible.items[device].name);
+	}
+	lines_add(&draft->environment, "%s=%s", gpus->variable, names);
+}
+
+static int export_devices(struct draft *draft)
+{
+	struct cumoor_rank_info *info = &draft->info;
+	int visible = draft->share.gpus.visible.count;
+
+	if (settings.visible != VISIBLE_ALL) {
+		if (!info->devices)
+			return fail(-ENODEV, "there is no GPU to put first");
+		if (!draft->share.gpus.variable)
+			return fail(-ENODEV, "the GPUs cannot be reordered while CUMOOR_DEVICES "
+					     "numbers them: unset it");
+		if (settings.visible == VISIBLE_ONLY)
+			visible = info->devices;
+		export_list(draft, visible);
+		info->device = 0;
+	}
+	if (info->devices)
+		lines_add(&draft->environment, "CUMOOR_DEVICE=%d", info->device);
+	lines_add(&draft->environment, SHARE_MARK "=%s",
+		  share_mark(&draft->share, info->device, visible).s);
+	return 0;
+}
+
+/* A share stays a share: only the driver knows how large the card is. */
+static void export_part(struct draft *draft, const char *name, const char *limit, int among)
+{
+	uint64_t whole = 0;
+
+	size_parse_share(limit, 100 * PERCENT, &whole);
+	whole /= among;
+	if (!strchr(limit, '%'))
+		lines_add(&draft->environment, "%s=%" PRIu64, name, whole);
+	else if (whole % PERCENT)
+		lines_add(&draft->environment, "%s=%" PRIu64 ".%04" PRIu64 "%%", name,
+			  whole / PERCENT, whole % PERCENT);
+	else
+		lines_add(&draft->environment, "%s=%" PRIu64 "%%", name, whole / PERCENT);
+}
+
+static void export_limits(struct draft *draft)
+{
+	const struct share *share = &draft->share;
+
+	if (share->sharers > 1)
+		export_part(draft, "CUMOOR_DEVICE_LIMIT", settings.device_limit, share->sharers);
+	if (share->peers == 1)
+		return;
+	if (settings.pinned_limit)
+		export_part(draft, "CUMOOR_PINNED_LIMIT", settings.pinned_limit, share->peers);
+	else
+		lines_add(&draft->environment, "CUMOOR_PINNED_LIMIT=%" PRIu64,
+			  min_u64(topology_memory() / 2 / share->peers, DEFAULT_PINNED_LIMIT));
+}
+
+int exports_make(struct draft *draft)
+{
+	int err = export_order(draft);
+
+	if (!err)
+		err = export_devices(draft);
+	if (err)
+		return err;
+	export_limits(draft);
+
+	/* These were meant for this launcher's ranks, not for those of one that a rank starts. */
+	if (settings.gpus_per_rank)
+		lines_add(&draft->environment, "CUMOOR_GPUS_PER_RANK=");
+	if (settings.visible != VISIBLE_ALL)
+		lines_add(&draft->environment, "CUMOOR_VISIBLE=");
+	return 0;
+}

@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: MIT */
+/* The variables that carry a plan into the program: its devices and its part of the limits. */
+#ifndef CUMOOR_LAUNCH_EXPORTS_H
+#define CUMOOR_LAUNCH_EXPORTS_H
+
+#include "launch/draft.h"
+
+/* Where this reorders the devices, it renumbers the draft's too. */
+int exports_make(struct draft *draft);
+
+#endif

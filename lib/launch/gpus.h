@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* The devices that a process sees, in the order of its logical devices. */
+#ifndef CUMOOR_LAUNCH_GPUS_H
+#define CUMOOR_LAUNCH_GPUS_H
+
+#include "sys/settings.h"
+
+struct gpu {
+	char pci[32];  /* empty if unknown */
+	char name[96]; /* as the variable that lists it has it: a number or a UUID */
+	int node;      /* -1 if unknown */
+	int card;      /* equal for logical devices on one card */
+};
+
+struct gpu_list {
+	int count;
+	struct gpu items[MAX_DEVICES];
+};
+
+struct gpus {
+	struct gpu_list visible;
+	struct gpu_list machine; /* with those that are hidden or forbidden */
+	const char *variable;	 /* that lists the visible ones; NULL if two do */
+	bool by_address;	 /* the list is right only if CUDA counts in PCI order */
+	bool mixed;		 /* they are of different models */
+};
+
+/* What a program would see, told without loading the driver. There may be none. */
+int gpus_predict(struct gpus *gpus);
+
+/* What the library does see. This is a first use of it. */
+int gpus_observe(struct gpus *gpus);
+
+#endif
