@@ -2,6 +2,7 @@
 /* cumoor load */
 
 #include <errno.h>
+#include <limits.h>
 #include <string.h>
 #include <unistd.h>
 #include <zlib.h>
@@ -12,8 +13,9 @@
 #define BAR_WIDTH 30
 
 struct job {
-	bool json, digest, verify, list;
-	int device;
+	bool json, digest, verify, list, shard;
+	int device;		  /* -1: this rank's */
+	unsigned int rank, ranks; /* with no ranks, as the launcher says */
 	struct cumoor_device *dev;
 	struct loaded *models;
 	size_t count, tensors;
@@ -50,11 +52,32 @@ static void check_host_has_room(const struct job *job)
 		    job->models->path, SIZE(job->bytes), SIZE(system.memory_bytes));
 }
 
+static struct cumoor_rank_info this_rank(void)
+{
+	struct cumoor_rank_info info = { .struct_size = sizeof(info) };
+
+	check(cumoor_rank_info(&info));
+	return info;
+}
+
+static void shard_as_launched(struct job *job)
+{
+	struct cumoor_rank_info info = this_rank();
+
+	if (!info.ranks)
+		die("%s does not say how many ranks there are: give --shard=%d/RANKS",
+		    info.launcher, info.rank);
+	job->rank = info.rank;
+	job->ranks = info.ranks;
+}
+
 static void open_all(struct job *job, char **paths)
 {
 	job->models = allocate(job->count, sizeof(*job->models));
 	for (size_t i = 0; i < job->count; i++) {
 		loaded_open(&job->models[i], paths[i]);
+		if (job->shard)
+			loaded_shard(&job->models[i], job->rank, job->ranks);
 		job->tensors += job->models[i].count;
 		job->bytes += job->models[i].bytes;
 	}
@@ -69,6 +92,8 @@ static void load_all(struct job *job, char **paths)
 
 	open_all(job, paths);
 	opening = seconds_now() - opening;
+	if (job->device < 0)
+		job->device = this_rank().device;
 	check(cumoor_device_get(job->device, &job->dev));
 	check_host_has_room(job);
 	job->started = seconds_now() - opening;
@@ -82,12 +107,14 @@ static void load_all(struct job *job, char **paths)
 }
 
 /* By plain pread, so that the check shares no code with the load. */
-static void verify_chunk(const struct job *job, const struct cumoor_tensor *tensor, uint64_t at,
+static void verify_chunk(const struct job *job, const struct cumoor_part *part, uint64_t at,
 			 size_t size)
 {
+	const struct cumoor_tensor *tensor = part->tensor;
+
 	for (size_t got = 0; got < size;) {
 		ssize_t n = pread(tensor->fd, job->from_file + got, size - got,
-				  (off_t)(tensor->offset + at + got));
+				  (off_t)(part_offset(part) + at + got));
 
 		if (n <= 0)
 			die("%s: cannot read it again: %s", tensor->file,
@@ -130,7 +157,7 @@ static void read_back(const struct job *job, const struct loaded *model,
 		if (job->digest)
 			crc = crc32(crc, job->from_device, size);
 		if (job->verify)
-			verify_chunk(job, part->tensor, at, size);
+			verify_chunk(job, part, at, size);
 	}
 	if (job->digest)
 		record_crc(job, model, part->tensor->name, crc);
@@ -160,6 +187,8 @@ static void print_result(const struct job *job)
 		putchar('\n');
 	}
 	check(cumoor_device_info(job->device, &info));
+	if (job->shard)
+		printf("Rank %u of %u: ", job->rank, job->ranks);
 	printf("Loaded %zu tensors, %s, into device %d (%s: %s) in %.3f s: %.1f GB/s\n",
 	       job->tensors, SIZE(job->bytes), job->device, platform_name(), info.name,
 	       job->seconds, (double)job->bytes / job->seconds / 1e9);
@@ -174,6 +203,10 @@ static void print_result_json(const struct job *job)
 		"tensors", (json_int_t)job->tensors, "bytes", (json_int_t)job->bytes, "seconds",
 		job->seconds, "peak_pinned_bytes", (json_int_t)stats_of(NULL).peak_reserved_bytes);
 
+	if (job->shard) {
+		json_object_set_new(result, "rank", json_integer(job->rank));
+		json_object_set_new(result, "ranks", json_integer(job->ranks));
+	}
 	if (job->verify)
 		json_object_set_new(result, "verified", json_true());
 	if (job->digest)
@@ -221,12 +254,26 @@ static void list_all(const struct job *job)
 	json_decref(list);
 }
 
+static void parse_shard(struct job *job, char *text)
+{
+	const char *rank = strsep(&text, "/");
+
+	if (!text)
+		usage_error("--shard: \"%s\" is not a rank and a count, such as 0/4", rank);
+	job->ranks = number_argument("--shard", text, 1, INT_MAX);
+	job->rank = number_argument("--shard", rank, 0, job->ranks - 1);
+}
+
 static void parse(struct job *job, int argc, char **argv)
 {
 	static const struct option options[] = {
-		{ "json", no_argument, NULL, 'j' },	    { "digest", no_argument, NULL, 'g' },
-		{ "verify", no_argument, NULL, 'v' },	    { "list", no_argument, NULL, 'l' },
-		{ "device", required_argument, NULL, 'd' }, { 0 },
+		{ "json", no_argument, NULL, 'j' },
+		{ "digest", no_argument, NULL, 'g' },
+		{ "verify", no_argument, NULL, 'v' },
+		{ "list", no_argument, NULL, 'l' },
+		{ "device", required_argument, NULL, 'd' },
+		{ "shard", optional_argument, NULL, 's' },
+		{ 0 },
 	};
 	int option;
 
@@ -235,21 +282,26 @@ static void parse(struct job *job, int argc, char **argv)
 		job->digest |= option == 'g';
 		job->verify |= option == 'v';
 		job->list |= option == 'l';
+		job->shard |= option == 's';
+		if (option == 's' && optarg)
+			parse_shard(job, optarg);
 		if (option == 'd')
 			job->device = (int)number_argument("--device", optarg, 0, 1023);
 	}
 	job->count = argc - optind;
 	if (!job->count)
 		usage_error("name a safetensors file, an index or a model's folder");
-	if (job->list && (job->digest || job->verify))
-		usage_error("--list loads nothing, so there is nothing to digest or verify");
+	if (job->list && (job->digest || job->verify || job->shard))
+		usage_error("--list loads nothing, so there is nothing to digest, verify or shard");
 }
 
 static int run(int argc, char **argv)
 {
-	struct job job = { 0 };
+	struct job job = { .device = -1 };
 
 	parse(&job, argc, argv);
+	if (job.shard && !job.ranks)
+		shard_as_launched(&job);
 	if (job.list) {
 		open_all(&job, argv + optind);
 		list_all(&job);
@@ -277,7 +329,9 @@ const struct command load_command = {
 	"  --verify     read everything back, and compare it with the files\n"
 	"  --digest     print each tensor's CRC-32, as read back from the device\n"
 	"  --list       list the tensors without loading them\n"
-	"  --device N   load into device N, not 0\n"
+	"  --shard      load only this rank's rows of each tensor; --shard=1/4 names\n"
+	"               the rank and the count, where no launcher does\n"
+	"  --device N   load into device N, not this rank's\n"
 	"  --json       print one JSON object\n"
 	"\n"
 	"Example: cumoor load --verify models/llama-3-8b\n",

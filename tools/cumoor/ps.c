@@ -1,7 +1,42 @@
 // SPDX-License-Identifier: MIT
 /* cumoor ps */
 
+#include <string.h>
+
 #include "processes.h"
+
+struct total {
+	uint64_t used_bytes, reserved_bytes, pinned_bytes;
+};
+
+static void keep_job(struct processes *processes, const char *job)
+{
+	size_t kept = 0;
+
+	/* A process has room for only the start of a long name. */
+	for (size_t i = 0; i < processes->count; i++)
+		if (!strncmp(processes->items[i].area.job, job, CUMOOR_STATS_NAME_SIZE - 1))
+			processes->items[kept++] = processes->items[i];
+	processes->count = kept;
+}
+
+/* A process may claim anything, and JSON's integers are signed. */
+static void add(uint64_t *sum, uint64_t bytes)
+{
+	*sum = smaller(*sum + smaller(bytes, INT64_MAX), INT64_MAX);
+}
+
+static struct total total_of(const struct processes *processes)
+{
+	struct total total = { 0 };
+
+	for (size_t i = 0; i < processes->count; i++) {
+		add(&total.used_bytes, processes->items[i].used_bytes);
+		add(&total.reserved_bytes, processes->items[i].reserved_bytes);
+		add(&total.pinned_bytes, processes->items[i].pinned_bytes);
+	}
+	return total;
+}
 
 static json_t *describe_tags(const struct cumoor_stats_device *device)
 {
@@ -58,34 +93,63 @@ static json_t *describe(const struct process *process)
 			 "devices", devices);
 }
 
-static void print_as_json(const struct processes *processes)
+static void print_as_json(const struct processes *processes, const char *job)
 {
-	json_t *list = json_array();
+	json_t *list = json_array(), *result = json_pack("{so}", "processes", list);
+	struct total total = total_of(processes);
 
 	for (size_t i = 0; i < processes->count; i++)
 		json_array_append_new(list, describe(&processes->items[i]));
-	print_json(json_pack("{so}", "processes", list));
+	if (job)
+		json_object_set_new(result, "total",
+				    json_pack("{so sI sI sI}", "job", json_text(job), "used_bytes",
+					      (json_int_t)total.used_bytes, "reserved_bytes",
+					      (json_int_t)total.reserved_bytes, "pinned_bytes",
+					      (json_int_t)total.pinned_bytes));
+	print_json(result);
+}
+
+static void print_as_table(const struct processes *processes, const char *job, bool details)
+{
+	struct total total = total_of(processes);
+
+	processes_print(stdout, processes, details);
+	if (!job)
+		return;
+	fputs("Job ", stdout);
+	print_safely(stdout, job);
+	printf(" on this machine: %zu process(es), %s used, %s reserved, %s pinned\n",
+	       processes->count, SIZE(total.used_bytes), SIZE(total.reserved_bytes),
+	       SIZE(total.pinned_bytes));
 }
 
 static int run(int argc, char **argv)
 {
 	static const struct option options[] = { { "json", no_argument, NULL, 'j' },
 						 { "details", no_argument, NULL, 'd' },
+						 { "job", required_argument, NULL, 'b' },
 						 { 0 } };
 	bool json = false, details = false;
 	struct processes processes;
+	const char *job = NULL;
 	int option;
 
 	while ((option = next_option(argc, argv, "", options)) != -1) {
 		json |= option == 'j';
 		details |= option == 'd';
+		if (option == 'b')
+			job = optarg;
 	}
 	no_more_arguments(argc, argv);
+	if (job && !*job)
+		usage_error("--job needs a value");
 	processes_read(&processes);
+	if (job)
+		keep_job(&processes, job);
 	if (json)
-		print_as_json(&processes);
+		print_as_json(&processes, job);
 	else
-		processes_print(stdout, &processes, details);
+		print_as_table(&processes, job, details);
 	free(processes.items);
 	return 0;
 }
@@ -98,6 +162,7 @@ const struct command ps_command = {
 	"List each process's device memory, used and reserved, and its pinned memory.\n"
 	"Without the kernel module this shows only processes that you may inspect.\n"
 	"\n"
+	"  --job ID    only that job's processes, and their sum\n"
 	"  --details   also each device, its tags and its largest blocks\n"
 	"  --json      print one JSON object, with all details\n",
 	run,
