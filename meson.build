@@ -54,6 +54,10 @@ endif
 subdir('lib')
 subdir('tools')
 subdir('tests')
+if get_option('tests').allowed()
+  subdir('tests/slurm')
+endif
 subdir('Documentation')
 
 summary('platforms', have_cuda ? 'cuda, host' : 'host alone (no CUDA headers)')
+summary('Slurm plug-in', have_slurm, bool_yn: true)

@@ -21,6 +21,7 @@ tool = executable('cumoor',
     'cumoor/ps.c',
     'cumoor/replay.c',
     'cumoor/report.c',
+    'cumoor/run.c',
     'cumoor/sample.c',
     'cumoor/tool.c',
     'cumoor/top.c',
@@ -31,3 +32,5 @@ tool = executable('cumoor',
   install: true,
   install_rpath: '$ORIGIN' / '..' / get_option('libdir'),
 )
+
+subdir('slurm')

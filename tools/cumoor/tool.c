@@ -41,7 +41,7 @@ int print_safely(FILE *stream, const char *text)
 	return printed;
 }
 
-static void complain(const char *format, va_list args)
+static void complain_with(const char *format, va_list args)
 {
 	char message[2048];
 
@@ -52,12 +52,21 @@ static void complain(const char *format, va_list args)
 	fputc('\n', stderr);
 }
 
+void complain(const char *format, ...)
+{
+	va_list args;
+
+	va_start(args, format);
+	complain_with(format, args);
+	va_end(args);
+}
+
 void die(const char *format, ...)
 {
 	va_list args;
 
 	va_start(args, format);
-	complain(format, args);
+	complain_with(format, args);
 	va_end(args);
 	exit(1);
 }
@@ -67,7 +76,7 @@ void usage_error(const char *format, ...)
 	va_list args;
 
 	va_start(args, format);
-	complain(format, args);
+	complain_with(format, args);
 	va_end(args);
 	fprintf(stderr, "Try `%s --help`.\n", invoked);
 	exit(2);
@@ -104,10 +113,11 @@ int dispatch(const char *prefix, const struct command *const *commands, int argc
 
 int next_option(int argc, char **argv, const char *letters, const struct option *options)
 {
+	bool in_order = *letters == '+';
 	char all[16];
 	int option;
 
-	snprintf(all, sizeof(all), ":h%s", letters);
+	snprintf(all, sizeof(all), "%s:h%s", in_order ? "+" : "", letters + in_order);
 	option = getopt_long(argc, argv, all, options, NULL);
 	if (option == 'h' || (option == '?' && !strcmp(argv[optind - 1], "--help"))) {
 		printf("Usage: %s %s", invoked, running->help);

@@ -24,19 +24,26 @@ struct command {
 };
 
 extern const struct command load_command, info_command, replay_command, report_command,
-	sample_command, bench_command, ps_command, top_command, metrics_command, budget_command;
+	sample_command, bench_command, ps_command, top_command, metrics_command, budget_command,
+	run_command;
 
 /* Run the one of @commands, which end with NULL, that argv[1] names. @prefix is what came before.
  */
 int dispatch(const char *prefix, const struct command *const *commands, int argc, char **argv);
 
-/* getopt_long() for the running command. It deals with --help and with mistakes. */
+/*
+ * getopt_long() for the running command. It deals with --help and with mistakes. If @letters start
+ * with "+", the options end at the first other argument.
+ */
 int next_option(int argc, char **argv, const char *letters, const struct option *options);
 
 /* After the options: anything more is a mistake. */
 void no_more_arguments(int argc, char **argv);
 
-/* Exit with 1 (failed) and 2 (usage). */
+/* One line on standard error. */
+__attribute__((format(printf, 1, 2))) void complain(const char *format, ...);
+
+/* The same, and exit with 1 (failed) and 2 (usage). */
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char *format, ...);
 __attribute__((noreturn, format(printf, 1, 2))) void usage_error(const char *format, ...);
 

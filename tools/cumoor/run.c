@@ -1,0 +1,209 @@
+// SPDX-License-Identifier: MIT
+/* cumoor run */
+
+#include <errno.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "tool.h"
+
+/* As in a shell. */
+#define EXIT_CANNOT_RUN 126
+#define EXIT_NOT_FOUND 127
+
+struct request {
+	bool dry_run, json;
+	json_t *settings; /* that options made */
+};
+
+static void export(const char *name, const char *value)
+{
+	if (*value ? setenv(name, value, 1) : unsetenv(name))
+		die("cannot set %s: %s", name, strerror(errno));
+}
+
+/* An option is a setting, both for the plan and for the program. */
+static void set(struct request *request, const char *option, const char *name, const char *value)
+{
+	if (!*value)
+		usage_error("%s needs a value", option);
+	if (cumoor_configure(name, value))
+		usage_error("%s: %s", option, cumoor_error());
+	json_object_set_new(request->settings, name, json_text(value));
+}
+
+static void parse(struct request *request, int argc, char **argv)
+{
+	static const struct option options[] = {
+		{ "device-limit", required_argument, NULL, 'd' },
+		{ "pinned-limit", required_argument, NULL, 'p' },
+		{ "gpus-per-rank", required_argument, NULL, 'g' },
+		{ "visible", required_argument, NULL, 'v' },
+		{ "summary", no_argument, NULL, 's' },
+		{ "dry-run", no_argument, NULL, 'n' },
+		{ "json", no_argument, NULL, 'j' },
+		{ 0 },
+	};
+	int option;
+
+	while ((option = next_option(argc, argv, "+", options)) != -1) {
+		request->dry_run |= option == 'n';
+		request->json |= option == 'j';
+		if (option == 'd')
+			set(request, "--device-limit", "CUMOOR_DEVICE_LIMIT", optarg);
+		else if (option == 'p')
+			set(request, "--pinned-limit", "CUMOOR_PINNED_LIMIT", optarg);
+		else if (option == 'g')
+			set(request, "--gpus-per-rank", "CUMOOR_GPUS_PER_RANK", optarg);
+		else if (option == 'v')
+			set(request, "--visible", "CUMOOR_VISIBLE", optarg);
+		else if (option == 's')
+			set(request, "--summary", "CUMOOR_SUMMARY", "on");
+	}
+	if (request->json && !request->dry_run)
+		usage_error("--json prints the plan, so it needs --dry-run");
+	if (optind == argc && !request->dry_run)
+		usage_error("name a command to run");
+}
+
+static void add_variables(json_t *variables, const struct cumoor_plan *plan)
+{
+	for (const char *const *entry = plan->environment; *entry; entry++) {
+		const char *equals = strchr(*entry, '=');
+		char name[64];
+
+		snprintf(name, sizeof(name), "%.*s", (int)(equals - *entry), *entry);
+		json_object_set_new(variables, name, json_text(equals + 1));
+	}
+}
+
+static json_t *number_or_null(int number, int none)
+{
+	return number == none ? json_null() : json_integer(number);
+}
+
+static json_t *text_or_null(const char *text)
+{
+	return *text ? json_text(text) : json_null();
+}
+
+static void print_as_json(const struct cumoor_plan *plan, json_t *variables)
+{
+	const struct cumoor_rank_info *rank = plan->rank;
+	json_t *warnings = json_array();
+
+	for (const char *const *warning = plan->warnings; *warning; warning++)
+		json_array_append_new(warnings, json_text(*warning));
+	print_json(json_pack("{so so si so si so so si so so ss sb so sO so}", "launcher",
+			     text_or_null(rank->launcher), "job", text_or_null(rank->job), "rank",
+			     rank->rank, "ranks", number_or_null(rank->ranks, 0), "local_rank",
+			     rank->local_rank, "local_ranks", number_or_null(rank->local_ranks, 0),
+			     "device", number_or_null(rank->device, -1), "devices", rank->devices,
+			     "pci", text_or_null(plan->pci), "node", number_or_null(rank->node, -1),
+			     "cpus", plan->cpus, "cpus_kept", plan->cpus_kept, "memory_nodes",
+			     text_or_null(plan->nodes), "environment", variables, "warnings",
+			     warnings));
+}
+
+static void print_place(const char *label, int place, int count)
+{
+	printf(count ? "%s%d of %d" : "%s%d", label, place, count);
+}
+
+static void print_rank(const struct cumoor_rank_info *rank)
+{
+	printf("launcher  %s", *rank->launcher ? rank->launcher : "none");
+	fputs(*rank->job ? ", job " : "", stdout);
+	print_safely(stdout, rank->job);
+	print_place("\nrank      ", rank->rank, rank->ranks);
+	print_place(", local rank ", rank->local_rank, rank->local_ranks);
+	if (!rank->devices)
+		printf("\ndevice    none");
+	else
+		printf(rank->devices > 1 ? "\ndevices   %d to %d" : "\ndevice    %d", rank->device,
+		       rank->device + rank->devices - 1);
+}
+
+static void print_plan(const struct cumoor_plan *plan, json_t *variables)
+{
+	const char *name;
+	json_t *value;
+
+	print_rank(plan->rank);
+	if (*plan->pci)
+		printf(plan->rank->devices > 1 ? ", the first at %s" : ", at %s", plan->pci);
+	printf("\ncpus      %s%s\n", plan->cpus, plan->cpus_kept ? ", as bound already" : "");
+	printf("memory    %s%s\n", *plan->nodes ? "prefer node " : "as it is", plan->nodes);
+	json_object_foreach(variables, name, value) {
+		printf(json_string_length(value) ? "export    %s=" : "unset     %s", name);
+		print_safely(stdout, json_string_value(value));
+		putchar('\n');
+	}
+	for (const char *const *warning = plan->warnings; *warning; warning++) {
+		fputs("warning   ", stdout);
+		print_safely(stdout, *warning);
+		putchar('\n');
+	}
+}
+
+/* The command takes this process over, so its status and its signals need no passing on. */
+static int start(const struct cumoor_plan *plan, json_t *variables, char **command)
+{
+	const char *name;
+	json_t *value;
+	int cause;
+
+	for (const char *const *warning = plan->warnings; *warning; warning++)
+		if (*plan->rank->launcher)
+			complain("rank %d: %s", plan->rank->rank, *warning);
+		else
+			complain("%s", *warning);
+	check(cumoor_plan_bind(plan));
+	json_object_foreach(variables, name, value)
+		export(name, json_string_value(value));
+	execvp(command[0], command);
+	cause = errno;
+	complain("cannot run %s: %s", command[0], strerror(cause));
+	return cause == ENOENT ? EXIT_NOT_FOUND : EXIT_CANNOT_RUN;
+}
+
+static int run(int argc, char **argv)
+{
+	struct request request = { .settings = json_object() };
+	struct cumoor_plan *plan;
+	int status = 0;
+
+	/* Ranks share one stream, where messages written in pieces would be shuffled. */
+	setlinebuf(stderr);
+	parse(&request, argc, argv);
+	check(cumoor_plan_create(&plan));
+	add_variables(request.settings, plan);
+	if (request.dry_run)
+		(request.json ? print_as_json : print_plan)(plan, request.settings);
+	else
+		status = start(plan, request.settings, argv + optind);
+	cumoor_plan_destroy(plan);
+	json_decref(request.settings);
+	return status;
+}
+
+const struct command run_command = {
+	"run",
+	"start one rank of a job next to its GPU, with its share of the limits",
+	"[OPTIONS] [--] COMMAND [ARGUMENT...]\n"
+	"\n"
+	"Pick this rank's GPU, bind it to cores and memory next to that GPU, export\n"
+	"CUMOOR_DEVICE and its share of the limits, and become COMMAND. It works under\n"
+	"Slurm, Open MPI, MPICH, PALS, Flux, jsrun and torchrun, or alone.\n"
+	"\n"
+	"  --device-limit SIZE  for each card, divided among the ranks on it: 60G, 90%\n"
+	"  --pinned-limit SIZE  for each machine, divided among its ranks\n"
+	"  --gpus-per-rank N    give each rank N GPUs\n"
+	"  --visible first      make the rank's GPU device 0, for programs that take that\n"
+	"  --visible only       also hide the others, which breaks CUDA IPC between ranks\n"
+	"  --summary            have cumoor print each rank's peaks and rates at exit\n"
+	"  --dry-run            print the plan and run nothing; with --json, as JSON\n"
+	"\n"
+	"Example: mpirun -n 8 --bind-to none cumoor run --pinned-limit 64G -- ./train\n",
+	run,
+};

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: MIT
+#include "budget.h"
+
+#include <cumoor.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#define HIERARCHY "/sys/fs/cgroup"
+#define UNIFIED "0::"
+
+struct search {
+	const char *cgroup;
+	uint64_t least;
+};
+
+/* From the kernel, since a user can write anything into a job's environment. */
+static bool own_cgroup(char *folder, size_t size)
+{
+	FILE *file = fopen("/proc/self/cgroup", "re");
+	char line[PATH_MAX - sizeof(HIERARCHY)];
+	bool found = false;
+
+	if (!file)
+		return false;
+	while (!found && fgets(line, sizeof(line), file))
+		found = !strncmp(line, UNIFIED, strlen(UNIFIED));
+	fclose(file);
+	if (found)
+		snprintf(folder, size, HIERARCHY "%s", line + strlen(UNIFIED));
+	return found;
+}
+
+/*
+ * Cut a task's folder, .../slurmstepd.scope/job_ID/step_N/..., down to its job's. Under any other
+ * name it may be slurmd's own, and a budget there would bind every job on the node. A folder that
+ * is not root's could have been given the name by a user.
+ */
+static bool cut_to_job(char *folder, uint32_t job)
+{
+	char pattern[64], *at;
+	struct stat st;
+
+	snprintf(pattern, sizeof(pattern), "slurmstepd.scope/job_%" PRIu32 "/step_", job);
+	at = strstr(folder, pattern);
+	if (!at)
+		return false;
+	at[strlen(pattern) - strlen("/step_")] = '\0';
+	return !stat(folder, &st) && st.st_uid == 0;
+}
+
+static int keep_least(const char *cgroup, uint64_t limit, uint64_t used, void *data)
+{
+	struct search *search = data;
+
+	if (!strcmp(cgroup, search->cgroup) && limit < search->least)
+		search->least = limit;
+	return 0;
+}
+
+/* Every step comes here, and a later one must not undo what an earlier one, or an admin, lowered.
+ */
+const char *budget_impose(uint32_t job, uint64_t bytes)
+{
+	char folder[PATH_MAX];
+	struct search search = { folder + strlen(HIERARCHY), bytes };
+
+	if (!own_cgroup(folder, sizeof(folder)) || !cut_to_job(folder, job))
+		return "the task is not in a cgroup v2 of its job's own: budgets need "
+		       "ProctrackType=proctrack/cgroup";
+	if (cumoor_budgets_walk(keep_least, &search) || cumoor_budget_set(folder, search.least))
+		return cumoor_error();
+	return NULL;
+}

@@ -1,0 +1,181 @@
+// SPDX-License-Identifier: MIT
+#include "config.h"
+
+#include <cumoor.h>
+#include <inttypes.h>
+#include <stdio.h>
+#include <string.h>
+
+#define VALUE_SIZE 64
+
+enum {
+	ENABLE,
+	BUDGET,
+	DEVICE_LIMIT,
+	PINNED_LIMIT,
+	SUMMARY,
+	GPUS_PER_RANK,
+	VISIBLE,
+	KNOBS
+};
+
+struct knob {
+	char *option, *argument, *usage; /* for srun, sbatch and salloc */
+	const char *key;		 /* in plugstack.conf */
+	const char *variable;		 /* the library's setting, if it is one */
+	bool ranks_only;
+};
+
+static const struct knob knobs[KNOBS] = {
+	[ENABLE] = { "cumoor", "off", "Bind each task next to its GPU, and divide the limits.",
+		     "default", NULL, false },
+	[BUDGET] = { "cumoor-pin-budget", "size", "Lower the job's budget of pinned memory.",
+		     "pin_budget", NULL, false },
+	[DEVICE_LIMIT] = { "cumoor-device-limit", "size",
+			   "Device memory for each card, divided among its tasks.", "device_limit",
+			   "CUMOOR_DEVICE_LIMIT", false },
+	[PINNED_LIMIT] = { "cumoor-pinned-limit", "size",
+			   "Pinned memory for each node, divided among its tasks.", "pinned_limit",
+			   "CUMOOR_PINNED_LIMIT", false },
+	[SUMMARY] = { "cumoor-summary", "on|off", "Print each task's peaks at its exit.", "summary",
+		      "CUMOOR_SUMMARY", false },
+	[GPUS_PER_RANK] = { "cumoor-gpus-per-rank", "n", "Give each task n of the step's GPUs.",
+			    "gpus_per_rank", "CUMOOR_GPUS_PER_RANK", true },
+	[VISIBLE] = { "cumoor-visible", "all|first|only",
+		      "Make the task's GPU device 0, and with `only` hide the others.", "visible",
+		      "CUMOOR_VISIBLE", true },
+};
+
+/* Empty where nothing was said. */
+static char site[KNOBS][VALUE_SIZE] = { [SUMMARY] = "on" }, user[KNOBS][VALUE_SIZE];
+
+/* What is wrong with @value, or NULL. The library is the judge of its own settings. */
+static const char *fault_in(int knob, const char *value)
+{
+	const char *variable = knobs[knob].variable;
+	uint64_t bytes;
+
+	if (!*value || strlen(value) >= VALUE_SIZE)
+		return "the value is empty or too long";
+	if (knob == ENABLE)
+		return strcmp(value, "on") != 0 && strcmp(value, "off") != 0
+			       ? "the value is neither on nor off"
+			       : NULL;
+	if (knob == BUDGET)
+		return cumoor_size_parse(value, &bytes) ? cumoor_error() : NULL;
+	if (cumoor_configure(variable, value) || cumoor_configure(variable, NULL))
+		return cumoor_error();
+	return NULL;
+}
+
+static const char *store(char values[KNOBS][VALUE_SIZE], int knob, const char *value)
+{
+	const char *fault = fault_in(knob, value);
+
+	if (!fault)
+		snprintf(values[knob], VALUE_SIZE, "%s", value);
+	return fault;
+}
+
+/* On its way to a node, an option with no value may get an empty one, or "(null)". */
+static bool is_bare(const char *value)
+{
+	return !value || !*value || !strcmp(value, "(null)");
+}
+
+/* A bad value stops the submission. On a node it is only left out, since a failure may drain. */
+static int take_option(int knob, const char *value, int remote)
+{
+	const char *fault = store(user, knob, is_bare(value) ? knob == ENABLE ? "on" : "" : value);
+
+	if (fault)
+		slurm_error("--%s: %s", knobs[knob].option, fault);
+	return fault && !remote ? -1 : 0;
+}
+
+static const char *take_argument(const char *argument)
+{
+	size_t length = strcspn(argument, "=");
+
+	for (int knob = 0; knob < KNOBS && argument[length]; knob++)
+		if (strlen(knobs[knob].key) == length &&
+		    !strncmp(knobs[knob].key, argument, length))
+			return store(site, knob, argument + length + 1);
+	return "there is no such setting";
+}
+
+void config_start(spank_t spank, int argc, char **argv)
+{
+	for (int i = 0; i < argc; i++) {
+		const char *fault = take_argument(argv[i]);
+
+		if (fault)
+			slurm_error("cumoor: ignoring %s in plugstack.conf: %s", argv[i], fault);
+	}
+	for (int knob = 0; knob < KNOBS; knob++) {
+		struct spank_option option = {
+			.name = knobs[knob].option,
+			.arginfo = knobs[knob].argument,
+			.usage = knobs[knob].usage,
+			.has_arg = knob == ENABLE ? 2 : 1,
+			.val = knob,
+			.cb = take_option,
+		};
+
+		spank_option_register(spank, &option);
+	}
+}
+
+bool config_requested(void)
+{
+	bool implied = false;
+
+	for (int knob = 0; knob < KNOBS; knob++)
+		implied |= knobs[knob].variable && *user[knob];
+	return *user[ENABLE] ? !strcmp(user[ENABLE], "on") : implied;
+}
+
+bool config_enabled(void)
+{
+	return config_requested() || (!*user[ENABLE] && !strcmp(site[ENABLE], "on"));
+}
+
+static uint64_t budget_of(const char *text)
+{
+	uint64_t bytes;
+
+	return *text && !cumoor_size_parse(text, &bytes) ? bytes : NO_BUDGET;
+}
+
+uint64_t config_budget(void)
+{
+	uint64_t sites = budget_of(site[BUDGET]), users = budget_of(user[BUDGET]);
+
+	return users < sites ? users : sites;
+}
+
+static bool export(spank_t spank, const char *name, const char *value, bool overwrite)
+{
+	spank_err_t err = *value ? spank_setenv(spank, name, value, overwrite) : ESPANK_SUCCESS;
+
+	return err == ESPANK_SUCCESS || err == ESPANK_ENV_EXISTS;
+}
+
+/* An option beats the user's environment, and that beats the site's default. */
+bool config_export(spank_t spank, bool script)
+{
+	char budget[VALUE_SIZE] = "";
+	bool done = true;
+
+	for (int knob = 0; knob < KNOBS; knob++) {
+		const char *variable = knobs[knob].variable;
+
+		if (variable && !(script && knobs[knob].ranks_only))
+			done &= export(spank, variable, user[knob], true) &&
+				export(spank, variable, site[knob], false);
+	}
+	/* With no other limit, one task must not be free to take the whole budget from the rest. */
+	if (config_budget() != NO_BUDGET)
+		snprintf(budget, sizeof(budget), "%" PRIu64, config_budget());
+	return export(spank, knobs[PINNED_LIMIT].variable, budget, false) && done;
+}

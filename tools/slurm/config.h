@@ -1,0 +1,25 @@
+/* SPDX-License-Identifier: MIT */
+/* What the site and the user ask of the plug-in. */
+#ifndef CUMOOR_SLURM_CONFIG_H
+#define CUMOOR_SLURM_CONFIG_H
+
+#include <slurm/spank.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#define NO_BUDGET UINT64_MAX
+
+/* Read plugstack.conf's arguments, and register the options. A bad argument is logged and left. */
+void config_start(spank_t spank, int argc, char **argv);
+
+/* Whether tasks are to be planned; and whether the user said so, not just the site. */
+bool config_enabled(void);
+bool config_requested(void);
+
+/* The lower of the site's and the user's. */
+uint64_t config_budget(void);
+
+/* Put the settings into the task's environment. A @script is no rank, and keeps all its GPUs. */
+bool config_export(spank_t spank, bool script);
+
+#endif
