@@ -12,8 +12,47 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 
 # COMMANDS
 
-*load* [*--verify*] [*--digest*] [*--list*] [*--device* _N_] [*--json*] _PATH_...
-	Load safetensors files, indexes or model folders into device memory.
+*load* [*--verify*] [*--digest*] [*--list*] [*--shard*[=_RANK_/_RANKS_]] [*--device* _N_] [*--json*] _PATH_...
+	Load safetensors files, indexes or model folders into device memory. With
+	*--shard*, each rank of a job loads only its rows of each tensor.
+
+*run* [_OPTIONS_] [*--*] _COMMAND_ [_ARGUMENT_...]
+	Start one rank of a job: pick its GPU, bind it to cores and memory next to
+	that GPU, give it its share of the limits, and become _COMMAND_. It knows
+	Slurm, Open MPI, MPICH, PALS, Flux, jsrun and torchrun.
+
+	*--device-limit* _SIZE_
+		For each card, divided among the ranks on it.
+
+	*--pinned-limit* _SIZE_
+		For each machine, divided among its ranks.
+
+	*--gpus-per-rank* _N_
+		Give each rank _N_ GPUs.
+
+	*--visible* *all*|*first*|*only*
+		Leave *CUDA_VISIBLE_DEVICES* alone, put the rank's GPUs first in it,
+		or also hide the others.
+
+	*--summary*
+		Have the library print each rank's peaks and transfer rates at exit.
+
+	*--dry-run* [*--json*]
+		Print the plan, and run nothing.
+
+*ps* [*--job* _ID_] [*--details*] [*--json*]
+	List cumoor processes and their device and pinned memory. With *--job*,
+	list one job's processes on this machine, and their sum.
+
+*top* [*--interval* _N_] [*--count* _N_]
+	Show what *ps* shows, live.
+
+*metrics*
+	Print what *ps* shows in Prometheus's text format.
+
+*budget* *set* _CGROUP_ _SIZE_ | *remove* _CGROUP_ | *list* [*--json*]
+	Bound what a cgroup and those below it may pin. This needs the kernel
+	module and root.
 
 *info* [*--json*]
 	Show devices, NUMA nodes, io_uring, huge pages and limits, with advice.
@@ -27,7 +66,7 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 *sample* [*--size* _SIZE_] [*--tensors* _N_] _FILE_
 	Write a model of random weights.
 
-*bench* *load*|*copy*|*pool* [_OPTIONS_]
+*bench* *load*|*copy*|*pool*|*register* [_OPTIONS_]
 	Measure cumoor, and in the same run the ceiling that the machine sets.
 
 # ENVIRONMENT
@@ -38,6 +77,9 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 *CUMOOR_DEVICE_LIMIT*, *CUMOOR_PINNED_LIMIT*
 	Bound device and pinned memory: *20G*, *90%*.
 
+*CUMOOR_DEVICE*
+	Set by *run*: the number of the rank's GPU, as its program sees them.
+
 *CUMOOR_TRACE*
 	Record allocations to this file.
 
@@ -46,4 +88,5 @@ The manual's settings page lists the rest.
 # EXIT STATUS
 
 0 on success, 1 on failure with the cause on standard error, and 2 for a
-mistake in the command line.
+mistake in the command line. Once *run* has started its command, the status is
+the command's; it is 127 if there is no such command, and 126 if it cannot be run.
