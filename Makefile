@@ -3,6 +3,9 @@
 BUILD ?= build
 PREFIX ?= /usr/local
 
+# The one that tools/quickstart sets up, if it has.
+PYTHON ?= $(abspath $(wildcard $(BUILD)/venv/bin/python))
+
 OPTIONS := --prefix='$(abspath $(PREFIX))' -Dtoolkit='$(CUDA_HOME)' $(MESON_FLAGS)
 
 .PHONY: all configure install uninstall check lint clean
@@ -24,10 +27,10 @@ uninstall:
 	@ninja -C $(BUILD) uninstall
 
 check: all
-	@tests/run $(BUILD)
+	@PYTHON='$(PYTHON)' tests/run $(BUILD)
 
 lint: all
-	@tools/lint $(BUILD)
+	@PYTHON='$(PYTHON)' tools/lint $(BUILD)
 
 include kmod/module.mk
 

@@ -13,7 +13,7 @@
 #include "sys/topology.h"
 
 #define MAX_PAGE (32 * MIB)
-#define PAGES_IN_LIMIT 1536 /* at least, and under twice as many */
+#define PAGES_IN_LIMIT 2048 /* at least, and under twice as many */
 #define DEFAULT_PINNED_LIMIT (64 * GIB)
 
 #define CONTENTION_WINDOW_NS (10 * NS_PER_MS)

@@ -25,6 +25,9 @@
 
 #define SMALL_PAGE (2 * MIB)
 
+/* Less than this would hold a large page for too little. From here on, blocks fill its gaps. */
+#define SMALL_REQUEST (256 * KIB)
+
 enum arena_kind {
 	ARENA_SMALL,
 	ARENA_LARGE,
@@ -162,7 +165,7 @@ static inline struct cumoor_pool *block_pool(const struct block *block)
 
 static inline enum arena_kind arena_for(size_t size)
 {
-	return size >= LARGE_BLOCK ? ARENA_LARGE : ARENA_SMALL;
+	return size >= SMALL_REQUEST ? ARENA_LARGE : ARENA_SMALL;
 }
 
 /* Of the arena's new regions. */

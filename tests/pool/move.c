@@ -146,13 +146,13 @@ TEST(idle_memory_changes_its_page_size_at_the_limit)
 {
 	void *large, *small[64];
 
-	start_with_limit("6G");
+	start_with_limit("8G");
 	for (int round = 0; round < 2; round++) {
-		large = alloc(6 * GIB, NULL);
+		large = alloc(8 * GIB, NULL);
 		release(large, NULL);
 		for (size_t i = 0; i < ARRAY_SIZE(small); i++)
-			small[i] = alloc(512 * KIB, NULL);
-		ck_assert_uint_ge(stats().reserved_bytes, 6 * GIB - 4 * MIB);
+			small[i] = alloc(128 * KIB, NULL);
+		ck_assert_uint_ge(stats().reserved_bytes, 8 * GIB - 4 * MIB);
 		for (size_t i = 0; i < ARRAY_SIZE(small); i++)
 			release(small[i], NULL);
 	}

@@ -185,6 +185,7 @@ TEST(a_tiny_memlock_limit_does_no_harm)
 	if (!geteuid())
 		OK(seteuid(65534)); /* root is exempt */
 	read_many_ranges(fd);
+	OK(seteuid(getuid()));
 }
 
 /* Pitfall: short reads and EINTR. */
