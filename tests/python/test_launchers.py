@@ -17,6 +17,7 @@ from machines import Machine, address, numbers
 PLUGIN = BUILD / "tools/slurm/cumoor.so"
 EXAMPLES = ROOT / "Documentation/examples"
 PATH = f"{BUILD}/tools:{os.environ['PATH']}:/usr/sbin:/sbin"
+UNSHARE = ["unshare", "--net", "--uts", "--pid", "--kill-child", "--mount-proc"]
 
 # What a rank really got, on one line that starts with its number.
 PROBE = """echo "${OMPI_COMM_WORLD_RANK:-$SLURM_PROCID}" \
@@ -47,7 +48,7 @@ class Cluster:
 
     def run(self, line, *more, status=0, **env):
         return Tool("nsenter").run(
-            f"--net=/proc/{self.pid}/ns/net",
+            *(f"--target={self.pid}", "--net", "--uts"),
             *("timeout", "60", *shlex.split(line), *more),
             status=status,
             **{"CUMOOR_PLATFORM": "host", "PATH": PATH, **OPEN_MPI, **env},
@@ -68,7 +69,7 @@ def running_cluster():
             pytest.skip(f"{program} is not installed")
     if not PLUGIN.exists():
         pytest.skip("the plug-in is not built: Slurm's headers were not found")
-    if os.geteuid() or subprocess.call(["unshare", "--net", "--pid", "-f", "--mount-proc", "true"]):
+    if os.geteuid() or subprocess.call([*UNSHARE, "true"]):
         pytest.skip("a private Slurm needs root, and namespaces")
     if len(cores()) < 2 or len(os.sched_getaffinity(0)) < os.cpu_count():
         pytest.skip("Slurm needs a whole machine, of two cores or more")
@@ -76,9 +77,8 @@ def running_cluster():
     with tempfile.TemporaryDirectory() as folder:
         cluster = Cluster(Path(folder))
         cluster.plug_in()
-        unshare = ["unshare", "--net", "--pid", "--kill-child", "--mount-proc"]
         with subprocess.Popen(
-            [*unshare, ROOT / "tests/slurm/cluster", folder],
+            [*UNSHARE, ROOT / "tests/slurm/cluster", folder],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         ) as daemons:

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * A stand-in for slurmstepd, for the guest, where the real one is too slow to start. It takes a
- * plug-in through a task's privileged callbacks, in whichever cgroup the test has put it.
+ * A stand-in for slurmstepd. It takes a plug-in through a task's privileged callbacks in whichever
+ * cgroup the test has put it, including those that the real one would never choose.
  *
  * Usage: stepd PLUGIN JOB [--OPTION=VALUE | ARGUMENT]...
  */
