@@ -19,7 +19,7 @@
 #include <linux/types.h>
 
 #define CUMOOR_STATS_MEMFD "cumoor-stats" /* the memfd's name */
-#define CUMOOR_STATS_MAGIC 0x524d5543 /* "CUMR" in little-endian memory */
+#define CUMOOR_STATS_MAGIC 0x524d5543	  /* "CUMR" in little-endian memory */
 #define CUMOOR_STATS_VERSION 1
 
 #define CUMOOR_STATS_DEVICES 16
