@@ -25,6 +25,10 @@ zlib = dependency('zlib')
 
 # GPU nodes often lack liburing, so it is linked in where the system has an archive of it.
 liburing = dependency('liburing', version: '>= 2.3', static: get_option('static_helpers'))
+if not cc.links('#include <liburing.h>\nint f(struct io_uring *r) { return io_uring_queue_init(1, r, 0); }',
+    args: ['-D_GNU_SOURCE', '-fPIC', '-shared'], dependencies: liburing, name: 'liburing in a shared library')
+  liburing = dependency('liburing', static: false)
+endif
 
 cuda_include = ''
 if get_option('cuda').allowed()

@@ -235,7 +235,10 @@ int cumoor_poll(struct cumoor_device *dev);
  * and are not inherited by forked children.
  */
 
-/* A negative @node, or one without usable memory, means the first usable node. */
+/*
+ * A negative @node, or one without usable memory, means the first usable node. -ENOMEM past the
+ * pinned limit, and -EDQUOT past the job's budget.
+ */
 int cumoor_pinned_alloc(int node, size_t size, void **ptr);
 int cumoor_pinned_alloc_near(struct cumoor_device *dev, size_t size, void **ptr);
 
@@ -246,7 +249,8 @@ int cumoor_pinned_free(void *ptr);
  * Pin the caller's own memory, so that copies of it are only queued and run at the link's speed.
  * Ranges may overlap: a byte stays pinned until the last range over it is unregistered. Unregister
  * the same range before freeing it; that waits for its cumoor_copy() calls. The thread's tag is
- * the pin's label in sysfs.
+ * the pin's label in sysfs. Unregistering one of two overlapping ranges registers the rest anew,
+ * so no copy or graph of the caller's own may be using that at the time.
  */
 int cumoor_register(void *ptr, size_t size);
 int cumoor_unregister(void *ptr, size_t size);

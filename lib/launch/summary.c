@@ -5,37 +5,14 @@
 
 #include "platform/device.h"
 #include "sys/log.h"
-#include "sys/module.h"
 #include "sys/process.h"
 #include "sys/rank.h"
 #include "sys/settings.h"
 #include "sys/size.h"
 
-#define PATIENCE_NS NS_PER_S
-
 struct phrase {
 	char s[160];
 };
-
-static uint32_t sequence_of(const struct cumoor_stats_area *area)
-{
-	return __atomic_load_n(&area->sequence, __ATOMIC_ACQUIRE);
-}
-
-/* Asking a device for its figures would open it, so see which the next publication lists. */
-static uint32_t devices_used(void)
-{
-	const struct cumoor_stats_area *area = module_stats_area();
-	uint64_t deadline = now_ns() + PATIENCE_NS;
-	uint32_t before;
-
-	if (!area || !area->magic)
-		return 0;
-	before = sequence_of(area);
-	while (sequence_of(area) - before < 2 + before % 2 && now_ns() < deadline)
-		sleep_ns(NS_PER_MS);
-	return area->device_mask;
-}
 
 static struct phrase who(void)
 {
@@ -62,16 +39,14 @@ static struct phrase traffic(const char *way, uint64_t bytes, uint64_t ns)
 	return phrase;
 }
 
-static void summarise_device(int index)
+static void summarise_device(struct cumoor_device *dev)
 {
 	struct cumoor_stats own = { .struct_size = sizeof(own) }, pinned = own;
-	struct cumoor_device *dev;
 
-	if (cumoor_device_get(index, &dev) || cumoor_stats_get(dev, &own) ||
-	    cumoor_stats_get(NULL, &pinned))
+	if (cumoor_stats_get(dev, &own) || cumoor_stats_get(NULL, &pinned))
 		return;
 	log_message("%sdevice %d: peak %s used, %s reserved of %s, %s pinned of %s%s%s", who().s,
-		    index, SIZE(own.peak_used_bytes), SIZE(own.peak_reserved_bytes),
+		    dev->index, SIZE(own.peak_used_bytes), SIZE(own.peak_reserved_bytes),
 		    SIZE(own.limit_bytes), SIZE(pinned.peak_reserved_bytes),
 		    SIZE(pinned.limit_bytes),
 		    traffic("in", own.staged_in_bytes, own.staged_in_ns).s,
@@ -80,11 +55,12 @@ static void summarise_device(int index)
 
 static void summarise(void)
 {
-	uint32_t used = settings.summary ? devices_used() : 0;
+	for (int i = 0; settings.summary && i < MAX_DEVICES; i++) {
+		struct cumoor_device *dev = device_if_open(i);
 
-	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
-		if (used >> i & 1)
-			summarise_device(i);
+		if (dev && dev->account)
+			summarise_device(dev);
+	}
 }
 
 /* No layer below may call this one, so it signs up by itself. */

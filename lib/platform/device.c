@@ -156,6 +156,11 @@ int cumoor_device_get(int index, struct cumoor_device **dev)
 	return err;
 }
 
+struct cumoor_device *device_if_open(int index)
+{
+	return devices[index];
+}
+
 int device_any(struct cumoor_device **dev)
 {
 	for (int i = 0; i < MAX_DEVICES; i++) {

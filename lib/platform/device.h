@@ -32,6 +32,9 @@ int library_start(void);
 const struct cumoor_platform *library_platform(void);
 int device_count(void);
 
+/* The device @index, below MAX_DEVICES, or NULL if it has not been opened. */
+struct cumoor_device *device_if_open(int index);
+
 /* Some open device, for operations that concern all of them. Opens device 0 if none is. */
 int device_any(struct cumoor_device **dev);
 

@@ -14,7 +14,6 @@
 
 #define MAX_PAGE (32 * MIB)
 #define PAGES_IN_LIMIT 2048 /* at least, and under twice as many */
-#define DEFAULT_PINNED_LIMIT (64 * GIB)
 
 #define CONTENTION_WINDOW_NS (10 * NS_PER_MS)
 #define CONTENTION_HANDOVERS 16

@@ -14,7 +14,6 @@
 #define GATE_REST 10 /* times as long as looking at the gates took */
 
 static pthread_mutex_t creating = PTHREAD_MUTEX_INITIALIZER;
-static struct stager *_Atomic stagers[MAX_DEVICES];
 
 /* Small requests get small batches, so that every worker helps. */
 static size_t batch_room(const struct stager *stager, const struct cumoor_request *request)
@@ -80,8 +79,8 @@ static void abort_all(struct stager *stager)
 /* No worker may be inside the driver when that is taken down. */
 static void stagers_stop(void)
 {
-	for (size_t i = 0; i < MAX_DEVICES; i++) {
-		struct stager *stager = stagers[i];
+	for (int i = 0; i < MAX_DEVICES; i++) {
+		struct stager *stager = device_if_open(i) ? device_if_open(i)->stager : NULL;
 
 		if (!stager)
 			continue;
@@ -116,7 +115,7 @@ static int stager_new(struct cumoor_device *dev)
 		pthread_cond_init(&stager->wake[i], NULL);
 	list_init(&stager->gated);
 	list_init(&stager->ready);
-	dev->stager = stagers[dev->index] = stager;
+	dev->stager = stager;
 	process_at_exit(EXIT_STAGING, stagers_stop);
 	return 0;
 }
