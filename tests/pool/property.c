@@ -4,6 +4,7 @@
  * Every block gets its own pattern on its stream, and is checked there and wherever it is used.
  */
 
+#include <signal.h>
 #include <sys/wait.h>
 
 #include "rig/kernel.h"
@@ -226,5 +227,7 @@ TEST(without_the_event_wait_blocks_are_overwritten)
 {
 	int status = run_in_child(run_without_waits);
 
-	ck_assert_msg(WIFEXITED(status) && WEXITSTATUS(status) == 42, "status %#x", status);
+	/* A page that was taken too early may also be unmapped under its last user. */
+	ck_assert_msg(WIFEXITED(status) ? WEXITSTATUS(status) == 42 : WTERMSIG(status) == SIGSEGV,
+		      "status %#x", status);
 }
