@@ -6,10 +6,13 @@
 #include "sys/settings.h"
 #include "sys/size.h"
 #include "sys/tag.h"
+#include "sys/topology.h"
 
 /* For all devices together. Each takes at most five eighths of what the others have left. */
 #define BUDGET (256 * MIB)
-#define SMALLEST_SLOT (256 * KIB)
+#define LARGE_SLOT (4 * MIB)
+#define SMALL_SLOT MIB
+#define SMALLEST_SLOT (256 * KIB) /* where pinned memory is short */
 
 /* A worker fills one slot while another drains. Few workers need more, to keep a disk busy. */
 #define WANTED_SLOTS 16
@@ -55,6 +58,21 @@ static int slots_allocate(struct slots *slots, struct cumoor_device *dev)
 	return 0;
 }
 
+/* Large slots hide a copy's fixed cost, but filling them is slow once they outgrow the cache. */
+static size_t slot_size(unsigned int count)
+{
+	static _Atomic uint64_t cache = UINT64_MAX;
+	size_t size = LARGE_SLOT;
+
+	if (settings.io_slot)
+		return round_down(settings.io_slot, DIRECT_ALIGN);
+	if (cache == UINT64_MAX)
+		cache = topology_cache();
+	while (cache && size > SMALL_SLOT && size * count > cache / 2)
+		size /= 2;
+	return size;
+}
+
 static int slots_set_up(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
 {
 	uint16_t callers_tag = tag_of_thread;
@@ -67,7 +85,7 @@ static int slots_set_up(struct slots *slots, struct cumoor_device *dev, unsigned
 	slots->workers = workers;
 	for (slots->each = 2; slots->each < MAX_SLOTS && slots->each * workers < WANTED_SLOTS;)
 		slots->each++;
-	slots->size = round_down(settings.io_slot, DIRECT_ALIGN);
+	slots->size = slot_size(slots->each * workers);
 	cumoor_tag_set("staging");
 	pressure_muted = true;
 	err = slots_allocate(slots, dev);

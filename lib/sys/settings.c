@@ -132,7 +132,7 @@ static const struct setting table[] = {
 	{ SETTING("IO", choice, io), .choices = { "auto", "uring", "threads" } },
 	{ SETTING("DIRECT", choice, direct), .choices = { "auto", "always", "never" } },
 	{ SETTING("IO_THREADS", number, io_threads), .min = 1, .max = 64 },
-	{ SETTING("IO_SLOT", size, io_slot), "4M", .min = 256 * KIB, .max = 64 * MIB },
+	{ SETTING("IO_SLOT", size, io_slot), .min = 256 * KIB, .max = 64 * MIB },
 	{ SETTING("TRACE", text, trace) },
 	{ SETTING("POISON", switch, poison) },
 	{ SETTING("LEAKS", switch, leaks) },

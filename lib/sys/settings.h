@@ -48,7 +48,7 @@ struct settings {
 	int io;
 	int direct;
 	uint64_t io_threads; /* 0: choose */
-	uint64_t io_slot;
+	uint64_t io_slot;    /* likewise */
 	const char *trace;
 	bool poison;
 	bool leaks;

@@ -185,3 +185,11 @@ bool topology_huge_pages(void)
 	return sysfile_read(&file, "/sys/kernel/mm/transparent_hugepage/enabled") &&
 	       !strstr(file.text, "[never]");
 }
+
+uint64_t topology_cache(void)
+{
+	struct sysfile file;
+
+	sysfile_read(&file, "/sys/devices/system/cpu/cpu0/cache/index3/size");
+	return strtoull(file.text, NULL, 10) * KIB;
+}

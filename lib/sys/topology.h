@@ -48,4 +48,7 @@ uint64_t topology_memory(void);
 
 bool topology_huge_pages(void);
 
+/* The size of the level 3 cache, or 0 if it is unknown. */
+uint64_t topology_cache(void);
+
 #endif

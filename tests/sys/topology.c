@@ -101,3 +101,15 @@ TEST(workers_keep_to_the_affinity)
 	OK(sched_getaffinity(worker, sizeof(theirs), &theirs));
 	ck_assert(CPU_EQUAL(&one, &theirs));
 }
+
+/* 14 workers have two slots each. */
+TEST_LOOP(slots_are_sized_by_the_processors_cache, 2)
+{
+	fake_machine();
+	capture_log();
+	write_text("root/sys/devices/system/cpu/cpu0/cache/index3/size",
+		   _i ? "107520K\n" : "307200K\n");
+	configure("CUMOOR_IO_THREADS", "14");
+	copy_something();
+	ck_assert_uint_eq(pinned_stats().peak_reserved_bytes, _i ? 30 * MIB : 114 * MIB);
+}
