@@ -67,12 +67,19 @@ int cumoor_copy(struct cumoor_device *dev, void *dst, const void *src, size_t si
 		cumoor_stream s);
 
 /*
- * Read @size bytes at @offset of @fd into any device memory, after the work already on @s. Returns
- * once the copies are queued and @s waits for them. -ENODATA if the file ends early. The
- * descriptor keeps its position and flags.
+ * Read @size bytes at @offset of @fd, after the work already on @s. Returns once the copies are
+ * queued and @s waits for them; host memory has its bytes by then. -ENODATA if the file ends early.
+ * Reads and writes take any device or host memory, and leave the descriptor's position and flags.
  */
 int cumoor_read(struct cumoor_device *dev, void *dst, size_t size, int fd, uint64_t offset,
 		cumoor_stream s);
+
+/*
+ * Write @size bytes to @offset of @fd, after the work already on @s. Returns when the file has
+ * them. It does not fsync or truncate, and touches no byte outside its range.
+ */
+int cumoor_write(struct cumoor_device *dev, const void *src, size_t size, int fd, uint64_t offset,
+		 cumoor_stream s);
 
 /* Wait for the work queued on @s. */
 int cumoor_sync(struct cumoor_device *dev, cumoor_stream s);
@@ -422,7 +429,7 @@ int cumoor_import(struct cumoor_device *dev, const struct cumoor_export *layout,
 int cumoor_import_close(struct cumoor_device *dev, void *ptr, cumoor_stream s);
 
 /*
- * Asynchronous reads
+ * Asynchronous reads and writes
  */
 
 struct cumoor_segment {
@@ -441,6 +448,10 @@ struct cumoor_segment {
  */
 int cumoor_read_async(struct cumoor_device *dev, const struct cumoor_segment *segments,
 		      size_t count, cumoor_stream s, struct cumoor_request **request);
+
+/* The same for writing. The memory must not change until the request is done. */
+int cumoor_write_async(struct cumoor_device *dev, const struct cumoor_segment *segments,
+		       size_t count, cumoor_stream s, struct cumoor_request **request);
 
 /* -EINPROGRESS, or the request's result. @bytes, if not NULL, gets the bytes moved so far. */
 int cumoor_request_poll(struct cumoor_request *request, uint64_t *bytes);
@@ -512,6 +523,54 @@ typedef bool (*cumoor_progress_fn)(uint64_t done, uint64_t total, void *data);
  */
 int cumoor_load(struct cumoor_device *dev, struct cumoor_part *parts, size_t count,
 		cumoor_progress_fn progress, void *data, cumoor_stream s);
+
+/*
+ * Saving
+ *
+ * A save is atomic and durable. Whatever goes wrong, and whenever the process dies, the path holds
+ * either the previous checkpoint or the new one, whole.
+ */
+
+/* One dense tensor, in the memory of any device or of the host. */
+struct cumoor_entry {
+	const char *name;
+	const char *dtype; /* as safetensors spells it */
+	const uint64_t *shape;
+	size_t dims;
+	const void *ptr;
+};
+
+/* With shard_bytes or ranks set, the path is a folder of shards and their index; else one file. */
+struct cumoor_save_options {
+	size_t struct_size;
+	const char *const *metadata; /* key, value, key, value, NULL */
+	uint64_t shard_bytes;	     /* start another shard rather than exceed this */
+	unsigned int rank;
+	unsigned int ranks; /* if set, nothing takes effect until cumoor_save_commit() */
+	const char *stamp;  /* with ranks: what they all call this save, such as its step */
+	cumoor_progress_fn progress;
+	void *data;
+};
+
+/*
+ * Save @entries as they are after the work already on @s. @options may be NULL, and so may @dev if
+ * all of them are in host memory.
+ */
+int cumoor_save(struct cumoor_device *dev, const char *path, const struct cumoor_entry *entries,
+		size_t count, const struct cumoor_save_options *options, cumoor_stream s);
+
+/*
+ * Save in the background. This queues copies to pinned memory on @s, and later work on @s may
+ * change or free the tensors. What the pinned limit has no room for is written before it returns.
+ * The request ends when the checkpoint is durable; cancelling it keeps the previous one.
+ */
+int cumoor_save_async(struct cumoor_device *dev, const char *path,
+		      const struct cumoor_entry *entries, size_t count,
+		      const struct cumoor_save_options *options, cumoor_stream s,
+		      struct cumoor_request **request);
+
+/* Once all @ranks have saved under @stamp, make their shards the folder's checkpoint. */
+int cumoor_save_commit(const char *folder, const char *stamp, unsigned int ranks);
 
 /*
  * Platforms

@@ -1,0 +1,12 @@
+library_sources += files(
+  'cards.c',
+  'cores.c',
+  'draft.c',
+  'exports.c',
+  'gpus.c',
+  'inherited.c',
+  'plan.c',
+  'policy.c',
+  'share.c',
+  'summary.c',
+)

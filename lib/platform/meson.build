@@ -1,0 +1,11 @@
+library_sources += files(
+  'device.c',
+  'host.c',
+  'host_memory.c',
+  'host_queue.c',
+  'host_stream.c',
+  'platform.c',
+)
+if have_cuda
+  library_sources += files('cuda.c', 'cuda_driver.c')
+endif

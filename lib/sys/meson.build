@@ -1,0 +1,18 @@
+library_sources += files(
+  'array.c',
+  'budget.c',
+  'cgroup.c',
+  'error.c',
+  'hostmem.c',
+  'log.c',
+  'module.c',
+  'process.c',
+  'rank.c',
+  'settings.c',
+  'size.c',
+  'spinlock.c',
+  'sysfile.c',
+  'tag.c',
+  'topology.c',
+  'trace.c',
+)

@@ -1,0 +1,4 @@
+test_sources += files(
+  'defer.c',
+  'fence.c',
+)

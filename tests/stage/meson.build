@@ -1,0 +1,5 @@
+test_sources += files(
+  'copy.c',
+  'read.c',
+  'request.c',
+)

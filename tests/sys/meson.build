@@ -1,0 +1,6 @@
+test_sources += files(
+  'process.c',
+  'settings.c',
+  'topology.c',
+  'trace.c',
+)
