@@ -63,5 +63,13 @@ if get_option('tests').allowed()
 endif
 subdir('Documentation')
 
+# With this folder on PYTHONPATH the package needs no installing.
+custom_target('python',
+  output: 'python',
+  command: [find_program('lib/python/assemble'), '@OUTPUT@', libcumoor],
+  build_always_stale: true,
+  build_by_default: true,
+)
+
 summary('platforms', have_cuda ? 'cuda, host' : 'host alone (no CUDA headers)')
 summary('Slurm plug-in', have_slurm, bool_yn: true)

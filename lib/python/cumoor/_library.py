@@ -1,0 +1,75 @@
+# SPDX-License-Identifier: MIT
+"""The process's one copy of libcumoor, and its errors."""
+
+import ctypes
+import errno
+import os
+from pathlib import Path
+
+_PACKAGE = Path(__file__).absolute().parent
+_SONAME = "libcumoor.so.0"
+
+
+class Error(RuntimeError):
+    """A failure that cumoor reports. `errno` is the library's code, made positive."""
+
+    def __init__(self, message: str, code: int = errno.EINVAL) -> None:
+        super().__init__(message)
+        self.errno = code
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The device, the pinned pools or the job's budget has no room."""
+
+
+class MissingFileError(Error, FileNotFoundError):
+    """A path names nothing."""
+
+
+_KINDS: dict[int, type[Error]] = {
+    errno.ENOMEM: OutOfMemoryError,
+    errno.EDQUOT: OutOfMemoryError,
+    errno.ENOENT: MissingFileError,
+}
+
+
+class _SymbolInfo(ctypes.Structure):
+    _fields_ = [("file", ctypes.c_char_p), ("rest", ctypes.c_void_p * 3)]
+
+
+def _open() -> ctypes.CDLL:
+    # A second copy would be a second pool, with a limit of its own.
+    try:
+        return ctypes.CDLL(_SONAME, mode=os.RTLD_NOLOAD)
+    except OSError:
+        pass
+    try:
+        return ctypes.CDLL(str(_PACKAGE / "lib" / _SONAME))
+    except OSError as cause:
+        raise ImportError(
+            f"cumoor cannot load its library: {cause}. Install the package with pip, or run "
+            "make and put build/python on PYTHONPATH."
+        ) from None
+
+
+lib = _open()
+lib.cumoor_error.restype = ctypes.c_char_p
+lib.cumoor_version.restype = ctypes.c_char_p
+
+
+def library_path() -> Path:
+    """The file that this process has loaded the library from, to link against."""
+    info = _SymbolInfo()
+    ctypes.CDLL("libdl.so.2").dladdr(lib.cumoor_version, ctypes.byref(info))
+    return Path(os.fsdecode(info.file))
+
+
+def include_dir() -> Path:
+    """The folder that holds cumoor.h."""
+    return _PACKAGE / "include"
+
+
+def check(err: int) -> None:
+    """Raise this thread's last failure if `err`, a call's result, is one."""
+    if err < 0:
+        raise _KINDS.get(-err, Error)(lib.cumoor_error().decode(errors="replace"), -err)
