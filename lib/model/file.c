@@ -6,7 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "stage/source.h"
+#include "stage/channel.h"
 #include "sys/error.h"
 
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
@@ -92,17 +92,8 @@ void model_file_close(struct model_file *file)
 
 int model_file_read(const struct model_file *file, uint64_t offset, size_t size, char **bytes)
 {
-	struct file_read read = { .start = offset, .end = offset + size };
-	struct source *source;
-	int err;
-
-	*bytes = read.buffer = calloc(1, size + 1);
+	*bytes = calloc(1, size + 1);
 	if (!*bytes)
 		return fail_no_memory();
-	err = source_open(file->fd, NULL, false, &source);
-	if (err)
-		return err;
-	err = source_read(source, &read, false);
-	source_close(source);
-	return err;
+	return file_move(file->fd, 0, (struct file_io){ *bytes, offset, offset + size, NULL });
 }

@@ -83,7 +83,7 @@ static int check_fit(const struct load *load)
 
 static int request_make(struct load *load)
 {
-	int err = request_new(load->dev, FILE_TO_DEVICE, load->count, &load->request);
+	int err = request_new(load->dev, FROM_FILE, load->count, &load->request);
 
 	if (err)
 		return err;
@@ -94,9 +94,9 @@ static int request_make(struct load *load)
 		struct segment *segment = &load->request->segments[i];
 
 		*segment = load->items[i].segment;
-		err = request_source(load->request, tensor->fd, tensor->file, &segment->source);
+		err = request_channel(load->request, tensor->fd, tensor->file, &segment->channel);
 		if (!err)
-			err = source_check(segment->source, tensor->offset + tensor->bytes);
+			err = channel_check(segment->channel, tensor->offset + tensor->bytes);
 	}
 	if (!err)
 		err = stager_submit(load->request);
@@ -128,7 +128,7 @@ static int item_place(struct load *load, size_t index)
 					   part->tensor->name);
 		item->allocated = true;
 	}
-	load->request->segments[index].device = part->ptr;
+	load->request->segments[index].ptr = part->ptr;
 	return 0;
 }
 

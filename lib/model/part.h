@@ -5,7 +5,7 @@
 
 #include "stage/request.h"
 
-/* Fill all of @segment but its device address and source, and set part->bytes. */
+/* Fill all of @segment but its address and channel, and set part->bytes. */
 int part_locate(struct cumoor_part *part, struct segment *segment);
 
 #endif

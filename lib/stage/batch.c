@@ -3,14 +3,13 @@
 
 #include <string.h>
 
-#include "sys/settings.h"
+#include "stage/pieces.h"
 
-/* Reading across a gap this small is cheaper than another read. */
+/* Reading across a gap this small is cheaper than another read. A write must never cross one. */
 #define MAX_GAP (8 * KIB)
 
-/* A copy costs microseconds to queue, so from this many small ones on they share one call. */
-#define SMALL_PIECE (64 * KIB)
-#define WORTH_SCATTERING 8
+/* From this size on, host memory is better read or written where it is than merged in a slot. */
+#define IN_PLACE_BYTES (128 * KIB)
 
 static void cursor_advance(struct cumoor_request *request, size_t bytes)
 {
@@ -29,7 +28,7 @@ static void plan_memory(struct batch *batch, size_t room)
 {
 	struct cumoor_request *request = batch->request;
 	const struct segment *segment = &request->segments[request->cursor.segment];
-	char *device = segment->device + request->cursor.at;
+	char *device = segment->ptr + request->cursor.at;
 
 	batch->bytes = min_u64(room, segment->size - request->cursor.at);
 	batch->host = (char *)(uintptr_t)segment->offset + request->cursor.at;
@@ -42,19 +41,54 @@ static void plan_memory(struct batch *batch, size_t room)
 }
 
 /*
- * Where in the slot the byte at @offset would go: after the last read if that can stretch to it,
- * else in a new one. Memory is aligned like the file, so either kind of read can fill it.
+ * Where in the slot the byte at @offset would go: after the last range if that can stretch to it,
+ * else in a new one. Memory is aligned like the file, so O_DIRECT works on it.
  */
 static size_t place(const struct batch *batch, uint64_t offset, bool *stretches)
 {
-	const struct file_read *last = &batch->reads[batch->read_count ? batch->read_count - 1 : 0];
+	const struct file_io *last = &batch->ios[batch->io_count ? batch->io_count - 1 : 0];
+	size_t gap = batch->request->direction == TO_FILE ? 0 : MAX_GAP;
 	size_t used =
-		batch->read_count ? last->buffer - batch->memory + (last->end - last->start) : 0;
+		batch->io_count ? last->buffer - batch->memory + (last->end - last->start) : 0;
 
-	*stretches = batch->read_count && offset >= last->end && offset - last->end <= MAX_GAP;
+	*stretches = batch->io_count && offset >= last->end && offset - last->end <= gap;
 	if (*stretches)
 		return used + (offset - last->end);
 	return round_up(used, DIRECT_ALIGN) + offset % DIRECT_ALIGN;
+}
+
+/* How much at the cursor needs no slot; if none, @lead is what comes before that. */
+static size_t in_place_bytes(const struct cumoor_request *request, size_t *lead)
+{
+	const struct segment *segment = &request->segments[request->cursor.segment];
+	uint64_t offset = segment->offset + request->cursor.at;
+	uint64_t first = round_up(offset, DIRECT_ALIGN);
+	size_t whole = excess(round_down(segment->offset + segment->size, DIRECT_ALIGN), first);
+
+	*lead = SIZE_MAX;
+	if (!segment->host || ((uintptr_t)segment->ptr - segment->offset) % DIRECT_ALIGN ||
+	    whole < IN_PLACE_BYTES)
+		return 0;
+	*lead = first - offset;
+	return *lead ? 0 : whole;
+}
+
+static bool plan_in_place(struct batch *batch, size_t room)
+{
+	struct cumoor_request *request = batch->request;
+	const struct segment *segment = &request->segments[request->cursor.segment];
+	uint64_t offset = segment->offset + request->cursor.at;
+	size_t lead;
+
+	batch->bytes = min_u64(in_place_bytes(request, &lead), room);
+	if (!batch->bytes)
+		return false;
+	batch->ios[batch->io_count++] =
+		(struct file_io){ .buffer = segment->ptr + request->cursor.at,
+				  .start = offset,
+				  .end = offset + batch->bytes };
+	cursor_advance(request, batch->bytes);
+	return true;
 }
 
 static bool plan_piece(struct batch *batch, size_t room)
@@ -63,20 +97,22 @@ static bool plan_piece(struct batch *batch, size_t room)
 	const struct cursor *cursor = &request->cursor;
 	const struct segment *segment = &request->segments[cursor->segment];
 	uint64_t offset = segment->offset + cursor->row * segment->stride + cursor->at;
+	char *theirs = segment->ptr + cursor->row * segment->size + cursor->at, *ours;
 	bool stretches;
-	size_t at = place(batch, offset, &stretches), size;
+	size_t at = place(batch, offset, &stretches), size, lead;
 
-	if (segment->source != batch->source || at >= room ||
-	    (!stretches && batch->read_count == RING_BATCH))
+	if (segment->channel != batch->channel || segment->host != batch->on_host || at >= room ||
+	    (!stretches && batch->io_count == RING_BATCH) || in_place_bytes(request, &lead))
 		return false;
-	size = min_u64(segment->size - cursor->at, room - at);
+	size = min_u64(min_u64(segment->size - cursor->at, room - at), lead);
+	ours = batch->memory + at;
 	if (!stretches)
-		batch->reads[batch->read_count++] =
-			(struct file_read){ .buffer = batch->memory + at, .start = offset };
-	batch->reads[batch->read_count - 1].end = offset + size;
-	batch->pieces[batch->piece_count++] =
-		(struct cumoor_piece){ segment->device + cursor->row * segment->size + cursor->at,
-				       batch->memory + at, size };
+		batch->ios[batch->io_count++] = (struct file_io){ .buffer = ours, .start = offset };
+	batch->ios[batch->io_count - 1].end = offset + size;
+	if (request->direction == TO_FILE)
+		batch->pieces[batch->piece_count++] = (struct cumoor_piece){ ours, theirs, size };
+	else
+		batch->pieces[batch->piece_count++] = (struct cumoor_piece){ theirs, ours, size };
 	batch->bytes += size;
 	cursor_advance(request, size);
 	return true;
@@ -85,18 +121,28 @@ static bool plan_piece(struct batch *batch, size_t room)
 void batch_plan(struct batch *batch, struct cumoor_request *request, size_t room)
 {
 	batch->request = request;
-	batch->piece_count = batch->read_count = batch->bytes = 0;
+	batch->piece_count = batch->io_count = batch->bytes = 0;
+	batch->on_host = false;
 	if (request->result)
 		return;
-	if (request->direction != FILE_TO_DEVICE) {
+	if (request->direction == HOST_TO_DEVICE || request->direction == DEVICE_TO_HOST) {
 		plan_memory(batch, room);
 		return;
 	}
-	batch->source = request->segments[request->cursor.segment].source;
+	batch->channel = request->segments[request->cursor.segment].channel;
+	batch->on_host = request->segments[request->cursor.segment].host;
+	if (plan_in_place(batch, room))
+		return;
 	while (plan_piece(batch, room))
 		if (request->cursor.segment == request->released ||
 		    batch->piece_count == BATCH_PIECES)
 			break;
+}
+
+void batch_copy(const struct batch *batch)
+{
+	for (size_t i = 0; i < batch->piece_count; i++)
+		memcpy(batch->pieces[i].dst, batch->pieces[i].src, batch->pieces[i].size);
 }
 
 /* Close up small pieces that are neighbours on the device, such as the rows of a slice. */
@@ -119,31 +165,9 @@ static void join_neighbours(struct batch *batch)
 	batch->piece_count = last - batch->pieces + 1;
 }
 
-static int send_piece(struct cumoor_device *dev, const struct cumoor_piece *piece, cumoor_stream s)
-{
-	return device_call(dev, copy, piece->dst, piece->src, piece->size, s);
-}
-
 int batch_send(struct batch *batch, cumoor_stream s)
 {
-	struct cumoor_device *dev = batch->request->dev;
-	size_t small = 0;
-	int err = 0;
-
-	join_neighbours(batch);
-	for (size_t i = 0; i < batch->piece_count && !err; i++) {
-		if (batch->pieces[i].size < SMALL_PIECE)
-			batch->pieces[small++] = batch->pieces[i];
-		else
-			err = send_piece(dev, &batch->pieces[i], s);
-	}
-	if (!err && small >= WORTH_SCATTERING && dev->ops->scatter && settings.pinning) {
-		err = device_call(dev, scatter, batch->pieces, small, s);
-		if (err != -ENOTSUP)
-			return err;
-		err = 0;
-	}
-	for (size_t i = 0; i < small && !err; i++)
-		err = send_piece(dev, &batch->pieces[i], s);
-	return err;
+	if (batch->request->direction == FROM_FILE)
+		join_neighbours(batch);
+	return pieces_send(batch->request->dev, batch->pieces, batch->piece_count, s);
 }

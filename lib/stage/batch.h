@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* A batch is as much of a request as one slot holds: the reads that fill it, and its copies. */
+/* A batch is as much of a request as one slot holds: ranges of a file, and copies. */
 #ifndef CUMOOR_STAGE_BATCH_H
 #define CUMOOR_STAGE_BATCH_H
 
@@ -12,20 +12,24 @@
 struct batch {
 	struct cumoor_request *request;
 	char *memory;		     /* pinned, aligned to DIRECT_ALIGN */
-	struct cumoor_piece *pieces; /* pinned too, for scatter(); in the order of their sources */
+	struct cumoor_piece *pieces; /* pinned too, for scatter(); in the order of the slot */
 	size_t piece_count;
+	bool on_host; /* the pieces' other ends are host memory */
 	size_t bytes; /* of the request */
 
-	struct source *source;
-	struct file_read reads[RING_BATCH];
-	size_t read_count;
+	struct channel *channel;
+	struct file_io ios[RING_BATCH]; /* with no pieces, in the caller's own memory */
+	size_t io_count;
 	char *host; /* the pageable end, where there is no file */
 };
 
 /* Take up to @room bytes of memory's worth from the request's cursor, which must be locked. */
 void batch_plan(struct batch *batch, struct cumoor_request *request, size_t room);
 
-/* Queue the copies of a filled batch on @s. Some may be queued even if this fails. */
+/* Make the copies of a batch that is on_host. */
+void batch_copy(const struct batch *batch);
+
+/* Queue those of any other on @s. Some may be queued even if this fails. */
 int batch_send(struct batch *batch, cumoor_stream s);
 
 #endif

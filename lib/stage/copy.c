@@ -87,7 +87,7 @@ static int copy_by_workers(const struct copy *copy)
 	if (err)
 		return err;
 	request->segments[0] = (struct segment){
-		.device = upward ? copy->dst : (char *)copy->src,
+		.ptr = upward ? copy->dst : (char *)copy->src,
 		.offset = (uintptr_t)(upward ? copy->src : copy->dst),
 		.size = copy->size,
 		.rows = 1,

@@ -1,12 +1,13 @@
 library_sources += files(
   'batch.c',
+  'channel.c',
   'copy.c',
-  'read.c',
+  'pieces.c',
   'request.c',
   'ring.c',
   'slots.c',
-  'source.c',
   'stager.c',
   'system.c',
+  'transfer.c',
   'worker.c',
 )

@@ -25,28 +25,31 @@ int request_new(struct cumoor_device *dev, enum direction direction, size_t coun
 	return 0;
 }
 
-int request_source(struct cumoor_request *request, int fd, const char *name, struct source **source)
+int request_channel(struct cumoor_request *request, int fd, const char *name,
+		    struct channel **channel)
 {
+	unsigned int how = (request->direction == TO_FILE ? CHANNEL_WRITE : 0) |
+			   (request->total > INLINE_BYTES ? CHANNEL_LARGE : 0);
 	int err;
 
-	*source = request->sources;
-	if (*source && (*source)->fd == fd)
+	*channel = request->channels;
+	if (*channel && (*channel)->fd == fd)
 		return 0;
-	err = source_open(fd, name, request->total > INLINE_BYTES, source);
+	err = channel_open(fd, name, how, channel);
 	if (err)
 		return err;
-	(*source)->next = request->sources;
-	request->sources = *source;
+	(*channel)->next = request->channels;
+	request->channels = *channel;
 	return 0;
 }
 
 void request_free(struct cumoor_request *request)
 {
-	while (request->sources) {
-		struct source *source = request->sources;
+	while (request->channels) {
+		struct channel *channel = request->channels;
 
-		request->sources = source->next;
-		source_close(source);
+		request->channels = channel->next;
+		channel_close(channel);
 	}
 	holds_drop(&request->holds);
 	fence_set_free(&request->copies);
@@ -129,10 +132,12 @@ int cumoor_request_wait(struct cumoor_request *request, cumoor_stream s)
 
 	if (err)
 		return err;
+	if (request->end)
+		return request->end(request, false);
 	stager_wait(request, UINT64_MAX);
 	/* Where the stream cannot wait for the copies, this thread does. */
-	if (device_refuse_capture(request->dev, s, "waiting") ||
-	    fence_set_wait_on(&request->copies, request->dev, s))
+	if (request->copies.count && (device_refuse_capture(request->dev, s, "waiting") ||
+				      fence_set_wait_on(&request->copies, request->dev, s)))
 		err = fence_set_wait(&request->copies);
 	if (!err)
 		err = request_result(request);
@@ -146,6 +151,8 @@ int cumoor_request_cancel(struct cumoor_request *request)
 
 	if (err)
 		return err;
+	if (request->end)
+		return request->end(request, true);
 	stager_cancel(request);
 	stager_wait(request, UINT64_MAX);
 	err = fence_set_wait(&request->copies);

@@ -5,24 +5,26 @@
 
 #include "gc/fence.h"
 #include "pool/use.h"
-#include "stage/source.h"
+#include "stage/channel.h"
 
 /* Up to this size a transfer is faster on the caller's thread than by waking a worker. */
 #define INLINE_BYTES (256 * KIB)
 
 enum direction {
-	FILE_TO_DEVICE,
+	FROM_FILE,
+	TO_FILE,
 	HOST_TO_DEVICE,
 	DEVICE_TO_HOST
 };
 
-/* @rows runs of @size bytes: dense on the device, and @stride apart in the file. None is empty. */
+/* @rows runs of @size bytes: dense in memory, and @stride apart in the file. None is empty. */
 struct segment {
-	char *device;
+	char *ptr;
 	size_t size;
 	uint64_t offset; /* in the file; or the host address */
 	uint64_t rows, stride;
-	struct source *source;
+	struct channel *channel;
+	bool host; /* @ptr is host memory, and there is one row */
 };
 
 struct cursor {
@@ -33,14 +35,18 @@ struct cursor {
 
 struct cumoor_request {
 	/* Constant once submitted. */
-	struct cumoor_device *dev;
+	struct cumoor_device *dev; /* NULL if all its memory is the host's */
+	struct stager *stager;	   /* needed beforehand only without a device */
 	enum direction direction;
 	struct segment *segments; /* in the order of their files and offsets */
 	size_t count;
 	uint64_t total;
-	struct source *sources;
+	struct channel *channels;
 	struct holds holds;
 	bool submitted; /* else it was carried out on the spot */
+
+	/* For work that is no transfer, and only reports here: wait or cancel, and free it. */
+	int (*end)(struct cumoor_request *request, bool cancel);
 
 	/* Guarded by the stager's lock. */
 	struct list link;
@@ -63,9 +69,9 @@ struct cumoor_request {
 int request_new(struct cumoor_device *dev, enum direction direction, size_t count,
 		struct cumoor_request **request);
 
-/* The request's source for @fd. Segments are added file by file, so only the last is looked at. */
-int request_source(struct cumoor_request *request, int fd, const char *name,
-		   struct source **source);
+/* The request's channel for @fd. Segments are added file by file, so only the last is looked at. */
+int request_channel(struct cumoor_request *request, int fd, const char *name,
+		    struct channel **channel);
 
 /* For a request that was never submitted, or is done. */
 void request_free(struct cumoor_request *request);

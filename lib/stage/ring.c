@@ -58,7 +58,7 @@ int ring_probe(void)
 
 static void warn_refused(int err)
 {
-	error_set_errno(err, "io_uring is refused, so uncached reads use pread");
+	error_set_errno(err, "io_uring is refused, so the disk is reached by pread and pwrite");
 	warn_once("%s", cumoor_error());
 }
 
@@ -74,7 +74,7 @@ static bool ring_ready(struct ring *ring)
 	return ring->state == RING_READY;
 }
 
-size_t ring_submit(struct ring *ring, struct file_read *reads, const struct read_call *calls,
+size_t ring_submit(struct ring *ring, struct file_io *ios, const struct io_call *calls,
 		   size_t count)
 {
 	size_t taken = 0;
@@ -84,9 +84,9 @@ size_t ring_submit(struct ring *ring, struct file_read *reads, const struct read
 	for (size_t i = 0; i < count; i++) {
 		struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
 
-		io_uring_prep_read(sqe, calls[i].fd, calls[i].buffer, calls[i].size,
-				   calls[i].offset);
-		io_uring_sqe_set_data(sqe, &reads[i]);
+		io_uring_prep_rw(calls[i].writing ? IORING_OP_WRITE : IORING_OP_READ, sqe,
+				 calls[i].fd, calls[i].buffer, calls[i].size, calls[i].offset);
+		io_uring_sqe_set_data(sqe, &ios[i]);
 	}
 	while (taken < count && ring->state == RING_READY) {
 		int result = io_uring_submit(&ring->uring);
@@ -103,25 +103,25 @@ size_t ring_submit(struct ring *ring, struct file_read *reads, const struct read
 	return taken;
 }
 
-struct file_read *ring_reap(struct ring *ring, bool wait, int *result)
+struct file_io *ring_reap(struct ring *ring, bool wait, int *result)
 {
 	struct io_uring_cqe *cqe;
-	struct file_read *read;
+	struct file_io *io;
 
 	if (!ring->in_flight)
 		return NULL;
-	/* The kernel may be writing to the slots, so there is no giving up on a read. */
+	/* The kernel may be using the slots, so there is no giving up on a call. */
 	while (io_uring_peek_cqe(&ring->uring, &cqe)) {
 		if (!wait)
 			return NULL;
 		if (ring->state == RING_BROKEN || io_uring_wait_cqe(&ring->uring, &cqe))
 			sleep_ns(BROKEN_PAUSE_NS);
 	}
-	read = io_uring_cqe_get_data(cqe);
+	io = io_uring_cqe_get_data(cqe);
 	*result = cqe->res;
 	io_uring_cqe_seen(&ring->uring, cqe);
 	ring->in_flight--;
-	return read;
+	return io;
 }
 
 void ring_close(struct ring *ring)

@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: MIT */
-/* A worker's io_uring, for reads that go to the disk. One thread uses it. */
+/* A worker's io_uring, for reads and writes that go to the disk. One thread uses it. */
 #ifndef CUMOOR_STAGE_RING_H
 #define CUMOOR_STAGE_RING_H
 
 #include <liburing.h>
 #include <stdbool.h>
 
-#include "stage/source.h"
+#include "stage/channel.h"
 
-#define RING_BATCH 128 /* the most reads in one submission */
+#define RING_BATCH 128 /* the most calls in one submission */
 #define RING_BATCHES 4 /* the most submissions in flight */
 
 /* Starts zeroed, and is set up at its first use. */
@@ -23,15 +23,15 @@ struct ring {
 	unsigned int in_flight;
 };
 
-/* 0, or why this process cannot read through io_uring. */
+/* 0, or why this process cannot use io_uring. */
 int ring_probe(void);
 
-/* Submit @calls[i] for each @reads[i]. Returns how many the kernel took: the rest need pread(). */
-size_t ring_submit(struct ring *ring, struct file_read *reads, const struct read_call *calls,
+/* Submit @calls[i] for each @ios[i]. Returns how many the kernel took: the rest are still to do. */
+size_t ring_submit(struct ring *ring, struct file_io *ios, const struct io_call *calls,
 		   size_t count);
 
-/* A read that the kernel has finished with, and its result. NULL if none is, and not @wait. */
-struct file_read *ring_reap(struct ring *ring, bool wait, int *result);
+/* A range that the kernel has finished with, and its result. NULL if none is, and not @wait. */
+struct file_io *ring_reap(struct ring *ring, bool wait, int *result);
 
 /* Nothing may be in flight. */
 void ring_close(struct ring *ring);

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT
 #include "stage/slots.h"
 
+#include <sys/mman.h>
+
 #include "pool/alloc.h"
+#include "sys/hostmem.h"
 #include "sys/log.h"
 #include "sys/settings.h"
 #include "sys/size.h"
@@ -35,6 +38,17 @@ static bool slots_shrink(struct slots *slots)
 	return true;
 }
 
+static int memory_get(struct cumoor_device *dev, size_t size, void **memory)
+{
+	if (dev)
+		return cumoor_pinned_alloc_near(dev, size, memory);
+	*memory = aligned_alloc(HOSTMEM_UNIT, round_up(size, HOSTMEM_UNIT));
+	if (!*memory)
+		return fail_no_memory();
+	madvise(*memory, size, MADV_HUGEPAGE);
+	return 0;
+}
+
 static int slots_allocate(struct slots *slots, struct cumoor_device *dev)
 {
 	size_t wanted;
@@ -45,13 +59,14 @@ static int slots_allocate(struct slots *slots, struct cumoor_device *dev)
 		;
 	wanted = slots_bytes(slots);
 	do
-		err = cumoor_pinned_alloc_near(dev, slots_bytes(slots), &memory);
+		err = memory_get(dev, slots_bytes(slots), &memory);
 	while ((err == -ENOMEM || err == -EDQUOT) && slots_shrink(slots));
 	if (err)
 		return err;
 	slots->memory = memory;
+	slots->pinned = dev;
 	slots->bytes = slots_bytes(slots);
-	spent += slots->bytes;
+	spent += slots->pinned ? slots->bytes : 0;
 	if (slots->bytes < wanted)
 		warn_once("pinned memory is short: staging has %s, not %s, and may be slower",
 			  SIZE(slots->bytes), SIZE(wanted));
@@ -111,7 +126,7 @@ int slots_acquire(struct slots *slots, struct cumoor_device *dev, unsigned int w
 	void *least;
 
 	/* With no lock held, let the pressure callback make room for the smallest slots. */
-	if (err != -ENOMEM && err != -EDQUOT)
+	if (!dev || (err != -ENOMEM && err != -EDQUOT))
 		return err;
 	err = cumoor_pinned_alloc_near(
 		dev, MAX_SLOTS * (SMALLEST_SLOT + BATCH_TABLE) + DIRECT_ALIGN, &least);
@@ -129,8 +144,12 @@ void slots_release(struct slots *slots)
 			if (!fence_passed(slots->last[i]) &&
 			    use_until(slots->memory, slots->last[i]))
 				fence_wait(slots->last[i]);
-		cumoor_pinned_free(slots->memory);
-		spent -= slots->bytes;
+		if (slots->pinned) {
+			cumoor_pinned_free(slots->memory);
+			spent -= slots->bytes;
+		} else {
+			free(slots->memory);
+		}
 	}
 	pthread_mutex_unlock(&slots->lock);
 }

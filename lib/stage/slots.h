@@ -16,6 +16,7 @@ struct slots {
 	unsigned int clients;
 	/* Constant while there are clients. */
 	char *memory;
+	bool pinned; /* false without a device */
 	size_t size; /* of one slot, without its table of pieces */
 	size_t bytes;
 	unsigned int workers, each;

@@ -15,6 +15,9 @@
 
 static pthread_mutex_t creating = PTHREAD_MUTEX_INITIALIZER;
 
+/* Between files and host memory. It pins nothing, so it works when pinned memory is full. */
+static struct stager *_Atomic host_stager;
+
 /* Small requests get small batches, so that every worker helps. */
 static size_t batch_room(const struct stager *stager, const struct cumoor_request *request)
 {
@@ -76,25 +79,32 @@ static void abort_all(struct stager *stager)
 		request_fail(request, err);
 }
 
+static void stager_stop(struct stager *stager)
+{
+	struct error_text before;
+
+	error_save(&before);
+	pthread_mutex_lock(&stager->lock);
+	stager->stopping = true;
+	abort_all(stager);
+	wake(stager, MAX_WORKERS);
+	pthread_mutex_unlock(&stager->lock);
+	for (unsigned int w = 0; w < stager->worker_count; w++)
+		worker_join(stager->workers[w]);
+	error_restore(&before);
+}
+
 /* No worker may be inside the driver when that is taken down. */
 static void stagers_stop(void)
 {
-	for (int i = 0; i < MAX_DEVICES; i++) {
-		struct stager *stager = device_if_open(i) ? device_if_open(i)->stager : NULL;
-
-		if (!stager)
-			continue;
-		pthread_mutex_lock(&stager->lock);
-		stager->stopping = true;
-		abort_all(stager);
-		wake(stager, MAX_WORKERS);
-		pthread_mutex_unlock(&stager->lock);
-		for (unsigned int w = 0; w < stager->worker_count; w++)
-			worker_join(stager->workers[w]);
-	}
+	for (int i = 0; i < MAX_DEVICES; i++)
+		if (device_if_open(i) && device_if_open(i)->stager)
+			stager_stop(device_if_open(i)->stager);
+	if (host_stager)
+		stager_stop(host_stager);
 }
 
-static int stager_new(struct cumoor_device *dev)
+static int stager_new(struct cumoor_device *dev, struct stager **out)
 {
 	int err = settings.io == IO_URING ? ring_probe() : 0;
 	struct stager *stager;
@@ -106,7 +116,7 @@ static int stager_new(struct cumoor_device *dev)
 	if (!stager)
 		return fail_no_memory();
 	stager->dev = dev;
-	cpus = topology_cpus_near(dev->info.node, &stager->cpus);
+	cpus = topology_cpus_near(dev ? dev->info.node : -1, &stager->cpus);
 	stager->max_workers =
 		settings.io_threads ? settings.io_threads : min_u64(cpus, DEFAULT_WORKERS);
 	pthread_mutex_init(&stager->slots.lock, NULL);
@@ -115,21 +125,56 @@ static int stager_new(struct cumoor_device *dev)
 		pthread_cond_init(&stager->wake[i], NULL);
 	list_init(&stager->gated);
 	list_init(&stager->ready);
-	dev->stager = stager;
-	process_at_exit(EXIT_STAGING, stagers_stop);
+	*out = stager;
 	return 0;
 }
 
 static int stager_get(struct cumoor_device *dev, struct stager **stager)
 {
+	struct stager *_Atomic *home = dev ? &dev->stager : &host_stager;
 	int err = 0;
 
 	pthread_mutex_lock(&creating);
-	if (!dev->stager)
-		err = stager_new(dev);
+	*stager = *home;
+	if (!*stager) {
+		err = stager_new(dev, stager);
+		*home = *stager;
+		process_at_exit(EXIT_STAGING, stagers_stop);
+	}
 	pthread_mutex_unlock(&creating);
-	*stager = dev->stager;
 	return err;
+}
+
+static struct cumoor_device *device_needed(const struct cumoor_request *request)
+{
+	for (size_t i = 0; i < request->count; i++)
+		if (!request->segments[i].host)
+			return request->dev;
+	return NULL;
+}
+
+int stager_hold(struct cumoor_device *dev, struct stager **out)
+{
+	struct stager *stager;
+	int err = dev ? stager_get(dev, &stager) : stager_new(NULL, &stager);
+
+	if (err)
+		return err;
+	err = slots_acquire(&stager->slots, dev, stager->max_workers);
+	if (!err)
+		*out = stager;
+	else if (!dev)
+		free(stager);
+	return err;
+}
+
+void stager_drop(struct stager *stager)
+{
+	slots_release(&stager->slots);
+	if (stager->dev)
+		return;
+	stager_stop(stager);
+	free(stager);
 }
 
 /* Fewer workers than wanted are only slower. */
@@ -165,13 +210,13 @@ static int enqueue(struct stager *stager, struct cumoor_request *request)
 
 int stager_submit(struct cumoor_request *request)
 {
-	struct stager *stager;
-	int err = stager_get(request->dev, &stager);
+	int err = request->stager ? 0 : stager_get(device_needed(request), &request->stager);
+	struct stager *stager = request->stager;
 
 	if (!err)
 		err = fence_set_reserve(&request->copies, stager->max_workers);
 	if (!err)
-		err = slots_acquire(&stager->slots, request->dev, stager->max_workers);
+		err = slots_acquire(&stager->slots, stager->dev, stager->max_workers);
 	if (err)
 		return err;
 	pthread_mutex_lock(&stager->lock);
@@ -185,7 +230,7 @@ int stager_submit(struct cumoor_request *request)
 
 void stager_release(struct cumoor_request *request, size_t count)
 {
-	struct stager *stager = request->dev->stager;
+	struct stager *stager = request->stager;
 
 	pthread_mutex_lock(&stager->lock);
 	request->released = count;
@@ -196,7 +241,7 @@ void stager_release(struct cumoor_request *request, size_t count)
 
 void stager_cancel(struct cumoor_request *request)
 {
-	struct stager *stager = request->dev->stager;
+	struct stager *stager = request->stager;
 	struct error_text before;
 
 	if (!request->submitted)
@@ -210,7 +255,7 @@ void stager_cancel(struct cumoor_request *request)
 
 bool stager_wait(struct cumoor_request *request, uint64_t ns)
 {
-	struct stager *stager = request->dev->stager;
+	struct stager *stager = request->stager;
 	bool done;
 
 	if (!request->submitted)
@@ -310,8 +355,8 @@ bool stager_claim(struct stager *stager, unsigned int worker, unsigned int index
 static void count_traffic(const struct cumoor_request *request)
 {
 	struct cumoor_device *dev = request->dev;
-	struct traffic *traffic =
-		request->direction == DEVICE_TO_HOST ? &dev->staged_out : &dev->staged_in;
+	bool out = request->direction == DEVICE_TO_HOST || request->direction == TO_FILE;
+	struct traffic *traffic = out ? &dev->staged_out : &dev->staged_in;
 	uint64_t now = now_ns();
 
 	traffic->bytes += request->moved;
@@ -329,7 +374,8 @@ static void complete(struct stager *stager, struct cumoor_request *request)
 	slots_release(&stager->slots);
 
 	pthread_mutex_lock(&stager->lock);
-	count_traffic(request);
+	if (stager->dev)
+		count_traffic(request);
 	request->done = true;
 	pthread_cond_broadcast(&request->finished);
 	pthread_mutex_unlock(&stager->lock);

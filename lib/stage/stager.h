@@ -28,6 +28,13 @@ struct stager {
 };
 
 /*
+ * Keep @dev's slots for requests to come. With a NULL @dev, make a stager for host memory alone,
+ * which needs no driver and lasts until it is dropped.
+ */
+int stager_hold(struct cumoor_device *dev, struct stager **stager);
+void stager_drop(struct stager *stager);
+
+/*
  * Hand over a request that has bytes to move; it starts after request->start. On failure it is
  * still the caller's to free.
  */

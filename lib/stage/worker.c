@@ -7,14 +7,14 @@
 
 struct slot {
 	enum {
-		SLOT_IDLE, /* free once its fence has passed */
-		SLOT_READING,
+		SLOT_IDLE,     /* free once its fence has passed */
+		SLOT_IN_FILE,  /* being read or written */
 		SLOT_DRAINING, /* the device is filling it */
 	} state;
 	struct fence fence;
 	struct batch batch;
-	struct read_call calls[RING_BATCH];
-	size_t reads_left;
+	struct io_call calls[RING_BATCH];
+	size_t ios_left;
 	int err;
 	struct error_text message;
 };
@@ -40,8 +40,14 @@ static void slot_finish(struct worker *worker, struct slot *slot, struct fence f
 static int slot_send(struct worker *worker, struct slot *slot)
 {
 	struct cumoor_device *dev = worker->stager->dev;
-	int err = worker->stream ? 0 : device_call(dev, stream_create, true, &worker->stream);
+	int err;
 
+	if (slot->batch.on_host) {
+		batch_copy(&slot->batch);
+		slot->fence = (struct fence){ 0 };
+		return 0;
+	}
+	err = worker->stream ? 0 : device_call(dev, stream_create, true, &worker->stream);
 	if (err) {
 		worker->stream = NULL;
 		return err;
@@ -61,63 +67,94 @@ static void slot_filled(struct worker *worker, struct slot *slot, int err)
 	slot_finish(worker, slot, err ? (struct fence){ 0 } : slot->fence, err);
 }
 
-/* Whatever the ring left undone, for whatever reason, is read here. That also finds the error. */
-static void read_finish(struct worker *worker, struct file_read *read, bool cold)
+static void slot_note(struct slot *slot, int err)
 {
-	struct slot *slot = read->owner;
+	slot->err = err;
+	if (err)
+		error_save(&slot->message);
+}
 
-	if (!slot->err) {
-		slot->err = source_read(slot->batch.source, read, cold);
-		if (slot->err)
-			error_save(&slot->message);
-	}
-	if (--slot->reads_left)
+/* Whatever the ring left undone, for whatever reason, is done here. That also finds the error. */
+static void io_finish(struct worker *worker, struct file_io *io, bool cold)
+{
+	struct slot *slot = io->owner;
+
+	if (!slot->err)
+		slot_note(slot, channel_move(slot->batch.channel, io, cold));
+	if (--slot->ios_left)
 		return;
 	if (slot->err)
 		error_restore(&slot->message);
-	slot_filled(worker, slot, slot->err);
+	if (slot->batch.channel->writing)
+		slot_finish(worker, slot, (struct fence){ 0 }, slot->err);
+	else
+		slot_filled(worker, slot, slot->err);
 }
 
 static void reap(struct worker *worker, bool wait)
 {
-	struct file_read *read;
+	struct file_io *io;
 	int result;
 
-	while ((read = ring_reap(&worker->ring, wait, &result))) {
-		const struct slot *slot = read->owner;
+	while ((io = ring_reap(&worker->ring, wait, &result))) {
+		const struct slot *slot = io->owner;
 
 		if (result > 0)
-			read_advance(read, &slot->calls[read - slot->batch.reads], result);
-		read_finish(worker, read, true);
+			io_advance(io, &slot->calls[io - slot->batch.ios], result);
+		io_finish(worker, io, true);
 		wait = false;
 	}
 }
 
-/* The kernel copies cached data on the thread that asks, so a ring would add nothing to that. */
-static void slot_read(struct worker *worker, struct slot *slot)
+/* Put the ranges whose next call is for the ring first, and return how many there are. */
+static size_t prepare_calls(struct slot *slot)
 {
 	struct batch *batch = &slot->batch;
-	size_t count = batch->read_count, submitted = 0;
-	bool cold = source_is_cold(batch->source, &batch->reads[count / 2]);
+	size_t direct = 0;
 
-	slot->state = SLOT_READING;
-	slot->reads_left = count;
-	slot->err = 0;
-	for (size_t i = 0; i < count; i++) {
-		batch->reads[i].owner = slot;
-		if (cold)
-			slot->calls[i] = source_call(batch->source, &batch->reads[i], true);
+	for (size_t i = 0; i < batch->io_count && !slot->err; i++) {
+		struct file_io io = batch->ios[i];
+
+		if (batch->channel->writing)
+			slot_note(slot, channel_write_edge(batch->channel, &io));
+		slot->calls[direct] = channel_call(batch->channel, &io, true);
+		if (slot->err || (batch->channel->writing && !slot->calls[direct].direct)) {
+			batch->ios[i] = io;
+		} else {
+			batch->ios[i] = batch->ios[direct];
+			batch->ios[direct++] = io;
+		}
 	}
+	return direct;
+}
+
+/* The kernel copies cached data on the thread that asks, so a ring would add nothing to that. */
+static void slot_read_or_write(struct worker *worker, struct slot *slot)
+{
+	struct batch *batch = &slot->batch;
+	size_t count = batch->io_count, submitted = 0;
+	bool cold = channel_is_cold(batch->channel, &batch->ios[count / 2]);
+
+	slot->state = SLOT_IN_FILE;
+	slot->ios_left = count;
+	slot->err = 0;
+	for (size_t i = 0; i < count; i++)
+		batch->ios[i].owner = slot;
 	if (cold)
-		submitted = ring_submit(&worker->ring, batch->reads, slot->calls, count);
+		submitted =
+			ring_submit(&worker->ring, batch->ios, slot->calls, prepare_calls(slot));
 	for (size_t i = submitted; i < count; i++)
-		read_finish(worker, &batch->reads[i], cold);
+		io_finish(worker, &batch->ios[i], cold);
 }
 
 static void slot_drain(struct worker *worker, struct slot *slot)
 {
 	int err = fence_wait(slot->fence);
 
+	if (!err && slot->batch.request->direction == TO_FILE) {
+		slot_read_or_write(worker, slot);
+		return;
+	}
 	if (!err)
 		memcpy(slot->batch.host, slot->batch.memory, slot->batch.bytes);
 	slot_finish(worker, slot, (struct fence){ 0 }, err);
@@ -129,10 +166,10 @@ static void slot_start(struct worker *worker, struct slot *slot)
 	int err;
 
 	worker->busy++;
-	if (!batch->piece_count) {
+	if (!batch->bytes) {
 		slot_finish(worker, slot, (struct fence){ 0 }, 0);
-	} else if (batch->request->direction == FILE_TO_DEVICE) {
-		slot_read(worker, slot);
+	} else if (batch->request->direction == FROM_FILE) {
+		slot_read_or_write(worker, slot);
 	} else if (batch->request->direction == HOST_TO_DEVICE) {
 		memcpy(batch->memory, batch->host, batch->bytes);
 		slot_filled(worker, slot, 0);
@@ -220,4 +257,5 @@ int worker_start(struct stager *stager, unsigned int number, struct worker **out
 void worker_join(struct worker *worker)
 {
 	pthread_join(worker->thread, NULL);
+	free(worker);
 }

@@ -7,7 +7,7 @@
 
 int worker_start(struct stager *stager, unsigned int number, struct worker **worker);
 
-/* Wait for it to end, once the stager is stopping. */
+/* Wait for it to end, once the stager is stopping, and free it. */
 void worker_join(struct worker *worker);
 
 #endif

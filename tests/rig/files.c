@@ -4,13 +4,15 @@
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
+#include <signal.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
 char scratch_root[256];
-struct read_faults read_faults;
+struct io_faults read_faults, write_faults;
+struct step_faults steps;
 
 void enter_scratch(void)
 {
@@ -145,25 +147,102 @@ void forbid_system_calls(void)
 	filter_system_calls(SYS_exit_group, SECCOMP_RET_ALLOW, SECCOMP_RET_KILL_PROCESS, 0);
 }
 
-static ssize_t fumble(int error)
+void assert_file_is(int fd, const void *expected, size_t size)
 {
-	errno = error;
-	return -1;
+	unsigned char *found = malloc(size + 1);
+	size_t at = 0;
+
+	ck_assert_int_eq(syscall(SYS_pread64, fd, found, size + 1, 0), size);
+	if (memcmp(found, expected, size) != 0) {
+		while (found[at] == ((const unsigned char *)expected)[at])
+			at++;
+		ck_abort_msg("byte %zu of %zu is wrong in the file", at, size);
+	}
+	free(found);
 }
 
-/* This takes the place of the C library's, for libcumoor too. */
+static bool fumble(int error)
+{
+	errno = error;
+	return true;
+}
+
+static bool io_fails(struct io_faults *faults, int fd, size_t *size, off64_t offset)
+{
+	unsigned int call = faults->calls++;
+	off_t bad = faults->bad_offset;
+
+	if (faults->refuse_direct && fcntl(fd, F_GETFL) & O_DIRECT)
+		return fumble(EINVAL);
+	if (bad && offset <= bad && bad < offset + (off_t)*size)
+		return fumble(EIO);
+	if (faults->stutter && call % 2)
+		return fumble(EINTR);
+	if (faults->stutter && *size > 8 * KIB)
+		*size = fcntl(fd, F_GETFL) & O_DIRECT ? 8 * KIB : *size / 2 + 1;
+	return false;
+}
+
+static bool step_fails(char letter)
+{
+	unsigned int number = steps.count++, left = steps.fail_in;
+
+	if (number < sizeof(steps.log) - 1)
+		steps.log[number] = letter;
+	while (left && !(left == 1 && steps.lasting) &&
+	       !atomic_compare_exchange_weak(&steps.fail_in, &left, left - 1))
+		;
+	if (left != 1)
+		return false;
+	if (!steps.error)
+		kill(getpid(), SIGKILL);
+	return fumble(steps.error);
+}
+
+/* These take the place of the C library's, for libcumoor too. */
+
 ssize_t pread64(int fd, void *buf, size_t nbytes, off64_t offset)
 {
-	unsigned int call = read_faults.calls++;
-	off_t bad = read_faults.bad_offset;
-
-	if (read_faults.refuse_direct && fcntl(fd, F_GETFL) & O_DIRECT)
-		return fumble(EINVAL);
-	if (bad && offset <= bad && bad < offset + (off_t)nbytes)
-		return fumble(EIO);
-	if (read_faults.stutter && call % 2)
-		return fumble(EINTR);
-	if (read_faults.stutter && nbytes > 8 * KIB)
-		nbytes = fcntl(fd, F_GETFL) & O_DIRECT ? 8 * KIB : nbytes / 2 + 1;
+	read_faults.buffer = buf;
+	if (io_fails(&read_faults, fd, &nbytes, offset))
+		return -1;
 	return syscall(SYS_pread64, fd, buf, nbytes, offset);
+}
+
+ssize_t pwrite64(int fd, const void *buf, size_t n, off64_t offset)
+{
+	write_faults.buffer = buf;
+	if (io_fails(&write_faults, fd, &n, offset) || step_fails('w'))
+		return -1;
+	return syscall(SYS_pwrite64, fd, buf, n, offset);
+}
+
+int fsync(int fd)
+{
+	return step_fails('f') ? -1 : syscall(SYS_fsync, fd);
+}
+
+int rename(const char *old, const char *new)
+{
+	return step_fails('r') ? -1 : renameat(AT_FDCWD, old, AT_FDCWD, new);
+}
+
+int unlink(const char *name)
+{
+	return step_fails('u') ? -1 : unlinkat(AT_FDCWD, name, 0);
+}
+
+int link(const char *from, const char *to)
+{
+	return step_fails('o') ? -1 : linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+}
+
+int mkdir(const char *path, mode_t mode)
+{
+	return step_fails('o') ? -1 : mkdirat(AT_FDCWD, path, mode);
+}
+
+int fallocate64(int fd, int mode, off64_t offset, off64_t len)
+{
+	return step_fails('o') ? -1 : syscall(SYS_fallocate, fd, mode, offset, len);
 }

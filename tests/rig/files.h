@@ -34,12 +34,25 @@ void refuse_system_call(long number, int error);
 /* From now on, any system call of this thread but exit_group kills the process. */
 void forbid_system_calls(void);
 
-/* How pread() misbehaves. */
-extern struct read_faults {
+/* How pread() and pwrite() misbehave. */
+extern struct io_faults {
 	atomic_bool stutter;	   /* every other call is EINTR, and the rest are short */
 	atomic_bool refuse_direct; /* EINVAL on a descriptor with O_DIRECT */
-	_Atomic off_t bad_offset;  /* EIO for a read that covers it, if not 0 */
+	_Atomic off_t bad_offset;  /* EIO for a call that covers it, if not 0 */
 	atomic_uint calls;
-} read_faults;
+	const char *_Atomic buffer; /* of the last call */
+} read_faults, write_faults;
+
+/* A step is a call that changes a file or a folder, or makes that durable. */
+extern struct step_faults {
+	atomic_uint fail_in; /* the step this many from now; 0 for none */
+	atomic_int error;    /* what it fails with; 0 for SIGKILL */
+	atomic_bool lasting; /* all later steps fail too */
+	char log[4096];	     /* a letter for each: w(rite), f(sync), r(ename), u(nlink), o(ther) */
+	atomic_uint count;
+} steps;
+
+/* The file must hold @expected and no more. */
+void assert_file_is(int fd, const void *expected, size_t size);
 
 #endif

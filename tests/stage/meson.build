@@ -2,4 +2,5 @@ test_sources += files(
   'copy.c',
   'read.c',
   'request.c',
+  'write.c',
 )

@@ -226,7 +226,6 @@ TEST_LOOP(a_failure_in_mid_read_leaks_nothing_and_a_retry_works, 2)
 TEST(bad_reads_are_refused)
 {
 	int pipe_ends[2];
-	void *pinned;
 	char *block;
 
 	make_file();
@@ -241,9 +240,7 @@ TEST(bad_reads_are_refused)
 	FAILS(-EBADF, "for reading", cumoor_read(dev, block, 1, open("data-0", O_WRONLY), 0, NULL));
 	FAILS(-EISDIR, "folder", cumoor_read(dev, block, 1, open(".", O_RDONLY), 0, NULL));
 	FAILS(-ESPIPE, "pipe", cumoor_read(dev, block, 1, pipe_ends[0], 0, NULL));
-	FAILS(-EINVAL, "not device memory", cumoor_read(dev, bytes, 1, fd, 0, NULL));
-	OK(cumoor_pinned_alloc(0, 1, &pinned));
-	FAILS(-EINVAL, "not device memory", cumoor_read(dev, pinned, 1, fd, 0, NULL));
+	FAILS(-EINVAL, "NULL", cumoor_read(dev, NULL, 1, fd, 0, NULL));
 	FAILS(-EINVAL, "past their block", cumoor_read(dev, block, MIB + 1, fd, 0, NULL));
 }
 
@@ -256,6 +253,32 @@ TEST(memory_that_is_not_cumoors_can_be_read_into)
 	OK(PLATFORM(region_alloc, FILE_SIZE, &theirs));
 	OK(cumoor_read(dev, theirs, FILE_SIZE, fd, 0, NULL));
 	assert_holds(theirs, bytes, FILE_SIZE, NULL);
+}
+
+/* Pinned and pageable, aligned like the file and not. */
+TEST_LOOP(host_memory_can_be_read_into, 2 * ARRAY_SIZE(engines))
+{
+	static const size_t ranges[][3] = {
+		{ 0, 0, FILE_SIZE }, { 777, 777, 5 * MIB }, { 4096, 1, 3 * MIB }, { 5, 9, 100 }
+	};
+	size_t room = FILE_SIZE + 12 * KIB;
+	unsigned char *memory = random_bytes(room, 2), *expected = random_bytes(room, 3);
+
+	configure("CUMOOR_IO", engines[_i / 2][0]);
+	configure("CUMOOR_DIRECT", engines[_i / 2][1]);
+	make_file();
+	start();
+	if (_i % 2)
+		OK(cumoor_pinned_alloc(0, room, (void **)&memory));
+	for (size_t i = 0; i < ARRAY_SIZE(ranges); i++) {
+		size_t at = 4 * KIB - (uintptr_t)memory % (4 * KIB) + ranges[i][1];
+
+		memset(memory, 0xee, room);
+		memset(expected, 0xee, room);
+		memcpy(expected + at, bytes + ranges[i][0], ranges[i][2]);
+		OK(cumoor_read(dev, memory + at, ranges[i][2], fd, ranges[i][0], NULL));
+		ck_assert(!memcmp(memory, expected, room));
+	}
 }
 
 TEST(a_small_read_wakes_no_worker)

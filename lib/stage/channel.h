@@ -1,0 +1,76 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A file being read or written: through the page cache or past it, and without disturbing its
+ * descriptor.
+ */
+#ifndef CUMOOR_STAGE_CHANNEL_H
+#define CUMOOR_STAGE_CHANNEL_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "sys/util.h"
+
+/* Enough for O_DIRECT on nearly every device; where it is not, calls fall back to the cache. */
+#define DIRECT_ALIGN (4 * KIB)
+
+struct channel {
+	struct channel *next;
+	const char *name; /* for messages; may be NULL */
+	int fd;		  /* the caller's */
+	int flags;	  /* of that descriptor */
+	bool writing, large;
+	uint64_t size; /* that a range must end within; UINT64_MAX if unknown */
+	void *map;     /* never touched: it is for asking what is cached */
+	pthread_mutex_t lock;
+	atomic_int reopened; /* the same file with O_DIRECT the other way round */
+	atomic_bool direct_refused;
+};
+
+/*
+ * One range of a file. For O_DIRECT, @buffer is aligned like @start. A read may then fill it to
+ * DIRECT_ALIGN both ways; a write touches nothing outside the range.
+ */
+struct file_io {
+	char *buffer;
+	uint64_t start, end;
+	void *owner;
+};
+
+/* What to ask the kernel for. */
+struct io_call {
+	int fd;
+	void *buffer;
+	size_t size;
+	uint64_t offset;
+	bool direct, writing;
+};
+
+#define CHANNEL_WRITE 0x1u
+#define CHANNEL_LARGE 0x2u /* worth going past the page cache */
+
+int channel_open(int fd, const char *name, unsigned int how, struct channel **channel);
+void channel_close(struct channel *channel);
+
+/* -ENODATA if the file is known to end before @end, and -EFBIG if it may not grow to there. */
+int channel_check(const struct channel *channel, uint64_t end);
+
+/* Whether @io is to go to the disk. */
+bool channel_is_cold(const struct channel *channel, const struct file_io *io);
+
+/* The next call for @io. A cold write takes up to three: its whole pages, and the two edges. */
+struct io_call channel_call(struct channel *channel, const struct file_io *io, bool cold);
+
+/* Note that @call, made for @io, returned @bytes. False if that got no further. */
+bool io_advance(struct file_io *io, const struct io_call *call, size_t bytes);
+
+/* Do what is left of @io, on this thread. */
+int channel_move(struct channel *channel, struct file_io *io, bool cold);
+
+/* Write what comes before the first whole page of @io, on this thread. */
+int channel_write_edge(struct channel *channel, struct file_io *io);
+
+/* Read or write one range of a file, through the page cache and on this thread. */
+int file_move(int fd, unsigned int how, struct file_io io);
+
+#endif
