@@ -19,21 +19,51 @@ add_project_arguments(
 threads = dependency('threads')
 libdl = cc.find_library('dl', required: false)
 libm = cc.find_library('m', required: false)
-libnuma = dependency('numa')
-jansson = dependency('jansson', version: '>= 2.11')
-zlib = dependency('zlib')
 
-# GPU nodes often lack liburing, so it is linked in where the system has an archive of it.
-liburing = dependency('liburing', version: '>= 2.3', static: get_option('static_helpers'))
-if not cc.links('#include <liburing.h>\nint f(struct io_uring *r) { return io_uring_queue_init(1, r, 0); }',
-    args: ['-D_GNU_SOURCE', '-fPIC', '-shared'], dependencies: liburing, name: 'liburing in a shared library')
-  liburing = dependency('liburing', static: false)
+# A wheel links its helpers in, and any build does so with liburing, which GPU nodes often lack.
+# Each row has the version, Debian's package, Fedora's, and whether to prefer an archive.
+wheel = get_option('wheel')
+helpers = {
+  'jansson': ['>= 2.11', 'libjansson-dev', 'jansson-devel', wheel],
+  'liburing': ['>= 2.3', 'liburing-dev', 'liburing-devel', get_option('static_helpers')],
+  'zlib': ['>= 1.2', 'zlib1g-dev', 'zlib-devel', wheel],
+}
+if not wheel
+  helpers += {'numa': ['>= 2', 'libnuma-dev', 'numactl-devel', false]}
 endif
+missing_debian = []
+missing_fedora = []
+foreach name, helper : helpers
+  set_variable(name, dependency(name, version: helper[0], static: helper[3], required: false))
+  if not get_variable(name).found()
+    missing_debian += '@0@ (@1@)'.format(helper[1], helper[0])
+    missing_fedora += helper[2]
+  endif
+endforeach
+if missing_debian.length() > 0
+  error('\n  '.join(
+    'cumoor needs pkg-config and these packages to build. Install them, and try again.',
+    'Debian and Ubuntu: ' + ', '.join(missing_debian),
+    'Fedora and RHEL:   ' + ', '.join(missing_fedora),
+  ))
+endif
+libnuma = wheel ? declare_dependency(include_directories: 'lib/python/wheel') : numa
+
+cuda_homes = ['/usr/local/cuda', '/opt/cuda', '/usr']
+site_dir = ''
+if wheel
+  python = import('python').find_installation()
+  site_dir = python.get_install_dir(pure: true)
+  fetched = run_command(python, '-c', 'import nvidia.cuda_runtime as it; print([*it.__path__][0])', check: false)
+  if fetched.returncode() == 0
+    cuda_homes = [fetched.stdout().strip()] + cuda_homes
+  endif
+endif
+package_dir = site_dir / 'cumoor'
 
 cuda_include = ''
 if get_option('cuda').allowed()
-  cuda_homes = get_option('toolkit') != '' ? [get_option('toolkit')] : ['/usr/local/cuda', '/opt/cuda', '/usr']
-  foreach home : cuda_homes
+  foreach home : get_option('toolkit') != '' ? [get_option('toolkit')] : cuda_homes
     if cuda_include == '' and fs.exists(home / 'include/cudaTypedefs.h')
       version = cc.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', args: '-I' + home / 'include')
       if version.to_int() >= 12020
@@ -45,7 +75,9 @@ if get_option('cuda').allowed()
   endforeach
 endif
 have_cuda = cuda_include != ''
-if not have_cuda and get_option('cuda').enabled()
+if not have_cuda and wheel
+  error('No CUDA headers were found. Install nvidia-cuda-runtime-cu12, or let pip isolate the build.')
+elif not have_cuda and get_option('cuda').enabled()
   error('No CUDA headers were found. Set CUDA_HOME to a toolkit of version 12.2 or later.')
 elif not have_cuda
   message('No CUDA headers: building the host platform alone. For a GPU, set CUDA_HOME and rebuild.')
@@ -56,7 +88,11 @@ if have_cuda and cuda_include != '/usr/include'
 endif
 
 subdir('lib')
+subdir('lib/python')
 subdir('tools')
+if wheel
+  subdir_done()
+endif
 subdir('tests')
 if get_option('tests').allowed()
   subdir('tests/slurm')
@@ -66,7 +102,7 @@ subdir('Documentation')
 # With this folder on PYTHONPATH the package needs no installing.
 custom_target('python',
   output: 'python',
-  command: [find_program('lib/python/assemble'), '@OUTPUT@', libcumoor],
+  command: [find_program('lib/python/assemble'), '@OUTPUT@', libcumoor, support],
   build_always_stale: true,
   build_by_default: true,
 )

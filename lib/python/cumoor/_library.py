@@ -53,6 +53,7 @@ def _open() -> ctypes.CDLL:
 
 
 lib = _open()
+SUPPORT = str(_PACKAGE / "lib" / "libsupport.so")
 lib.cumoor_error.restype = ctypes.c_char_p
 lib.cumoor_version.restype = ctypes.c_char_p
 
@@ -69,7 +70,11 @@ def include_dir() -> Path:
     return _PACKAGE / "include"
 
 
+def error_for(code: int, message: str) -> Error:
+    return _KINDS.get(code, Error)(message, code)
+
+
 def check(err: int) -> None:
     """Raise this thread's last failure if `err`, a call's result, is one."""
     if err < 0:
-        raise _KINDS.get(-err, Error)(lib.cumoor_error().decode(errors="replace"), -err)
+        raise error_for(-err, lib.cumoor_error().decode(errors="replace"))

@@ -1,0 +1,129 @@
+# SPDX-License-Identifier: MIT
+"""Turn cumoor on in each framework as the program imports it.
+
+Every Python under `cumoor run` loads this as it starts, with or without the cumoor package. So it
+imports next to nothing, and keeps to the syntax of Python 3.6.
+"""
+
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Sequence
+    from importlib.abc import Loader
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
+
+# After a module has run: the switch to look at, and the module whose install() to call.
+TRIGGERS = {
+    "torch": ("CUMOOR_PYTHON", "cumoor.torch.allocator"),
+    "cupy": ("CUMOOR_PYTHON", "cumoor.cupy.allocator"),
+    "numba.cuda": ("CUMOOR_PYTHON", "cumoor.numba.allocator"),
+    "transformers.modeling_utils": ("CUMOOR_FAST_LOAD", "cumoor.torch.fast_load"),
+}
+WAYS_OUT = {"CUMOOR_PYTHON": "with --python off", "CUMOOR_FAST_LOAD": "without --fast-load"}
+
+
+def say(message: str) -> None:
+    if sys.stderr:
+        sys.stderr.write(f"cumoor: {message}\n")
+
+
+def is_on(switch: str) -> bool:
+    value = os.environ.get(switch) or "off"
+    if value.lower() in ("on", "1", "yes", "true"):
+        return True
+    if value.lower() not in ("off", "0", "no", "false"):
+        say(f'{switch}: "{value}" is neither on nor off, and counts as off')
+    return False
+
+
+def uses_cuda(module: "ModuleType") -> bool:
+    if module.__name__ == "torch":
+        return module.version.cuda is not None
+    if module.__name__ == "numba.cuda":
+        return not sys.modules["numba"].config.ENABLE_CUDASIM
+    return True
+
+
+def has_package() -> bool:
+    from importlib.util import find_spec
+
+    spec = find_spec("cumoor")
+    # Without a loader or an origin it is just a folder of that name, such as a checkout.
+    return spec is not None and spec.origin not in (None, "namespace")
+
+
+def turn_on(module: "ModuleType") -> None:
+    from importlib import import_module
+
+    name = module.__name__
+    switch, installer = TRIGGERS[name]
+    if not uses_cuda(module):
+        return
+    if not has_package():
+        say(
+            f"{name} runs without cumoor and its limits, since {sys.executable} has no cumoor "
+            f"package: install it with that Python's pip, or run {WAYS_OUT[switch]}"
+        )
+        return
+    try:
+        import_module(installer).install()
+    except Exception as error:
+        # Programs catch what an import raises, and would go on without their limit.
+        say(f"cannot set {name} up: {error}")
+        say(f"to do without, run {WAYS_OUT[switch]}")
+        raise SystemExit(1) from error
+
+
+class WatchedLoader:
+    """Stands in for a module's loader until the module runs."""
+
+    def __init__(self, spec: "ModuleSpec", loader: "Loader") -> None:
+        self._spec = spec
+        self._loader = loader
+
+    def __getattr__(self, name: str) -> "Any":
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: "ModuleType") -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        turn_on(module)
+
+
+class Watcher:
+    """A finder that lets the others find a framework, and then watches its loader."""
+
+    def __init__(self, names: "set[str]") -> None:
+        self._names = names
+
+    def find_spec(
+        self, name: str, path: "Sequence[str] | None" = None, target: "ModuleType | None" = None
+    ) -> "ModuleSpec | None":
+        if name not in self._names:
+            return None
+        # Another finder may ask all the finders in turn, as numba-cuda's does.
+        self._names.discard(name)
+        try:
+            finders = [finder for finder in sys.meta_path if hasattr(finder, "find_spec")]
+            spec = next(filter(None, (one.find_spec(name, path, target) for one in finders)), None)
+        finally:
+            self._names.add(name)
+        if spec and spec.loader and spec.has_location:
+            spec.loader = WatchedLoader(spec, spec.loader)  # type: ignore[assignment]
+        return spec
+
+
+def watch() -> None:
+    switches = {switch for switch in WAYS_OUT if is_on(switch)}
+    names = {name for name, (switch, _) in TRIGGERS.items() if switch in switches}
+    if names:
+        sys.meta_path.insert(0, Watcher(names))
+    for name in sorted(names.intersection(sys.modules)):
+        turn_on(sys.modules[name])
+
+
+watch()

@@ -1,0 +1,19 @@
+# Python supplies the calls that this leaves undefined.
+support = shared_module('support', files('native/dlpack.c', 'native/quiesce.c'),
+  dependencies: [cumoor_shared, threads, libdl],
+  install: wheel,
+  install_dir: package_dir / 'lib',
+  install_rpath: '$ORIGIN',
+)
+
+# lib/launch/python.c finds this folder from wherever the library or the tool is. A wheel's
+# data goes to the prefix itself.
+install_data('hook/sitecustomize.py', 'hook/_cumoor_hook.py',
+  install_dir: (wheel ? get_option('datadir') : '') / 'share/cumoor/python',
+)
+
+if wheel
+  install_subdir('cumoor', install_dir: site_dir)
+  install_data('../include/cumoor.h', install_dir: package_dir / 'include')
+  install_data('hook/cumoor.pth', 'hook/_cumoor_hook.py', install_dir: site_dir)
+endif

@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT
+/*
+ * DLPack capsules. A consumer may call a deleter on any thread, while an exception is in flight, or
+ * after the interpreter has gone, so the deleters touch nothing of Python's.
+ */
+
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "support.h"
+
+#define PLAIN_NAME "dltensor"
+#define VERSIONED_NAME "dltensor_versioned"
+
+/* From Python's stable ABI. Without its headers, one build serves every version. */
+void *PyCapsule_New(void *pointer, const char *name, void (*destroy)(void *capsule));
+int PyCapsule_IsValid(void *capsule, const char *name);
+void *PyCapsule_GetPointer(void *capsule, const char *name);
+void *PyErr_NoMemory(void);
+
+struct lease {
+	atomic_size_t holders;
+	int index;
+	void *ptr;
+};
+
+/* Either of DLPack's managed tensors is at the start, so its deleter is given the whole. */
+struct loan {
+	union {
+		struct {
+			struct dl_tensor tensor;
+			void *manager;
+			void (*deleter)(struct loan *loan);
+		} plain;
+		struct {
+			uint32_t major, minor;
+			void *manager;
+			void (*deleter)(struct loan *loan);
+			uint64_t flags;
+			struct dl_tensor tensor;
+		} versioned;
+	};
+	struct lease *lease;
+	int64_t extents[]; /* the shape, then the strides */
+};
+
+struct lease *support_lease_new(int index, void *ptr)
+{
+	struct lease *lease = malloc(sizeof(*lease));
+
+	if (lease)
+		*lease = (struct lease){ 1, index, ptr };
+	return lease;
+}
+
+/* A block that may still be in use is better lost than reused. */
+void support_lease_drop(struct lease *lease)
+{
+	struct cumoor_device *dev;
+
+	if (--lease->holders)
+		return;
+	if (lease->index < 0)
+		free(lease->ptr);
+	else if (!support_quiesce(lease->index) && !cumoor_device_get(lease->index, &dev))
+		cumoor_free(dev, lease->ptr, NULL);
+	free(lease);
+}
+
+static void loan_end(struct loan *loan)
+{
+	support_lease_drop(loan->lease);
+	free(loan);
+}
+
+/* A consumer renames the capsule as it takes the tensor over. */
+static void capsule_destroy(void *capsule)
+{
+	if (PyCapsule_IsValid(capsule, PLAIN_NAME))
+		loan_end(PyCapsule_GetPointer(capsule, PLAIN_NAME));
+	else if (PyCapsule_IsValid(capsule, VERSIONED_NAME))
+		loan_end(PyCapsule_GetPointer(capsule, VERSIONED_NAME));
+}
+
+void *support_capsule_new(struct lease *lease, const struct dl_tensor *tensor, bool versioned,
+			  uint64_t flags)
+{
+	size_t bytes = tensor->dims * sizeof(int64_t);
+	struct loan *loan = calloc(1, sizeof(*loan) + 2 * bytes);
+	struct dl_tensor lent = *tensor;
+	void *capsule;
+
+	if (!loan)
+		return PyErr_NoMemory();
+	lent.shape = memcpy(loan->extents, tensor->shape, bytes);
+	lent.strides = memcpy(loan->extents + tensor->dims, tensor->strides, bytes);
+	if (versioned)
+		loan->versioned = (typeof(loan->versioned)){ 1, 1, loan, loan_end, flags, lent };
+	else
+		loan->plain = (typeof(loan->plain)){ lent, loan, loan_end };
+	loan->lease = lease;
+	lease->holders++;
+	capsule = PyCapsule_New(loan, versioned ? VERSIONED_NAME : PLAIN_NAME, capsule_destroy);
+	if (!capsule)
+		loan_end(loan);
+	return capsule;
+}
