@@ -37,6 +37,12 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 	*--summary*
 		Have the library print each rank's peaks and transfer rates at exit.
 
+	*--python* on|off
+		Whether PyTorch, CuPy and Numba allocate from cumoor's pool. The default is on.
+
+	*--fast-load*
+		Have cumoor load the models of transformers' from_pretrained.
+
 	*--dry-run* [*--json*]
 		Print the plan, and run nothing.
 

@@ -1,12 +1,16 @@
 // SPDX-License-Identifier: MIT
 #include "gc/defer.h"
 
+#include "gc/meter.h"
+
 struct deferred {
 	struct list link; /* in its timeline, oldest first */
 	uint64_t seq;
 	void (*fn)(void *data);
 	void *data;
 };
+
+_Thread_local unsigned int callbacks_muted;
 
 static struct deferred *take_due(struct timeline *timeline)
 {
@@ -29,7 +33,7 @@ bool defer_run(struct gc *gc)
 	bool ran = false;
 
 	/* What these functions do, such as freeing through CUDA, might ruin a capture. */
-	if (!gc->deferred || gc->announced || running)
+	if (!gc->deferred || gc->announced || running || callbacks_muted)
 		return false;
 	running = true;
 	for (struct timeline *timeline = gc->timelines; timeline; timeline = timeline->next) {
@@ -90,7 +94,9 @@ int cumoor_poll(struct cumoor_device *dev)
 {
 	int err = device_check(dev);
 
-	if (!err && dev->gc)
-		defer_run(dev->gc);
-	return err;
+	if (err || !dev->gc)
+		return err;
+	meters_collect(dev->gc);
+	defer_run(dev->gc);
+	return 0;
 }

@@ -5,6 +5,9 @@
 
 #include "gc/gc.h"
 
+/* Above 0 while this thread holds a lock that the caller's own functions might want. */
+extern _Thread_local unsigned int callbacks_muted;
+
 /* Run those that are due, with no lock held. True if any ran. */
 bool defer_run(struct gc *gc);
 

@@ -1,11 +1,17 @@
 // SPDX-License-Identifier: MIT
 #include "gc/event.h"
 
-static int event_create(struct cumoor_device *dev, struct event **event)
+static int event_create(struct cumoor_device *dev, bool timed, struct event **event)
 {
 	struct event *made = malloc(sizeof(*made));
-	int err = made ? device_call(dev, event_create, &made->handle) : fail_no_memory();
+	int err;
 
+	if (!made)
+		return fail_no_memory();
+	if (timed)
+		err = device_call(dev, stamp_create, &made->handle);
+	else
+		err = device_call(dev, event_create, &made->handle);
 	if (err)
 		free(made);
 	else
@@ -23,7 +29,7 @@ int event_get(struct event_pool *pool, struct cumoor_device *dev, struct event *
 		pool->idle = (*event)->next;
 	spin_unlock(&pool->lock);
 
-	err = *event ? 0 : event_create(dev, event);
+	err = *event ? 0 : event_create(dev, pool->timed, event);
 	if (!err)
 		**event = (struct event){ .handle = (*event)->handle, .references = 1 };
 	return err;

@@ -30,6 +30,7 @@ static struct gc *gc_new(struct cumoor_device *dev)
 		return NULL;
 	memset(gc, 0, sizeof(*gc));
 	gc->dev = dev;
+	gc->stamps.timed = true;
 	pthread_mutex_init(&gc->lock, NULL);
 	gc->legacy = timeline_add(gc);
 	if (!gc->legacy) {

@@ -24,7 +24,8 @@ struct gc {
 	struct timeline *_Atomic timelines;
 	unsigned int count;
 
-	_Alignas(CACHE_LINE) struct event_pool events;
+	_Alignas(CACHE_LINE) struct event_pool events, stamps;
+	atomic_uint metered; /* transfers that are not counted yet */
 };
 
 int gc_get(struct cumoor_device *dev, struct gc **gc);

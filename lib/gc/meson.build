@@ -3,6 +3,8 @@ library_sources += files(
   'event.c',
   'fence.c',
   'gc.c',
+  'meter.c',
+  'stamp.c',
   'stream.c',
   'timeline.c',
 )

@@ -21,6 +21,7 @@ struct timeline *timeline_new(struct gc *gc)
 		return NULL;
 	memset(timeline, 0, sizeof(*timeline));
 	list_init(&timeline->deferred);
+	list_init(&timeline->metered);
 	timeline->gc = gc;
 	timeline->number = numbers++;
 	return timeline;

@@ -30,7 +30,7 @@ struct timeline {
 	unsigned int records;
 	unsigned int attachments;
 	unsigned int users; /* calls that need it to stay this stream's while it is unlocked */
-	struct list deferred;
+	struct list deferred, metered;
 	struct fence end; /* if set, a manual timeline passes with it */
 
 	/* Other threads read these to find their own timeline, so they have their own line. */

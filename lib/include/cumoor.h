@@ -7,8 +7,7 @@
  * Threads   Every call is thread-safe, needs no current CUDA context, and leaves the caller's as it
  *           was. In a child forked after first use calls return -ECHILD; once exit() has begun to
  *           take the driver down they return -ESHUTDOWN.
- * Structs   One that may grow starts with struct_size. Set it to sizeof where you supply the
- * struct.
+ * Structs   One that may grow starts with struct_size. Set that to sizeof wherever you supply it.
  */
 #ifndef CUMOOR_H
 #define CUMOOR_H
@@ -27,6 +26,7 @@ typedef struct CUstream_st *cumoor_stream;
 #define CUMOOR_STREAM_LEGACY ((cumoor_stream)0x1)
 #define CUMOOR_STREAM_PER_THREAD ((cumoor_stream)0x2)
 
+struct cumoor_buffer;
 struct cumoor_device;
 struct cumoor_model;
 struct cumoor_pool;
@@ -293,6 +293,23 @@ int cumoor_trim(struct cumoor_device *dev, uint64_t keep);
  */
 int cumoor_pressure_set(struct cumoor_device *dev, bool (*fn)(size_t size, void *data), void *data);
 
+enum cumoor_direction {
+	CUMOOR_HOST_TO_DEVICE,
+	CUMOOR_DEVICE_TO_HOST,
+	CUMOOR_PEER_TO_DEVICE,
+	CUMOOR_FILE_TO_DEVICE,
+	CUMOOR_DEVICE_TO_FILE,
+	CUMOOR_FILE_TO_HOST,
+	CUMOOR_HOST_TO_FILE,
+	CUMOOR_DIRECTIONS
+};
+
+/* Transfers that have ended, and the time that they took. Bytes for each ns is their GB/s. */
+struct cumoor_traffic {
+	uint64_t bytes;
+	uint64_t ns;
+};
+
 struct cumoor_stats {
 	size_t struct_size;
 	uint64_t used_bytes; /* in live blocks, each rounded up to 256 */
@@ -312,6 +329,8 @@ struct cumoor_stats {
 	uint64_t staged_in_ns;
 	uint64_t staged_out_bytes;
 	uint64_t staged_out_ns;
+	/* By direction: staged transfers, and the moves of buffers. */
+	struct cumoor_traffic traffic[CUMOOR_DIRECTIONS];
 };
 
 int cumoor_stats_get(struct cumoor_device *dev, struct cumoor_stats *stats);
@@ -375,11 +394,18 @@ int cumoor_hook_remove(struct cumoor_device *dev, cumoor_hook_fn fn, void *data)
 
 #define CUMOOR_POOL_PLAIN 0x1u /* cuMemAlloc regions, which classic CUDA IPC needs */
 #define CUMOOR_POOL_FIXED 0x2u /* its pages never move */
+#define CUMOOR_POOL_MIXED 0x4u /* it serves other work beside captures, unordered with replays */
 
 int cumoor_pool_create(struct cumoor_device *dev, unsigned int flags, struct cumoor_pool **pool);
 
-/* Once a capture has allocated from @pool it serves only captures; others get -EBUSY. */
+/* Once a capture has allocated from @pool, others get -EBUSY unless it is CUMOOR_POOL_MIXED. */
 int cumoor_pool_alloc(struct cumoor_pool *pool, size_t size, cumoor_stream s, void **ptr);
+
+/*
+ * Make freed memory of a graph's @pool a live block again, with its contents, to keep what a replay
+ * has written there. It waits for that memory's frees. -EBUSY if a live block has any of it.
+ */
+int cumoor_pool_restore(struct cumoor_pool *pool, void *ptr, size_t size, cumoor_stream s);
 
 /* Give the memory back after the work on @s. Live blocks stay valid until they are freed. */
 int cumoor_pool_destroy(struct cumoor_pool *pool, cumoor_stream s);
@@ -459,7 +485,10 @@ int cumoor_request_poll(struct cumoor_request *request, uint64_t *bytes);
 /* Wait until the copies are queued, make @s wait for them, and return the request's result. */
 int cumoor_request_wait(struct cumoor_request *request, cumoor_stream s);
 
-/* Stop it. On return nothing more is written, and the destination holds any part of the data. */
+/*
+ * Stop it. On return nothing more is written, and the destination holds any part of the data. For
+ * a save, -EALREADY means that the new checkpoint had taken effect.
+ */
 int cumoor_request_cancel(struct cumoor_request *request);
 
 /*
@@ -548,7 +577,7 @@ struct cumoor_save_options {
 	unsigned int rank;
 	unsigned int ranks; /* if set, nothing takes effect until cumoor_save_commit() */
 	const char *stamp;  /* with ranks: what they all call this save, such as its step */
-	cumoor_progress_fn progress;
+	cumoor_progress_fn progress; /* called only on the caller's thread, during the call */
 	void *data;
 };
 
@@ -561,8 +590,9 @@ int cumoor_save(struct cumoor_device *dev, const char *path, const struct cumoor
 
 /*
  * Save in the background. This queues copies to pinned memory on @s, and later work on @s may
- * change or free the tensors. What the pinned limit has no room for is written before it returns.
- * The request ends when the checkpoint is durable; cancelling it keeps the previous one.
+ * change or free the tensors. Those in host memory are copied, and what the pinned limit has no
+ * room for is written, before it returns. The request ends when the checkpoint is durable;
+ * cancelling it keeps the previous one. exit() waits for it.
  */
 int cumoor_save_async(struct cumoor_device *dev, const char *path,
 		      const struct cumoor_entry *entries, size_t count,
@@ -571,6 +601,86 @@ int cumoor_save_async(struct cumoor_device *dev, const char *path,
 
 /* Once all @ranks have saved under @stamp, make their shards the folder's checkpoint. */
 int cumoor_save_commit(const char *folder, const char *stamp, unsigned int ranks);
+
+/*
+ * Buffers
+ *
+ * A buffer is bytes that move to wherever they are acquired. In this section a NULL @dev means the
+ * host, and its stream is ignored. Memory is allocated at first use. When a device or the pinned
+ * pools run out, buffers that nobody has acquired make room. Acquiring in a capture is -ENOTSUP.
+ */
+
+/* A new buffer has one reference. This one has no contents until it is written. */
+int cumoor_buffer_create(size_t size, struct cumoor_buffer **buffer);
+
+/*
+ * The caller's own memory on @dev, as it is after the work on @s, becomes the buffer's copy there.
+ * To have it back, acquire it there with CUMOOR_READ_WRITE, release it, and drop the buffer.
+ */
+int cumoor_buffer_wrap(struct cumoor_device *dev, void *ptr, size_t size, cumoor_stream s,
+		       struct cumoor_buffer **buffer);
+
+/*
+ * These are filled when they are needed, and again whenever they were dropped to make room. So
+ * until the buffer is first written, its source must stay open and give the same bytes. Writing
+ * never changes the source. @fill gets host memory, and must not use its own buffer.
+ */
+int cumoor_buffer_from_file(int fd, uint64_t offset, size_t size, struct cumoor_buffer **buffer);
+int cumoor_buffer_from_tensor(const struct cumoor_tensor *tensor, struct cumoor_buffer **buffer);
+int cumoor_buffer_from_callback(size_t size, int (*fill)(void *dst, size_t size, void *data),
+				void *data, struct cumoor_buffer **buffer);
+
+/* The last drop frees the memory after the work that uses it, without waiting. NULL is ignored. */
+struct cumoor_buffer *cumoor_buffer_ref(struct cumoor_buffer *buffer);
+void cumoor_buffer_unref(struct cumoor_buffer *buffer);
+
+/* From now on writing is -EROFS, and each device that reads it keeps a copy of its own. */
+int cumoor_buffer_set_constant(struct cumoor_buffer *buffer);
+
+/* Forget the contents, and free their memory without waiting. -EBUSY while it is acquired. */
+int cumoor_buffer_discard(struct cumoor_buffer *buffer);
+
+struct cumoor_buffer_info {
+	size_t struct_size;
+	size_t size;
+	uint64_t devices; /* a bit for each that has the contents, or has them on the way */
+	bool host;	  /* likewise */
+	bool stored;	  /* its source or the spill file has them */
+	bool constant;
+};
+
+int cumoor_buffer_info(struct cumoor_buffer *buffer, struct cumoor_buffer_info *info);
+
+enum cumoor_mode {
+	CUMOOR_READ = 1,       /* -ENODATA if it has no contents */
+	CUMOOR_WRITE = 2,      /* any part; the rest is kept, or is zero if it had no contents */
+	CUMOOR_READ_WRITE = 3, /* -ENODATA likewise */
+	CUMOOR_OVERWRITE = 6,  /* every byte, so nothing is moved */
+};
+
+struct cumoor_access {
+	struct cumoor_buffer *buffer;
+	enum cumoor_mode mode;
+	void *ptr; /* set by the acquire, and good until the release */
+};
+
+/*
+ * Acquire buffers for work on @s, all of them or none. That work comes after each buffer's last
+ * write and, if it writes, after every earlier reader. A buffer may be named twice.
+ *
+ * The calling thread waits only for data that it asks for on the host, for files and pageable
+ * memory, and for a conflicting acquire to be released: -EDEADLK if that was its own. Threads that
+ * acquire all they need in one call cannot deadlock.
+ */
+int cumoor_acquire(struct cumoor_device *dev, struct cumoor_access *accesses, size_t count,
+		   cumoor_stream s);
+
+/* After queuing the work, with the arguments of the acquire. */
+int cumoor_release(struct cumoor_device *dev, const struct cumoor_access *accesses, size_t count,
+		   cumoor_stream s);
+
+/* Start moving the contents to @dev, beside the work of every stream. */
+int cumoor_prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer);
 
 /*
  * Platforms
@@ -584,6 +694,13 @@ enum cumoor_memory {
 	CUMOOR_MEMORY_PAGEABLE,
 	CUMOOR_MEMORY_PINNED,
 	CUMOOR_MEMORY_DEVICE,
+};
+
+enum cumoor_float {
+	CUMOOR_F32,
+	CUMOOR_F64,
+	CUMOOR_F16,
+	CUMOOR_BF16,
 };
 
 struct cumoor_piece {
@@ -637,7 +754,7 @@ struct cumoor_platform {
 
 	int (*peer_enable)(void *ctx, void *owner_ctx); /* cuCtxEnablePeerAccess */
 
-	/* Many copies in one call. @pieces and their sources are pinned, and read as it runs. */
+	/* Many copies in one call. @pieces, read as it runs, and one end of each are pinned. */
 	int (*scatter)(void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s);
 
 	/* Recording and replaying graphs, for programs that run on any platform. */
@@ -645,6 +762,17 @@ struct cumoor_platform {
 	int (*graph_end)(void *ctx, cumoor_stream s, void **graph);
 	int (*graph_launch)(void *ctx, void *graph, cumoor_stream s);
 	int (*graph_destroy)(void *ctx, void *graph);
+
+	/* Events that also note the time. Without them nothing on a stream is timed. */
+	int (*stamp_create)(void *ctx, void **event);
+	int (*stamp_elapsed)(void *ctx, void *from, void *to, uint64_t *ns); /* both have passed */
+
+	/* Call @fn with the device's context current, and return its result. */
+	int (*within)(void *ctx, int (*fn)(void *data), void *data);
+
+	/* dst[i] += src[i], rounded to the nearest even. A backward pass needs it. */
+	int (*add)(void *ctx, void *dst, const void *src, size_t count, enum cumoor_float type,
+		   cumoor_stream s);
 };
 
 /* Make @platform, which is copied, a choice for CUMOOR_PLATFORM. Call it before first use. */

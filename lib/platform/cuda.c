@@ -6,66 +6,9 @@
 #include <fcntl.h>
 #include <pthread.h>
 
-#include "platform/cuda_driver.h"
-#include "platform/cuda_scatter.h"
+#include "platform/cuda_context.h"
 #include "platform/platform.h"
 #include "sys/util.h"
-
-#define SMALLEST_PAGE (64 * KIB)
-
-struct context {
-	CUcontext primary;
-	int ordinal;
-	CUdevice device;
-	CUmemAllocationProp page; /* of device pages */
-	bool host_memory_mapped;  /* kernels reach registered memory at its host address */
-	pthread_mutex_t lock;	  /* guards scatter */
-	CUfunction scatter;
-};
-
-/* Whether the context had to be made current; negative if that failed. */
-static int enter(const struct context *c)
-{
-	CUcontext current;
-	CUresult result = driver.cuCtxGetCurrent(&current);
-
-	if (result == CUDA_SUCCESS && current == c->primary)
-		return 0;
-	if (result == CUDA_SUCCESS)
-		result = driver.cuCtxPushCurrent(c->primary);
-	return result == CUDA_SUCCESS ? 1 : driver_errno(result);
-}
-
-static int leave(int pushed, CUresult result)
-{
-	CUcontext popped;
-
-	if (pushed)
-		driver.cuCtxPopCurrent(&popped);
-	return driver_check(result);
-}
-
-/* Make a driver call in the device's context, and leave the thread's as it was. */
-#define IN_CONTEXT(ctx, call)                                        \
-	({                                                           \
-		int pushed_ = enter(ctx);                            \
-		pushed_ < 0 ? pushed_ : leave(pushed_, driver.call); \
-	})
-
-/*
- * The same, for a call that would otherwise ruin a capture that any thread has under way, even on
- * an unrelated stream.
- */
-#define RELAXED(ctx, call)                                                  \
-	({                                                                  \
-		CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED; \
-		int err_;                                                   \
-                                                                            \
-		driver.cuThreadExchangeStreamCaptureMode(&mode_);           \
-		err_ = IN_CONTEXT(ctx, call);                               \
-		driver.cuThreadExchangeStreamCaptureMode(&mode_);           \
-		err_;                                                       \
-	})
 
 static bool has(CUdevice device, CUdevice_attribute attribute)
 {
@@ -377,55 +320,6 @@ static int cuda_peer_enable(void *ctx, void *owner_ctx)
 		     result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result);
 }
 
-/* At first need, since compiling takes longer than most transfers. */
-static int scatter_load(struct context *c, CUfunction *function)
-{
-	CUmodule module;
-	int err = 0;
-
-	pthread_mutex_lock(&c->lock);
-	if (!c->scatter) {
-		err = RELAXED(c, cuModuleLoadData(&module, scatter_ptx));
-		if (!err)
-			err = RELAXED(c, cuModuleGetFunction(&c->scatter, module, "scatter"));
-	}
-	*function = c->scatter;
-	pthread_mutex_unlock(&c->lock);
-	return err;
-}
-
-/* A copy can reach another card's memory, but a kernel's store there would kill the context. */
-static bool all_on_this_card(const struct context *c, const struct cumoor_piece *pieces,
-			     size_t count)
-{
-	CUpointer_attribute attribute = CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL;
-	int ordinal = c->ordinal;
-	void *result = &ordinal;
-
-	for (size_t i = 0; i < count && ordinal == c->ordinal; i++) {
-		CUdeviceptr address = (CUdeviceptr)pieces[i].dst;
-
-		if (i && address / SMALLEST_PAGE == (CUdeviceptr)pieces[i - 1].dst / SMALLEST_PAGE)
-			continue;
-		if (IN_CONTEXT(c, cuPointerGetAttributes(1, &attribute, &result, address)))
-			return false;
-	}
-	return ordinal == c->ordinal;
-}
-
-static int cuda_scatter(void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s)
-{
-	struct context *c = ctx;
-	void *arguments[] = { &pieces };
-	CUfunction function;
-
-	if (!c->host_memory_mapped || !all_on_this_card(c, pieces, count) ||
-	    scatter_load(c, &function))
-		return -ENOTSUP;
-	return IN_CONTEXT(c, cuLaunchKernel(function, count, 1, 1, SCATTER_THREADS, 1, 1, 0, s,
-					    arguments, NULL));
-}
-
 static int cuda_graph_begin(void *ctx, cumoor_stream s)
 {
 	return IN_CONTEXT(ctx, cuStreamBeginCapture(s, CU_STREAM_CAPTURE_MODE_GLOBAL));
@@ -451,6 +345,31 @@ static int cuda_graph_launch(void *ctx, void *graph, cumoor_stream s)
 static int cuda_graph_destroy(void *ctx, void *graph)
 {
 	return RELAXED(ctx, cuGraphExecDestroy(graph));
+}
+
+static int cuda_stamp_create(void *ctx, void **event)
+{
+	return RELAXED(ctx, cuEventCreate((CUevent *)event, CU_EVENT_DEFAULT));
+}
+
+static int cuda_stamp_elapsed(void *ctx, void *from, void *to, uint64_t *ns)
+{
+	float ms = 0;
+	int err = RELAXED(ctx, cuEventElapsedTime(&ms, from, to));
+
+	*ns = ms > 0 ? (uint64_t)((double)ms * NS_PER_MS) : 0;
+	return err;
+}
+
+static int cuda_within(void *ctx, int (*fn)(void *data), void *data)
+{
+	int pushed = enter(ctx), result;
+
+	if (pushed < 0)
+		return pushed;
+	result = fn(data);
+	leave(pushed, CUDA_SUCCESS);
+	return result;
 }
 
 const struct cumoor_platform cuda_platform = {
@@ -494,4 +413,8 @@ const struct cumoor_platform cuda_platform = {
 	.graph_end = cuda_graph_end,
 	.graph_launch = cuda_graph_launch,
 	.graph_destroy = cuda_graph_destroy,
+	.stamp_create = cuda_stamp_create,
+	.stamp_elapsed = cuda_stamp_elapsed,
+	.within = cuda_within,
+	.add = cuda_add,
 };

@@ -54,6 +54,7 @@
 	X(cuEventRecord, 2000)                      \
 	X(cuEventQuery, 2000)                       \
 	X(cuEventSynchronize, 2000)                 \
+	X(cuEventElapsedTime, 2000)                 \
 	X(cuMemcpyAsync, 4000)                      \
 	X(cuMemsetD8Async, 3020)                    \
 	X(cuModuleLoadData, 2000)                   \

@@ -22,6 +22,7 @@ struct cumoor_device {
 	struct gc *_Atomic gc;
 	struct account *_Atomic account;
 	struct stager *_Atomic stager;
+	struct traffic traffic[CUMOOR_DIRECTIONS];
 	struct traffic staged_in, staged_out; /* written under the stager's lock */
 };
 

@@ -124,4 +124,7 @@ const struct cumoor_platform host_platform = {
 	.graph_end = host_graph_end,
 	.graph_launch = host_graph_launch,
 	.graph_destroy = host_graph_destroy,
+	.stamp_create = host_stamp_create,
+	.stamp_elapsed = host_stamp_elapsed,
+	.add = host_add,
 };

@@ -55,6 +55,10 @@ int host_event_create(void *ctx, void **event);
 int host_event_record(void *ctx, void *event, cumoor_stream s);
 int host_event_query(void *ctx, void *event);
 int host_event_sync(void *ctx, void *event);
+int host_stamp_create(void *ctx, void **event);
+int host_stamp_elapsed(void *ctx, void *from, void *to, uint64_t *ns);
+int host_add(void *ctx, void *dst, const void *src, size_t count, enum cumoor_float type,
+	     cumoor_stream s);
 int host_copy(void *ctx, void *dst, const void *src, size_t size, cumoor_stream s);
 int host_fill(void *ctx, void *dst, uint8_t value, size_t size, cumoor_stream s);
 int host_scatter(void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s);

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "platform/host.h"
+#include "platform/host_float.h"
 #include "sys/error.h"
 #include "sys/list.h"
 #include "sys/process.h"
@@ -41,6 +42,9 @@ static void work_run(const struct host_work *w)
 
 			memcpy(piece->dst, piece->src, piece->size);
 		}
+		break;
+	case WORK_ADD:
+		floats_add(w->add.dst, w->add.src, w->add.count, w->add.type);
 		break;
 	case WORK_CALL:
 		w->call.fn(w->call.data);

@@ -18,6 +18,7 @@ struct host_work {
 		WORK_COPY,
 		WORK_FILL,
 		WORK_SCATTER,
+		WORK_ADD,
 		WORK_CALL,
 		WORK_WAIT
 	} kind;
@@ -32,6 +33,12 @@ struct host_work {
 			const struct cumoor_piece *pieces;
 			size_t count;
 		} scatter;
+		struct {
+			void *dst;
+			const void *src;
+			size_t count;
+			enum cumoor_float type;
+		} add;
 		struct {
 			void (*fn)(void *data);
 			void *data;

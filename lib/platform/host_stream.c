@@ -34,6 +34,8 @@ struct host_event {
 	struct host_device *device;
 	struct host_ticket ticket;
 	uint64_t capture; /* the one it was last recorded in, or 0 */
+	bool timed;
+	_Atomic uint64_t ns;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* guards all of the above */
@@ -289,6 +291,13 @@ int host_scatter(void *ctx, const struct cumoor_piece *pieces, size_t count, cum
 			     &(struct host_work){ WORK_SCATTER, .scatter = { pieces, count } });
 }
 
+int host_add(void *ctx, void *dst, const void *src, size_t count, enum cumoor_float type,
+	     cumoor_stream s)
+{
+	return push_fallible(ctx, s,
+			     &(struct host_work){ WORK_ADD, .add = { dst, src, count, type } });
+}
+
 int host_event_create(void *ctx, void **handle)
 {
 	struct host_event *event;
@@ -304,10 +313,24 @@ int host_event_create(void *ctx, void **handle)
 	return 0;
 }
 
+int host_stamp_create(void *ctx, void **handle)
+{
+	int err = host_event_create(ctx, handle);
+
+	if (!err)
+		((struct host_event *)*handle)->timed = true;
+	return err;
+}
+
+static void note_time(void *handle)
+{
+	((struct host_event *)handle)->ns = now_ns();
+}
+
 int host_event_record(void *ctx, void *handle, cumoor_stream s)
 {
 	struct host_event *event = handle;
-	const struct host_stream *stream;
+	struct host_stream *stream;
 	int err = host_chance_failure();
 
 	if (err)
@@ -316,6 +339,9 @@ int host_event_record(void *ctx, void *handle, cumoor_stream s)
 	stream = stream_of(ctx, s);
 	if (!stream || event->device != ctx)
 		return -EINVAL;
+	if (event->timed &&
+	    push_locked(stream, &(struct host_work){ WORK_CALL, .call = { note_time, event } }))
+		return -ENOMEM;
 	event->ticket = host_queue_tail(stream->queue);
 	event->capture = stream->capture ? stream->capture->id : 0;
 	return 0;
@@ -343,6 +369,17 @@ int host_event_sync(void *ctx, void *event)
 
 	if (!err)
 		host_ticket_wait(ticket);
+	return err;
+}
+
+int host_stamp_elapsed(void *ctx, void *from, void *to, uint64_t *ns)
+{
+	const struct host_event *first = from, *second = to;
+	int err = first->timed && second->timed ? host_event_query(ctx, from) : -EINVAL;
+
+	if (!err)
+		err = host_event_query(ctx, to);
+	*ns = err ? 0 : excess(second->ns, first->ns);
 	return err;
 }
 

@@ -219,6 +219,7 @@ int pool_open(struct account *account, unsigned int flags, int node, struct cumo
 	pool->state = POOL_OPEN;
 	pool->plain = flags & CUMOOR_POOL_PLAIN || !account->dev || !account->dev->info.granularity;
 	pool->fixed = flags & CUMOOR_POOL_FIXED;
+	pool->mixed = flags & CUMOOR_POOL_MIXED;
 	pool->node = node;
 	*out = pool;
 	return 0;

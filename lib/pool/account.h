@@ -66,7 +66,7 @@ struct cumoor_pool {
 	struct list link;
 	struct list lanes;
 	enum pool_state state;
-	bool plain, fixed;
+	bool plain, fixed, mixed;
 	atomic_bool captured; /* a graph may use any of its memory, free or not */
 	int node;	      /* of a pinned pool, else -1 */
 	struct fence closed;

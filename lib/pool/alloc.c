@@ -13,9 +13,9 @@
 #define SPARES_BATCH 64
 
 _Thread_local bool pressure_muted;
+int (*_Atomic pressure_evictor)(struct cumoor_device *dev, size_t size);
 
-/* Frozen. */
-static int commit(struct account *account, struct block *block, size_t size, void **ptr)
+int alloc_commit(struct account *account, struct block *block, size_t size, void **ptr)
 {
 	size_t rounded = round_up(size, BLOCK_ALIGN);
 	struct heap *heap = block_heap(block);
@@ -51,27 +51,24 @@ static int alloc_with_mutex(struct cumoor_pool *pool, const struct site *site, s
 		err = refill(&order, &block);
 	account->capturing -= order.capturing;
 	if (!err) {
-		err = commit(account, block, size, ptr);
+		err = alloc_commit(account, block, size, ptr);
 		account_thaw(account);
 	}
 	pthread_mutex_unlock(&account->lock);
 	return err == -ENOSPC && order.over_budget ? -EDQUOT : err;
 }
 
-/* Let the caller's own functions free something. True if they may have. */
-static bool relieve(struct account *account, const struct site *site, size_t size)
+static bool run_pressure_callback(struct account *account, size_t size)
 {
 	bool (*pressure)(size_t size, void *data);
 	bool freed;
 	void *data;
 
-	if (account->gc && !site->graph_pool && defer_run(account->gc))
-		return true;
 	pthread_mutex_lock(&account->lock);
 	pressure = account->pressure;
 	data = account->pressure_data;
 	pthread_mutex_unlock(&account->lock);
-	if (!pressure || pressure_muted)
+	if (!pressure || pressure_muted || callbacks_muted)
 		return false;
 	pressure_muted = true;
 	freed = pressure(size, data);
@@ -79,23 +76,53 @@ static bool relieve(struct account *account, const struct site *site, size_t siz
 	return freed;
 }
 
+bool pressure_relieve(struct cumoor_device *dev, size_t size)
+{
+	struct account *account;
+
+	if (account_get(dev, &account))
+		return false;
+	return (account->gc && defer_run(account->gc)) || run_pressure_callback(account, size);
+}
+
+/* True if something may have been freed. @stuck gets why an idle buffer could not leave. */
+static bool relieve(struct account *account, const struct site *site, size_t size,
+		    struct error_text *stuck)
+{
+	int (*evict)(struct cumoor_device * dev, size_t size) = pressure_evictor;
+	int evicted = 0;
+
+	if (account->gc && !site->graph_pool && defer_run(account->gc))
+		return true;
+	if (evict && !site->graph_pool && !pressure_muted)
+		evicted = evict(account->dev, size);
+	if (evicted < 0)
+		error_save(stuck);
+	return evicted > 0 || run_pressure_callback(account, size);
+}
+
 static noinline int alloc_slowly(struct cumoor_pool *pool, struct site *site, size_t size,
 				 void **ptr)
 {
 	struct timeline *timeline = site->timeline;
+	struct error_text stuck;
 	int err;
 
+	stuck.s[0] = '\0';
 	timeline->users++;
 	spin_unlock(&timeline->lock);
 	do
 		err = size > MAX_BLOCK ? -ENOSPC : alloc_with_mutex(pool, site, size, ptr);
-	while ((err == -ENOSPC || err == -EDQUOT) && relieve(pool->account, site, size));
+	while ((err == -ENOSPC || err == -EDQUOT) && relieve(pool->account, site, size, &stuck));
 	spin_lock(&timeline->lock);
 	timeline->users--;
 	spin_unlock(&timeline->lock);
-	if (err == -EDQUOT)
-		return module_fail_budget(size);
-	return err == -ENOSPC ? fail_full(pool->account, size) : err;
+	if (err != -ENOSPC && err != -EDQUOT)
+		return err;
+	err = err == -EDQUOT ? module_fail_budget(size) : fail_full(pool->account, size);
+	return stuck.s[0]
+		       ? fail(err, "%s An idle buffer could not leave: %s", cumoor_error(), stuck.s)
+		       : err;
 }
 
 int alloc_at(struct cumoor_pool *pool, struct site *site, size_t size, void **ptr)
@@ -127,7 +154,7 @@ static int pool_for_site(struct account *account, const struct site *site,
 		*pool = site->graph_pool ? site->graph_pool : account->main;
 	else if (site->graph_pool && site->graph_pool != *pool)
 		return fail(-EINVAL, "the stream's capture allocates from another sub-pool");
-	else if (!site->graph_pool && (*pool)->captured)
+	else if (!site->graph_pool && (*pool)->captured && !(*pool)->mixed)
 		return fail(-EBUSY, "the sub-pool's memory belongs to a graph, so only captures "
 				    "can allocate from it");
 	return 0;

@@ -8,8 +8,20 @@
 /* Set while this thread must not run the pressure callback: inside it, or with a lock held. */
 extern _Thread_local bool pressure_muted;
 
+/*
+ * Set by the buffer layer: move something out of @dev, or out of pinned memory if that is NULL, for
+ * a block of @size. It gives 1 to try again, 0 if nothing is idle, or why nothing could leave.
+ */
+extern int (*_Atomic pressure_evictor)(struct cumoor_device *dev, size_t size);
+
+/* Run what a failed allocation left out for callbacks_muted. True if that may have made room. */
+bool pressure_relieve(struct cumoor_device *dev, size_t size);
+
 /* Allocate at a site that is locked, and unlock it. */
 int alloc_at(struct cumoor_pool *pool, struct site *site, size_t size, void **ptr);
+
+/* Frozen: make the start of a lane's free @block live. */
+int alloc_commit(struct account *account, struct block *block, size_t size, void **ptr);
 
 /* Free the block at @ptr of @account once @fence has passed. */
 int free_after(struct account *account, void *ptr, struct fence fence);

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* The public calls that bound, grow and shrink an account, and read its counters. */
 
-#include "gc/gc.h"
+#include "gc/meter.h"
 #include "pool/census.h"
 #include "pool/inspect.h"
 #include "pool/reclaim.h"
@@ -102,6 +102,8 @@ int cumoor_stats_get(struct cumoor_device *dev, struct cumoor_stats *stats)
 
 	if (err)
 		return err;
+	if (account->gc)
+		meters_collect(account->gc);
 	account_collect(account, NULL);
 	account_stats(account, &ours);
 	account_unlock(account);

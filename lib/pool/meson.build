@@ -20,6 +20,7 @@ library_sources += files(
   'refill.c',
   'region.c',
   'registry.c',
+  'restore.c',
   'share.c',
   'span.c',
   'subpool.c',

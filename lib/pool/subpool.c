@@ -12,7 +12,7 @@ int cumoor_pool_create(struct cumoor_device *dev, unsigned int flags, struct cum
 
 	if (err)
 		return err;
-	if (flags & ~(CUMOOR_POOL_PLAIN | CUMOOR_POOL_FIXED))
+	if (flags & ~(CUMOOR_POOL_PLAIN | CUMOOR_POOL_FIXED | CUMOOR_POOL_MIXED))
 		return fail(-EINVAL, "cumoor_pool_create: unknown flags in %#x", flags);
 	if (account->main->plain)
 		flags |= CUMOOR_POOL_PLAIN;

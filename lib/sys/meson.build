@@ -5,6 +5,7 @@ library_sources += files(
   'error.c',
   'hostmem.c',
   'log.c',
+  'minheap.c',
   'module.c',
   'process.c',
   'rank.c',

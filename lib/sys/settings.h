@@ -24,6 +24,12 @@ enum direct_mode {
 	DIRECT_NEVER
 };
 
+enum peer_mode {
+	PEER_COPY,
+	PEER_SHARE,
+	PEER_OFF
+};
+
 enum visible_mode {
 	VISIBLE_ALL,
 	VISIBLE_FIRST,
@@ -49,12 +55,16 @@ struct settings {
 	int direct;
 	uint64_t io_threads; /* 0: choose */
 	uint64_t io_slot;    /* likewise */
+	const char *spill_dir;
+	int peer;
 	const char *trace;
 	bool poison;
 	bool leaks;
 	bool summary;
 	uint64_t gpus_per_rank; /* 0: choose */
 	int visible;
+	bool python;
+	bool fast_load;
 	const char *sysroot;
 	uint64_t host_devices;
 	uint64_t host_memory;

@@ -303,3 +303,74 @@ TEST(what_cannot_be_captured_is_refused_and_ruins_nothing)
 	OK(PLATFORM(graph_launch, end(s), s));
 	assert_holds(block, bytes, KIB, s);
 }
+
+TEST(a_mixed_pool_gives_a_warm_ups_memory_to_the_capture)
+{
+	cumoor_stream s;
+	void *early, *late;
+
+	start_with_limit("4M");
+	s = new_stream(true);
+	OK(cumoor_pool_create(dev, CUMOOR_POOL_MIXED, &pool));
+	OK(cumoor_pool_alloc(pool, SIZE, s, &early));
+	release(early, s);
+	OK(cumoor_sync(dev, s));
+	begin(s, true);
+	ck_assert_ptr_eq(scribble(1, s), early);
+	end(s);
+	OK(cumoor_pool_alloc(pool, SIZE, s, &late));
+	ck_assert_ptr_eq(late, early);
+}
+
+TEST_LOOP(a_restored_block_keeps_a_replays_output_from_the_next_capture, BOTH_KINDS)
+{
+	cumoor_stream s, other;
+	void *first, *second;
+	char *blocks[3];
+
+	start();
+	s = new_stream(_i);
+	other = new_stream(_i);
+	begin(s, true);
+	for (int i = 0; i < 3; i++)
+		paint(blocks[i] = alloc(SIZE, s), SIZE, i + 1, s);
+	release(blocks[0], s);
+	first = end(s);
+	FAILS(-EBUSY, "a live block", cumoor_pool_restore(pool, blocks[0], 2 * SIZE, s));
+	OK(PLATFORM(graph_launch, first, s));
+	OK(cumoor_use(dev, blocks[1], other));
+	release(blocks[1], s);
+	release(blocks[2], other);
+
+	OK(cumoor_pool_restore(pool, blocks[1], SIZE + KIB, s));
+	ck_assert_uint_eq(stats().used_bytes, SIZE + KIB);
+	begin(s, true);
+	for (int i = 0; i < 3; i++)
+		paint(alloc(SIZE, s), SIZE, 9, s);
+	second = end(s);
+	OK(PLATFORM(graph_launch, second, s));
+	inspect(blocks[1], SIZE, 2, s);
+	release(blocks[1], s);
+	assert_intact(s);
+}
+
+TEST(only_a_graphs_own_memory_can_be_restored)
+{
+	cumoor_stream s;
+	char *block;
+
+	start();
+	s = new_stream(false);
+	OK(cumoor_pool_create(dev, 0, &pool));
+	OK(cumoor_pool_alloc(pool, SIZE, s, (void **)&block));
+	release(block, s);
+	FAILS(-EINVAL, "only a graph's", cumoor_pool_restore(pool, block, SIZE, s));
+	begin(s, true);
+	FAILS(-ENOTSUP, "captures", cumoor_pool_restore(pool, block, SIZE, s));
+	end(s);
+	FAILS(-EINVAL, "never a block", cumoor_pool_restore(pool, block + 1, KIB, s));
+	FAILS(-EINVAL, "never a block", cumoor_pool_restore(pool, block, 0, s));
+	FAILS(-EINVAL, "no such memory", cumoor_pool_restore(pool, block, GIB, s));
+	FAILS(-EINVAL, "no such memory", cumoor_pool_restore(pool, alloc(KIB, s), KIB, s));
+	OK(cumoor_pool_restore(pool, block, SIZE, s));
+}

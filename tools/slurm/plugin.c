@@ -83,6 +83,9 @@ static const char *place_task(spank_t spank)
 		return "Slurm does not say which step this is";
 	if (!config_export(spank, step > SLURM_MAX_NORMAL_STEP_ID))
 		return "Slurm refuses to change the task's environment";
+	/* A site's default places tasks, but does not change the allocators of their programs. */
+	if (!config_requested() && cumoor_configure("CUMOOR_PYTHON", "off"))
+		return cumoor_error();
 	fault = plan_as_task(spank, &plan);
 	if (!fault)
 		fault = carry_out(spank, plan);
