@@ -5,11 +5,9 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "model/names.h"
 #include "sys/array.h"
 #include "sys/error.h"
-
-#define WEIGHTS ".safetensors"
-#define INDEX ".safetensors.index.json"
 
 struct listing {
 	const char *folder;
@@ -40,6 +38,9 @@ static int add_matches(const struct listing *listing, const char *name, struct p
 
 		if (*name == '.' ? !has_suffix(entry, name) : strcmp(entry, name) != 0)
 			continue;
+		/* A save's shards count only once an index names them. */
+		if (shard_name_parse(entry, &(struct draft_id){ 0 }))
+			continue;
 		if (array_grow_bytes(&paths->items, &paths->room, paths->count, sizeof(char *)))
 			return -ENOMEM;
 		paths->items[paths->count] =
@@ -54,6 +55,10 @@ static int fail_no_model(const struct listing *listing)
 {
 	static const char *const others[] = { ".bin", ".pt", ".pth", ".ckpt", ".gguf" };
 
+	for (int i = 0; i < listing->count; i++)
+		if (shard_name_parse(listing->entries[i]->d_name, &(struct draft_id){ 0 }))
+			return fail(-ENOENT, "the folder has shards but no " INDEX_NAME
+					     ": their save did not finish, or it was not copied");
 	for (int i = 0; i < listing->count; i++)
 		for (size_t j = 0; j < ARRAY_SIZE(others); j++)
 			if (has_suffix(listing->entries[i]->d_name, others[j]))
@@ -87,7 +92,7 @@ static int check_numbered(const struct paths *paths)
 /* In the order that transformers looks. */
 static int choose(const struct listing *listing, struct paths *paths)
 {
-	static const char *const names[] = { "model" WEIGHTS, "model" INDEX, INDEX, WEIGHTS };
+	static const char *const names[] = { SINGLE_NAME, INDEX_NAME, INDEX, WEIGHTS };
 
 	for (size_t i = 0; i < ARRAY_SIZE(names) && !paths->count; i++)
 		if (add_matches(listing, names[i], paths))

@@ -4,26 +4,14 @@
 #include <endian.h>
 #include <string.h>
 
+#include "model/dtype.h"
 #include "model/json.h"
 #include "sys/array.h"
 #include "sys/error.h"
 #include "sys/size.h"
 
-#define LENGTH_BYTES 8
 #define HEAD_BYTES 32
 #define INCOMPLETE ": the download may be incomplete"
-
-static const struct {
-	const char *name;
-	unsigned int bits;
-} dtypes[] = {
-	{ "BF16", 16 },	  { "F16", 16 },    { "F32", 32 },	  { "F64", 64 },
-	{ "C64", 64 },	  { "BOOL", 8 },    { "U8", 8 },	  { "I8", 8 },
-	{ "U16", 16 },	  { "I16", 16 },    { "U32", 32 },	  { "I32", 32 },
-	{ "U64", 64 },	  { "I64", 64 },    { "F8_E4M3", 8 },	  { "F8_E5M2", 8 },
-	{ "F8_E8M0", 8 }, { "F6_E2M3", 6 }, { "F8_E4M3FNUZ", 8 }, { "F8_E5M2FNUZ", 8 },
-	{ "F6_E3M2", 6 }, { "F4", 4 },
-};
 
 /* A tensor's entry, as it is being read. */
 struct entry {
@@ -44,14 +32,7 @@ static int set_dtype(struct entry *entry, const json_t *value)
 	}
 	if (!name || entry->tensor->dtype || strlen(name) < json_string_length(value))
 		return fail(-EINVAL, "it needs one \"dtype\", a string");
-	for (size_t i = 0; i < ARRAY_SIZE(dtypes); i++) {
-		if (!strcmp(name, dtypes[i].name)) {
-			entry->tensor->dtype = dtypes[i].name;
-			entry->tensor->bits = dtypes[i].bits;
-			return 0;
-		}
-	}
-	return fail(-EINVAL, "its dtype \"%.40s\" is unknown", name);
+	return dtype_set(entry->tensor, name);
 }
 
 static bool read_naturals(const json_t *array, uint64_t *numbers)
@@ -218,22 +199,14 @@ static void sort_tensors(struct shard *shard)
 
 static int check_shape(const struct cumoor_tensor *tensor)
 {
-	uint64_t elements = 1, bits;
-	bool overflows = false;
+	uint64_t bytes;
+	int err = tensor_measure(tensor, &bytes);
 
-	for (size_t i = 0; i < tensor->dims; i++)
-		overflows |= __builtin_mul_overflow(elements, tensor->shape[i], &elements);
-	if (overflows || __builtin_mul_overflow(elements, tensor->bits, &bits))
-		return fail(-EINVAL, "has a shape whose size overflows 64 bits");
-	if (bits % 8)
-		return fail(-EINVAL,
-			    "has %s elements of %u bits, which is no whole number of bytes",
-			    COUNT(elements), tensor->bits);
-	if (bits / 8 != tensor->bytes)
+	if (!err && bytes != tensor->bytes)
 		return fail(-EINVAL,
 			    "needs %s bytes by its shape and dtype, but its offsets give it %s",
-			    COUNT(bits / 8), COUNT(tensor->bytes));
-	return 0;
+			    COUNT(bytes), COUNT(tensor->bytes));
+	return err;
 }
 
 static int check_place(const struct cumoor_tensor *tensor, const struct cumoor_tensor *before,

@@ -6,6 +6,8 @@
 #include "cumoor.h"
 #include "model/file.h"
 
+#define LENGTH_BYTES 8 /* before the header */
+
 struct metadata {
 	char *key, *value;
 };

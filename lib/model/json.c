@@ -142,3 +142,21 @@ int json_walk_text(const char *text, size_t size, json_member_fn fn, void *data)
 	return err || cursor.at == cursor.end ? err
 					      : fail_syntax(&cursor, "text follows the object");
 }
+
+bool json_put_string(FILE *out, const char *text)
+{
+	json_t *valid = json_string(text);
+
+	if (!valid)
+		return false;
+	json_decref(valid);
+	putc_unlocked('"', out);
+	for (const char *p = text; *p; p++) {
+		if ((unsigned char)*p < ' ' || *p == '"' || *p == '\\')
+			fprintf(out, "\\u%04x", *p);
+		else
+			putc_unlocked(*p, out);
+	}
+	putc_unlocked('"', out);
+	return true;
+}

@@ -8,6 +8,7 @@
 
 #include <jansson.h>
 #include <stdbool.h>
+#include <stdio.h>
 
 struct json_cursor {
 	const char *start, *at, *end;
@@ -31,5 +32,8 @@ int json_skip(struct json_cursor *cursor);
 
 /* A malloc'ed copy of the string at the cursor. @what names it in the error. */
 int json_take_string(struct json_cursor *cursor, const char *what, char **text);
+
+/* Write @text in quotes. False if it is not UTF-8; the caller looks for errors of @out. */
+bool json_put_string(FILE *out, const char *text);
 
 #endif

@@ -10,6 +10,7 @@
 #include "sys/array.h"
 #include "sys/error.h"
 
+#define OPEN_ATTEMPTS 3
 #define POINTER sizeof(const struct cumoor_tensor *)
 
 struct cumoor_model {
@@ -157,18 +158,26 @@ static int model_read(struct cumoor_model *model, const char *path)
 	return err ? err : sort_names(model);
 }
 
-int cumoor_model_open(const char *path, struct cumoor_model **model)
+static int model_new(const char *path, struct cumoor_model **model)
 {
 	int err;
 
-	if (!path || !model)
-		return fail_null();
 	*model = calloc(1, sizeof(**model));
 	err = *model ? model_read(*model, path) : fail_no_memory();
 	if (err) {
 		cumoor_model_close(*model);
 		*model = NULL;
 	}
+	return err;
+}
+
+int cumoor_model_open(const char *path, struct cumoor_model **model)
+{
+	int err = path && model ? -ENOENT : fail_null();
+
+	/* A save may replace the index, and remove its shards, between our reading the two. */
+	for (int i = 0; i < OPEN_ATTEMPTS && err == -ENOENT; i++)
+		err = model_new(path, model);
 	return err;
 }
 

@@ -9,8 +9,8 @@
 #define SMALL_PIECE (64 * KIB)
 
 /*
- * Queue @pieces on @s. The array must be pinned: it is rearranged, and read until they have run.
- * Some may be queued even if this fails.
+ * Queue @pieces on @s. An array of more than one must be pinned: it is rearranged, and read until
+ * they have run. Some may be queued even if this fails.
  */
 int pieces_send(struct cumoor_device *dev, struct cumoor_piece *pieces, size_t count,
 		cumoor_stream s);

@@ -352,9 +352,8 @@ bool stager_claim(struct stager *stager, unsigned int worker, unsigned int index
 }
 
 /* Time in which several requests were under way counts once. */
-static void count_traffic(const struct cumoor_request *request)
+static void count_traffic(struct cumoor_device *dev, const struct cumoor_request *request)
 {
-	struct cumoor_device *dev = request->dev;
 	bool out = request->direction == DEVICE_TO_HOST || request->direction == TO_FILE;
 	struct traffic *traffic = out ? &dev->staged_out : &dev->staged_in;
 	uint64_t now = now_ns();
@@ -375,7 +374,7 @@ static void complete(struct stager *stager, struct cumoor_request *request)
 
 	pthread_mutex_lock(&stager->lock);
 	if (stager->dev)
-		count_traffic(request);
+		count_traffic(stager->dev, request);
 	request->done = true;
 	pthread_cond_broadcast(&request->finished);
 	pthread_mutex_unlock(&stager->lock);

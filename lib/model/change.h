@@ -1,0 +1,32 @@
+/* SPDX-License-Identifier: MIT */
+/* The renames that make a draft take effect. If one step fails, those before it are undone. */
+#ifndef CUMOOR_MODEL_CHANGE_H
+#define CUMOOR_MODEL_CHANGE_H
+
+#include "model/draft.h"
+
+/* Starts zeroed but for @draft. */
+struct change {
+	const struct draft *draft;
+	struct undo *undos;
+	size_t count, room;
+	bool locked;
+	int lock;
+};
+
+/* Keep other saves from changing the folder's checkpoint, where the file system has locks. */
+void change_lock(struct change *change);
+
+/* Move a file that no reader looks for yet. It is durable with the next step of another kind. */
+int change_add(struct change *change, const char *from, const char *name);
+
+/* Durably put @from in the place of the folder's @name. */
+int change_replace(struct change *change, const char *from, const char *name);
+
+/* Durably take @name out of the folder. It goes with the draft. */
+int change_remove(struct change *change, const char *name);
+
+/* Undo it if @err, unlock, and return @err. */
+int change_end(struct change *change, int err);
+
+#endif

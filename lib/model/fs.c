@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT
+#include "model/fs.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "model/names.h"
+#include "sys/error.h"
+
+int file_lock(int fd, bool wait)
+{
+	struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET };
+
+	while (fcntl(fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, &lock))
+		if (errno != EINTR)
+			return errno == EACCES ? -EAGAIN : last_errno();
+	return 0;
+}
+
+bool folder_walk(const char *path, void (*fn)(const char *folder, const char *name, void *data),
+		 void *data)
+{
+	DIR *dir = opendir(path);
+	const struct dirent *entry;
+	bool whole;
+
+	if (!dir)
+		return false;
+	for (errno = 0; (entry = readdir(dir)); errno = 0)
+		if (strcmp(entry->d_name, ".") != 0 && strcmp(entry->d_name, "..") != 0)
+			fn(path, entry->d_name, data);
+	whole = !errno;
+	closedir(dir);
+	return whole;
+}
+
+int folder_sync(const char *path)
+{
+	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	/* EINVAL is from a file system that has no such thing. */
+	int err = fd < 0 || (fsync(fd) && errno != EINVAL) ? last_errno() : 0;
+
+	if (fd >= 0)
+		close(fd);
+	return err ? fail_errno(err, "cannot make the folder %s durable", path) : 0;
+}
+
+static int make_one_folder(const char *path)
+{
+	struct stat st;
+	int err;
+
+	if (!stat(path, &st))
+		return S_ISDIR(st.st_mode) ? 0 : fail(-ENOTDIR, "%s is not a folder", path);
+	if (!mkdir(path, 0777) || errno == EEXIST)
+		return folder_sync(PATH("%s/..", path));
+	err = last_errno();
+	return fail_errno(err, "cannot make the folder %s", path);
+}
+
+int folder_make(const char *path)
+{
+	int err = 0;
+
+	for (const char *end = strchr(path + 1, '/'); end && !err; end = strchr(end + 1, '/'))
+		err = make_one_folder(PATH("%.*s", (int)(end - path), path));
+	return err ? err : make_one_folder(path);
+}

@@ -1,0 +1,21 @@
+/* SPDX-License-Identifier: MIT */
+/* Folders and locks, as a save needs them. */
+#ifndef CUMOOR_MODEL_FS_H
+#define CUMOOR_MODEL_FS_H
+
+#include <stdbool.h>
+
+/* Make a folder's entries durable. */
+int folder_sync(const char *path);
+
+/* Make it durably, with any that lead to it. */
+int folder_make(const char *path);
+
+/* Call @fn on each name in a folder but "." and "..". False if it could not be read to its end. */
+bool folder_walk(const char *path, void (*fn)(const char *folder, const char *name, void *data),
+		 void *data);
+
+/* 0, -EAGAIN if another holds it and not @wait, or why there can be none. Closing @fd ends it. */
+int file_lock(int fd, bool wait);
+
+#endif

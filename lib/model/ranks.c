@@ -1,0 +1,179 @@
+// SPDX-License-Identifier: MIT
+/* A rank's lease holds the number of its shards, a space, and which run of which job it is in. */
+#include "model/ranks.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cumoor.h"
+#include "model/commit.h"
+#include "model/file.h"
+#include "model/fs.h"
+#include "stage/channel.h"
+#include "sys/error.h"
+#include "sys/rank.h"
+
+#define MAX_STAMP 200
+#define MAX_RANKS (1 << 20)
+
+struct record {
+	char text[256];
+	const char *run; /* empty if it is unknown */
+};
+
+int rank_draft_name(const char *stamp, unsigned int rank, unsigned int ranks, struct path *name)
+{
+	if (rank >= ranks || ranks > MAX_RANKS)
+		return fail(-EINVAL, "there is no rank %u among %u", rank, ranks);
+	if (!stamp || !*stamp || strlen(stamp) > MAX_STAMP || strchr(stamp, '/'))
+		return fail(-EINVAL, "ranks need a stamp of 1 to %d bytes, with no '/'", MAX_STAMP);
+	*name = path_format(RANK_PREFIX "%u-of-%u.%s", rank, ranks, stamp);
+	return 0;
+}
+
+int rank_begin(struct draft *draft, const char *name, size_t count, unsigned int ranks)
+{
+	const char *restarts = secure_getenv("SLURM_RESTART_COUNT");
+	struct record record;
+	struct rank rank;
+	int err;
+
+	/* Unless its ranks are the launcher's, they may well be jobs of their own. */
+	if (!rank_read(&rank) && rank.ranks == (int)ranks && *job_get())
+		snprintf(record.text, sizeof(record.text), "%zu job %.100s, restart %.20s", count,
+			 job_get(), restarts ? restarts : "0");
+	else
+		snprintf(record.text, sizeof(record.text), "%zu ", count);
+	err = file_move(draft->lease, CHANNEL_WRITE,
+			(struct file_io){ .buffer = record.text, .end = strlen(record.text) });
+	if (!err)
+		draft_remove(PATH("%s/%s", draft->home.s, name));
+	return err;
+}
+
+int rank_finish(const struct draft *draft, const char *name)
+{
+	struct path finished = path_format("%s/%s", draft->home.s, name);
+	int err = fsync(draft->lease) ? last_errno() : 0;
+
+	if (err)
+		return fail_errno(err, "cannot make %s durable", draft->path.s);
+	err = folder_sync(draft->path.s);
+	if (err)
+		return err;
+	draft_remove(finished.s);
+	if (rename(draft->path.s, finished.s)) {
+		err = last_errno();
+		return fail_errno(err, "cannot rename the draft to %s", finished.s);
+	}
+	err = folder_sync(draft->home.s);
+	if (!err)
+		err = folder_sync(draft->folder.s);
+	if (err)
+		draft_remove(finished.s);
+	return err;
+}
+
+static int record_read(struct record *record, struct contribution *part)
+{
+	autofree char *text = NULL;
+	struct model_file file;
+	int err = model_file_open(&file, PATH("%s/" LEASE, part->path));
+	char *end;
+
+	if (!err)
+		err = model_file_read(&file, 0, min_u64(file.size, sizeof(record->text) - 1),
+				      &text);
+	model_file_close(&file);
+	if (err)
+		return fail_within(err, "%s", part->path);
+	snprintf(record->text, sizeof(record->text), "%s", text);
+	part->count = strtoul(record->text, &end, 10);
+	record->run = end + 1;
+	return part->count && *end == ' ' ? 0 : fail(-EINVAL, "%s is damaged", part->path);
+}
+
+static int parts_find(const struct draft *draft, const char *stamp, struct contribution *parts,
+		      unsigned int ranks)
+{
+	unsigned int missing = 0, first = 0;
+
+	for (unsigned int rank = ranks; rank--;) {
+		struct path name;
+
+		if (rank_draft_name(stamp, rank, ranks, &name))
+			return -EINVAL;
+		parts[rank].path = strdup(PATH("%s/%s", draft->home.s, name.s));
+		if (!parts[rank].path)
+			return fail_no_memory();
+		if (!draft_started(parts[rank].path)) {
+			missing++;
+			first = rank;
+		}
+	}
+	if (missing == ranks)
+		return fail(-ENOENT,
+			    "none of %u ranks has a save \"%s\" waiting: the stamp or the count "
+			    "differs, or this or a later one is committed already",
+			    ranks, stamp);
+	if (missing)
+		return fail(-ENOENT, "rank %u has not saved \"%s\": %u of %u ranks are missing",
+			    first, stamp, missing, ranks);
+	return 0;
+}
+
+static int parts_check(struct contribution *parts, unsigned int ranks)
+{
+	struct record first, other;
+	int err = record_read(&first, &parts[0]);
+
+	for (unsigned int rank = 1; rank < ranks && !err; rank++) {
+		err = record_read(&other, &parts[rank]);
+		if (!err && *first.run && *other.run && strcmp(first.run, other.run) != 0)
+			return fail(
+				-ESTALE,
+				"rank 0 saved in %s, but rank %u in %s: save on all ranks again",
+				first.run, rank, other.run);
+	}
+	return err;
+}
+
+static int commit_ranks(const struct draft *draft, const char *stamp, unsigned int ranks)
+{
+	autofree struct contribution *parts = calloc(ranks, sizeof(*parts));
+	struct change change = { .draft = draft };
+	int err;
+
+	if (!parts)
+		return fail_no_memory();
+	change_lock(&change);
+	err = parts_find(draft, stamp, parts, ranks);
+	if (!err)
+		err = parts_check(parts, ranks);
+	if (!err)
+		err = commit_contributions(&change, parts, ranks);
+	for (unsigned int rank = 0; rank < ranks; rank++) {
+		if (!err)
+			draft_remove(parts[rank].path);
+		free(parts[rank].path);
+	}
+	return change_end(&change, err);
+}
+
+int cumoor_save_commit(const char *folder, const char *stamp, unsigned int ranks)
+{
+	struct draft draft = { 0 };
+	struct path name;
+	int err;
+
+	if (!folder)
+		return fail_null();
+	err = rank_draft_name(stamp, 0, ranks, &name);
+	if (!err)
+		err = draft_open(&draft, folder, NULL);
+	if (!err)
+		err = commit_ranks(&draft, stamp, ranks);
+	draft_close(&draft);
+	return err ? fail_within(err, "cannot commit %s", folder) : 0;
+}

@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT
+#include "model/writer.h"
+
+#include <fcntl.h>
+#include <unistd.h>
+
+#include "stage/stager.h"
+#include "stage/transfer.h"
+#include "sys/size.h"
+
+#define NEW_FILE "the new file"
+
+int writer_hold(struct writer *writer)
+{
+	return writer->stager ? 0 : stager_hold(writer->dev, &writer->stager);
+}
+
+void writer_rest(struct writer *writer)
+{
+	if (writer->stager)
+		stager_drop(writer->stager);
+	writer->stager = NULL;
+}
+
+void writer_close(struct writer *writer)
+{
+	writer_rest(writer);
+	if (writer->has_partial)
+		close(writer->partial_fd);
+	writer->has_partial = false;
+}
+
+/* This finds a full disk at once, and ext4 runs direct writes that extend a file one by one. */
+static int file_reserve(int fd, uint64_t size)
+{
+	struct channel *channel;
+	int err = channel_open(fd, NEW_FILE, CHANNEL_WRITE, &channel);
+
+	if (err)
+		return err;
+	err = channel_check(channel, size);
+	channel_close(channel);
+	if (err)
+		return err;
+	do
+		err = fallocate(fd, 0, 0, (off_t)size) ? last_errno() : 0;
+	while (err == -EINTR);
+	if (err == -ENOSPC || err == -EDQUOT || err == -EFBIG || err == -EIO)
+		return fail_errno(err, "cannot reserve %s for " NEW_FILE, SIZE(size));
+	return 0;
+}
+
+static int file_get(struct writer *writer, const struct image *image, size_t number, int *fd)
+{
+	int err;
+
+	if (writer->has_partial && writer->partial == number) {
+		writer->has_partial = false;
+		*fd = writer->partial_fd;
+		return 0;
+	}
+	err = draft_create(writer->draft, PATH("%zu", number), fd);
+	if (err)
+		return err;
+	err = file_reserve(*fd, image->size);
+	if (err)
+		close(*fd);
+	return err;
+}
+
+static int request_run(struct writer *writer, struct cumoor_request *request, int fd,
+		       size_t header_bytes)
+{
+	uint64_t bytes = request->total - header_bytes;
+	struct channel *channel;
+	int err = request_channel(request, fd, NEW_FILE, &channel);
+
+	for (size_t i = 0; i < request->count; i++)
+		request->segments[i].channel = channel;
+	if (!err && !transfer_is_small(request->total, request->count))
+		err = writer_hold(writer);
+	request->stager = writer->stager;
+	if (!err)
+		err = transfer_start(request, writer->stream);
+	if (err) {
+		request_free(request);
+		return err;
+	}
+	do
+		err = writer->tick(writer, writer->written + excess(request->moved, header_bytes));
+	while (!err && !stager_wait(request, WRITER_TICK_NS));
+	if (err) {
+		cumoor_request_cancel(request);
+		return err;
+	}
+	writer->written += bytes;
+	return cumoor_request_wait(request, writer->stream);
+}
+
+/* The header comes with the last of a file's segments. */
+static int put(struct writer *writer, const struct image *image, size_t number,
+	       const struct segment *segments, size_t count, bool last)
+{
+	struct cumoor_request *request;
+	int fd, err = file_get(writer, image, number, &fd);
+
+	if (err)
+		return err;
+	err = request_new(writer->dev, TO_FILE, count + 1, &request);
+	if (!err) {
+		for (size_t i = !last; i <= count; i++) {
+			request->segments[request->count] = i ? segments[i - 1] : image->header;
+			request->total += request->segments[request->count++].size;
+		}
+		request->released = request->count;
+		err = request_run(writer, request, fd, last ? image->header.size : 0);
+	}
+	if (err) {
+		close(fd);
+		return err;
+	}
+	if (last)
+		return draft_seal(writer->draft, fd);
+	writer->has_partial = true;
+	writer->partial = number;
+	writer->partial_fd = fd;
+	return 0;
+}
+
+int writer_put(struct writer *writer, const struct image *image, size_t number)
+{
+	return put(writer, image, number, image->segments, image->count, !image->kept_count);
+}
+
+int writer_put_kept(struct writer *writer, const struct image *image, size_t number)
+{
+	return put(writer, image, number, image->kept, image->kept_count, true);
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT
+#include "model/checkpoint.h"
+
+#include <glob.h>
+#include <sys/mman.h>
+
+static const char *const names[TENSORS] = { "0", "1", "2", "3", "4", "5" };
+
+static unsigned char *tensor_bytes(unsigned int version, size_t index, size_t size)
+{
+	unsigned char *bytes = random_bytes(size, version * TENSORS + index);
+
+	bytes[0] = version;
+	return bytes;
+}
+
+struct checkpoint *checkpoint_new(unsigned int version, size_t unit)
+{
+	struct checkpoint *checkpoint = (void *)random_bytes(sizeof(*checkpoint), 0);
+
+	enter_scratch();
+	checkpoint->bytes = 0;
+	for (size_t i = 0; i < TENSORS; i++) {
+		size_t size = checkpoint->sizes[i] = unit + 37 * i;
+		void *bytes = tensor_bytes(version, i, size), *ptr = bytes;
+
+		if (dev && i == 1)
+			OK(cumoor_pinned_alloc(0, size, &ptr));
+		else if (dev && i != 4)
+			ptr = alloc(size, NULL);
+		if (ptr != bytes)
+			OK(cumoor_copy(dev, ptr, bytes, size, NULL));
+		checkpoint->entries[i] =
+			(struct cumoor_entry){ names[i], "U8", &checkpoint->sizes[i], 1, ptr };
+		checkpoint->bytes += size;
+	}
+	return checkpoint;
+}
+
+unsigned int version_at(const char *path)
+{
+	struct cumoor_model *model;
+	unsigned int version = 0;
+
+	OK(cumoor_model_open(path, &model));
+	ck_assert_uint_eq(cumoor_model_count(model), TENSORS);
+	for (size_t i = 0; i < TENSORS; i++) {
+		const struct cumoor_tensor *tensor;
+		unsigned char *found, *expected;
+
+		OK(cumoor_model_find(model, names[i], &tensor));
+		found = malloc(tensor->bytes);
+		ck_assert(pread(tensor->fd, found, tensor->bytes, (off_t)tensor->offset) ==
+			  (ssize_t)tensor->bytes);
+		version = i ? version : found[0];
+		expected = tensor_bytes(version, i, tensor->bytes);
+		ck_assert_msg(!memcmp(found, expected, tensor->bytes),
+			      "tensor %zu is not that of version %u", i, version);
+		munmap(expected, tensor->bytes);
+		free(found);
+	}
+	cumoor_model_close(model);
+	return version;
+}
+
+int save_as_rank(const char *folder, const struct checkpoint *checkpoint, unsigned int rank,
+		 const char *stamp)
+{
+	return cumoor_save(dev, folder, checkpoint->entries + rank * TENSORS / 2, TENSORS / 2,
+			   OPTIONS(.rank = rank, .ranks = 2, .stamp = stamp), NULL);
+}
+
+size_t count_files(const char *pattern)
+{
+	glob_t found = { 0 };
+	size_t count = glob(pattern, GLOB_BRACE, NULL, &found) ? 0 : found.gl_pathc;
+
+	globfree(&found);
+	return count;
+}

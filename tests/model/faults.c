@@ -1,0 +1,223 @@
+// SPDX-License-Identifier: MIT
+/* Pitfall: a crash in a save destroys the last good checkpoint. */
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "model/checkpoint.h"
+#include "rig/spy.h"
+
+#define UNIT (150 * KIB)
+
+enum form {
+	ONE_FILE,
+	SHARDS,
+	RANKS,
+	BACKGROUND,
+	OTHER_NAME
+};
+
+static const enum form changes[][2] = {
+	{ ONE_FILE, ONE_FILE }, { SHARDS, SHARDS }, { ONE_FILE, SHARDS },
+	{ SHARDS, ONE_FILE },	{ RANKS, RANKS },   { SHARDS, BACKGROUND },
+	{ OTHER_NAME, SHARDS },
+};
+
+static const struct checkpoint *old, *new;
+
+static int save(const struct checkpoint *checkpoint, enum form form)
+{
+	const struct cumoor_save_options *sharded =
+		OPTIONS(.shard_bytes = 4 * checkpoint->sizes[0]);
+	const struct cumoor_entry *entries = checkpoint->entries;
+	struct cumoor_request *request;
+	int err;
+
+	switch (form) {
+	case SHARDS:
+		return cumoor_save(dev, "f", entries, TENSORS, sharded, NULL);
+	case RANKS:
+		err = save_as_rank("f", checkpoint, 0, "s");
+		if (!err)
+			err = save_as_rank("f", checkpoint, 1, "s");
+		return err ? err : cumoor_save_commit("f", "s", 2);
+	case BACKGROUND:
+		err = cumoor_save_async(dev, "f", entries, TENSORS, sharded, NULL, &request);
+		return err ? err : cumoor_request_wait(request, NULL);
+	default:
+		return cumoor_save(dev,
+				   form == ONE_FILE ? "f/model.safetensors" : "f/w.safetensors",
+				   entries, TENSORS, NULL, NULL);
+	}
+}
+
+/* Without the ring, every write is a step. */
+static void prepare(void)
+{
+	configure("CUMOOR_IO", "threads");
+	old = checkpoint_new(1, UNIT);
+	new = checkpoint_new(2, UNIT);
+	OK(mkdir("f", 0777));
+}
+
+/* This also shows that a save works after whatever went before, and clears up after it. */
+static void restore(enum form form)
+{
+	OK(save(old, form == OTHER_NAME ? ONE_FILE : form));
+	if (form == OTHER_NAME)
+		OK(rename("f/model.safetensors", "f/w.safetensors"));
+	ck_assert_uint_eq(count_files("f/{*,.cumoor*}"), form == SHARDS || form == RANKS ? 3 : 1);
+	ck_assert_uint_eq(version_at("f"), 1);
+}
+
+TEST_LOOP(sigkill_at_any_step_leaves_one_checkpoint_whole, ARRAY_SIZE(changes))
+{
+	unsigned int step = 0, seen[3] = { 0 };
+	int status;
+
+	prepare();
+	do {
+		pid_t child;
+
+		restore(changes[_i][0]);
+		step++;
+		child = fork();
+		if (!child) {
+			steps.fail_in = step;
+			_exit(save(new, changes[_i][1]) != 0);
+		}
+		ck_assert(waitpid(child, &status, 0) == child && (!status || status == SIGKILL));
+		seen[version_at("f")]++;
+	} while (status);
+	ck_assert(seen[1] > 5 && seen[2] > 1 && version_at("f") == 2);
+}
+
+/* In turn: ENOSPC once, EIO once, and EIO for good. */
+TEST_LOOP(an_error_at_any_step_leaves_the_previous_checkpoint, 3 * ARRAY_SIZE(changes))
+{
+	unsigned int step = 0, failures = 0;
+	int descriptors;
+	bool reached;
+
+	prepare();
+	descriptors = count_descriptors();
+	steps.error = _i % 3 ? EIO : ENOSPC;
+	steps.lasting = _i % 3 == 2;
+	do {
+		unsigned int before;
+		bool in_doubt;
+		int err;
+
+		restore(changes[_i / 3][0]);
+		before = steps.count;
+		steps.fail_in = ++step;
+		err = save(new, changes[_i / 3][1]);
+		steps.fail_in = 0;
+		reached = steps.count - before >= step;
+		in_doubt = err && steps.lasting && strstr(cumoor_error(), "may have taken effect");
+		FAILS(err ? -steps.error : 0, err ? strerror(steps.error) : "", err);
+		ck_assert(version_at("f") == (err ? 1 : 2) || in_doubt);
+		failures += err != 0;
+	} while (reached);
+	ck_assert(failures > 5 && count_descriptors() == descriptors);
+}
+
+/* The renames, and what is synced around them. */
+TEST_LOOP(data_is_durable_before_its_name_and_that_before_anything_goes, 2)
+{
+	char order[sizeof(steps.log)] = "";
+	size_t length = 0;
+
+	prepare();
+	restore(_i ? SHARDS : ONE_FILE);
+	steps.count = 0;
+	OK(save(new, _i ? SHARDS : ONE_FILE));
+	for (unsigned int i = 0; i < steps.count; i++)
+		if (steps.log[i] != 'o' && (steps.log[i] != 'w' || order[length - !!length] != 'w'))
+			order[length++] = steps.log[i];
+	ck_assert_msg(strstr(order, _i ? "wfwfwfrrfrf" : "wfrf"), "the steps were %s", order);
+}
+
+TEST(a_commit_that_failed_can_be_repeated)
+{
+	unsigned int step = 0, failures = 0;
+	int err = 0;
+
+	prepare();
+	steps.error = EIO;
+	while (++step < 20) {
+		restore(RANKS);
+		OK(save_as_rank("f", new, 0, "s"));
+		OK(save_as_rank("f", new, 1, "s"));
+		steps.fail_in = step;
+		err = cumoor_save_commit("f", "s", 2);
+		steps.fail_in = 0;
+		if (err)
+			OK(cumoor_save_commit("f", "s", 2));
+		ck_assert_uint_eq(version_at("f"), 2);
+		failures += err != 0;
+	}
+	ck_assert(failures > 5 && !err);
+}
+
+TEST_LOOP(a_disk_that_is_really_full_leaves_the_previous_checkpoint, 4)
+{
+	enter_scratch();
+	OK(mkdir("f", 0777));
+	if (unshare(CLONE_NEWNS) || mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL) ||
+	    mount("small", "f", "tmpfs", 0, "size=2m"))
+		skip("making a small file system needs CAP_SYS_ADMIN");
+	capture_log();
+	start();
+	OK(save(checkpoint_new(1, UNIT), _i));
+	FAILS(-ENOSPC, "No space left", save(checkpoint_new(2, 2 * UNIT), _i));
+	ck_assert_uint_eq(version_at("f"), 1);
+	OK(save(checkpoint_new(3, UNIT), _i));
+	ck_assert_uint_eq(version_at("f"), 3);
+}
+
+TEST(a_file_size_limit_is_an_error_and_no_signal)
+{
+	prepare();
+	restore(ONE_FILE);
+	OK(setrlimit(RLIMIT_FSIZE, &(struct rlimit){ UNIT, UNIT }));
+	FAILS(-EFBIG, "ulimit -f", save(new, ONE_FILE));
+	ck_assert(version_at("f") == 1 && count_files("f/{*,.cumoor*}") == 1);
+}
+
+TEST_LOOP(a_copy_that_fails_leaves_the_previous_checkpoint_and_no_memory, 2)
+{
+	uint64_t pinned;
+
+	spy_install();
+	start();
+	enter_scratch();
+	OK(save(checkpoint_new(1, UNIT), SHARDS));
+	new = checkpoint_new(2, UNIT);
+	pinned = pinned_stats().used_bytes;
+	spy.copy.fail_in = 3;
+	FAILS(-EIO, "copy failed", save(new, _i ? BACKGROUND : SHARDS));
+	ck_assert(version_at("f") == 1 && count_files("f/{*,.cumoor*}") == 3);
+	ck_assert_uint_eq(pinned_stats().used_bytes, pinned);
+}
+
+/* Its lock might not reach this far. */
+TEST(another_machines_draft_is_removed_only_after_an_hour)
+{
+	struct timespec long_ago[2] = { { .tv_sec = time(NULL) - 3700 } };
+	char draft[128], lease[160];
+
+	long_ago[1] = long_ago[0];
+	prepare();
+	snprintf(draft, sizeof(draft), "f/.cumoor-%u/0123456789abcdef.elsewhere", geteuid());
+	snprintf(lease, sizeof(lease), "%s/lease", draft);
+	write_text(lease, "");
+	OK(save(old, ONE_FILE));
+	OK(utimensat(AT_FDCWD, lease, long_ago, 0));
+	OK(utimensat(AT_FDCWD, draft, long_ago, 0));
+	restore(ONE_FILE);
+}
