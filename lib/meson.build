@@ -1,5 +1,5 @@
 library_sources = []
-foreach layer : ['sys', 'platform', 'gc', 'pool', 'stage', 'model', 'launch']
+foreach layer : ['sys', 'platform', 'gc', 'pool', 'stage', 'model', 'buffer', 'launch']
   subdir(layer)
 endforeach
 

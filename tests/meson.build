@@ -5,7 +5,7 @@ if not check.found()
 endif
 
 test_sources = []
-foreach folder : ['rig', 'sys', 'platform', 'gc', 'pool', 'stage', 'model', 'module']
+foreach folder : ['rig', 'sys', 'platform', 'gc', 'pool', 'stage', 'model', 'buffer', 'module']
   subdir(folder)
 endforeach
 

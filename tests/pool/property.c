@@ -155,16 +155,11 @@ static void *act(void *data)
 	return NULL;
 }
 
-/* CUMOOR_TEST_SEED moves every run to other seeds. */
 static void run_actors(uint64_t seed)
 {
-	const char *offset = getenv("CUMOOR_TEST_SEED");
 	struct actor actors[THREADS] = { 0 };
-	char text[32];
 
-	seed += offset ? strtoull(offset, NULL, 10) : 0;
-	snprintf(text, sizeof(text), "%llu", (unsigned long long)seed);
-	configure("CUMOOR_HOST_SEED", text);
+	seed = configure_seed(seed);
 	capture_log();
 	start_with_limit("48M");
 	kernels_load();

@@ -49,6 +49,8 @@ static const char ptx[] =
 	"  st.volatile.u32 [%p+4], 1;\n"
 	"}\n";
 
+_Thread_local struct cumoor_device *kernel_device;
+
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static void *context, *touch_kernel, *stall_kernel;
 static int (*push_context)(void *context), (*pop_context)(void **context);
@@ -138,7 +140,8 @@ static void queue(struct job job, bool stall, cumoor_stream s)
 	kept = malloc(sizeof(*kept));
 	*kept = job;
 	kept->next = atomic_exchange(&jobs, kept);
-	OK(cumoor_stream_call(dev, s, stall ? stall_on_host : touch_on_host, kept));
+	OK(cumoor_stream_call(kernel_device ? kernel_device : dev, s,
+			      stall ? stall_on_host : touch_on_host, kept));
 }
 
 void paint(void *ptr, size_t size, uint32_t value, cumoor_stream s)
@@ -152,6 +155,18 @@ void inspect(const void *ptr, size_t size, uint32_t value, cumoor_stream s)
 	kernels_load();
 	queue((struct job){ (void *)ptr, (size + STEP - 1) / STEP, value, &shared->damage, NULL },
 	      false, s);
+}
+
+void paint_here(void *ptr, size_t size, uint32_t value)
+{
+	touch_on_host(&(struct job){ ptr, (size + STEP - 1) / STEP, value, NULL, NULL });
+}
+
+void inspect_here(const void *ptr, size_t size, uint32_t value)
+{
+	kernels_load();
+	touch_on_host(&(struct job){ (void *)ptr, (size + STEP - 1) / STEP, value, &shared->damage,
+				     NULL });
 }
 
 bool damage_seen(void)

@@ -1,9 +1,12 @@
 /* SPDX-License-Identifier: MIT */
-/* Work on a stream of device 0: real kernels on cuda, and host functions on host. */
+/* Work on a stream: real kernels on cuda, and host functions on host. */
 #ifndef CUMOOR_RIG_KERNEL_H
 #define CUMOOR_RIG_KERNEL_H
 
 #include "rig/rig.h"
+
+/* Whose streams this thread queues work on, if not device 0's. */
+extern _Thread_local struct cumoor_device *kernel_device;
 
 /* Load the kernels. Do it before a gate closes or a capture begins: it may wait for the device. */
 void kernels_load(void);
@@ -11,6 +14,10 @@ void kernels_load(void);
 /* Write @value into every 256th byte's word of a block, or count the words that differ from it. */
 void paint(void *ptr, size_t size, uint32_t value, cumoor_stream s);
 void inspect(const void *ptr, size_t size, uint32_t value, cumoor_stream s);
+
+/* The same, here and now on host memory. */
+void paint_here(void *ptr, size_t size, uint32_t value);
+void inspect_here(const void *ptr, size_t size, uint32_t value);
 
 /* Whether any inspect() that has run found a wrong word. */
 bool damage_seen(void);

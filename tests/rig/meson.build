@@ -1,4 +1,5 @@
 test_sources += files(
+  'buffers.c',
   'files.c',
   'kernel.c',
   'main.c',

@@ -127,6 +127,17 @@ const char *capture_log(void)
 	return logged;
 }
 
+uint64_t configure_seed(uint64_t seed)
+{
+	const char *offset = getenv("CUMOOR_TEST_SEED");
+	char text[32];
+
+	seed += offset ? strtoull(offset, NULL, 10) : 0;
+	snprintf(text, sizeof(text), "%llu", (unsigned long long)seed);
+	configure("CUMOOR_HOST_SEED", text);
+	return seed;
+}
+
 uint64_t random_next(uint64_t *state)
 {
 	*state = *state * 6364136223846793005ULL + 1442695040888963407ULL;

@@ -74,6 +74,9 @@ void *platform_context(void);
 /* From now on, collect warnings in the returned text. */
 const char *capture_log(void);
 
+/* Seed the host platform's delays, and return the seed: CUMOOR_TEST_SEED moves it to others. */
+uint64_t configure_seed(uint64_t seed);
+
 uint64_t random_next(uint64_t *state);
 
 /* Bytes that depend on @seed. They live as long as the test. */

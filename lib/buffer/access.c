@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: MIT
+#include "buffer/access.h"
+
+#include "buffer/copy.h"
+#include "buffer/fetch.h"
+#include "buffer/shelf.h"
+#include "sys/process.h"
+
+#define FEW 16
+
+/* One public call. */
+struct call {
+	struct spot spot;
+	struct cumoor_access *merged, few_merged[FEW];
+	struct lease **leases, *few_leases[FEW];
+	size_t count;
+};
+
+static int by_serial(const void *left, const void *right)
+{
+	const struct cumoor_access *a = left, *b = right;
+
+	return compare_u64(a->buffer->serial, b->buffer->serial);
+}
+
+long accesses_merge(const struct cumoor_access *accesses, size_t count,
+		    struct cumoor_access *merged)
+{
+	bool sorted = true;
+	long kept = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		if (!accesses[i].buffer || !mode_is_valid(accesses[i].mode))
+			return fail(-EINVAL, "access %zu has no %s", i,
+				    accesses[i].buffer ? "valid mode" : "buffer");
+		merged[i] = accesses[i];
+		sorted &= !i || by_serial(&merged[i - 1], &merged[i]) <= 0;
+	}
+	if (!sorted)
+		qsort(merged, count, sizeof(*merged), by_serial);
+	for (size_t i = 0; i < count; i++) {
+		if (kept && merged[kept - 1].buffer == merged[i].buffer)
+			merged[kept - 1].mode = mode_merge(merged[kept - 1].mode, merged[i].mode);
+		else
+			merged[kept++] = merged[i];
+	}
+	return kept;
+}
+
+size_t merged_find(const struct cumoor_access *merged, size_t count,
+		   const struct cumoor_buffer *buffer)
+{
+	size_t low = 0;
+
+	while (count > 1) {
+		if (merged[low + count / 2].buffer->serial <= buffer->serial)
+			low += count / 2;
+		count -= count / 2;
+	}
+	return low;
+}
+
+static void call_free(struct call *call)
+{
+	if (call->merged != call->few_merged) {
+		free(call->merged);
+		free(call->leases);
+	}
+}
+
+static int call_begin(struct call *call, struct cumoor_device *dev,
+		      const struct cumoor_access *accesses, size_t count, cumoor_stream s)
+{
+	long result = accesses || !count ? process_check() : fail(-EINVAL, "the accesses are NULL");
+
+	if (result)
+		return (int)result;
+	call->merged = count > FEW ? calloc(count, sizeof(*call->merged)) : call->few_merged;
+	call->leases = count > FEW ? calloc(count, sizeof(struct lease *)) : call->few_leases;
+	result = call->merged && call->leases ? accesses_merge(accesses, count, call->merged)
+					      : fail_no_memory();
+	call->count = result;
+	if (result >= 0)
+		result = spot_open(&call->spot, dev, s);
+	if (result)
+		call_free(call);
+	return (int)result;
+}
+
+static void call_end(struct call *call)
+{
+	spot_close(&call->spot);
+	call_free(call);
+}
+
+static int take(struct call *call)
+{
+	size_t made;
+	int err;
+
+	for (made = 0; made < call->count; made++) {
+		call->leases[made] = malloc(sizeof(struct lease));
+		if (!call->leases[made])
+			break;
+		call->leases[made]->buffer = call->merged[made].buffer;
+		call->leases[made]->mode = call->merged[made].mode;
+	}
+	err = made < call->count ? fail_no_memory() : leases_take(&call->spot, call->leases, made);
+	for (size_t i = 0; i < made; i++) {
+		if (err) {
+			free(call->leases[i]);
+			continue;
+		}
+		call->merged[i].ptr = call->leases[i]->ptr;
+		atomic_store_explicit(&call->leases[i]->granted, true, memory_order_release);
+	}
+	return err;
+}
+
+int cumoor_acquire(struct cumoor_device *dev, struct cumoor_access *accesses, size_t count,
+		   cumoor_stream s)
+{
+	struct call call;
+	int err = call_begin(&call, dev, accesses, count, s);
+
+	if (err)
+		return err;
+	err = take(&call);
+	for (size_t i = 0; i < count; i++)
+		accesses[i].ptr =
+			err ? NULL
+			    : call.merged[merged_find(call.merged, call.count, accesses[i].buffer)]
+					.ptr;
+	call_end(&call);
+	return err;
+}
+
+int cumoor_release(struct cumoor_device *dev, const struct cumoor_access *accesses, size_t count,
+		   cumoor_stream s)
+{
+	struct fence fence;
+	struct call call;
+	int err = call_begin(&call, dev, accesses, count, s);
+
+	if (err)
+		return err;
+	fence = spot_fence(&call.spot);
+	for (size_t i = 0; i < call.count; i++) {
+		struct cumoor_buffer *buffer = call.merged[i].buffer;
+		struct lease *lease;
+
+		buffer_lock(buffer);
+		lease = lease_find(buffer, &call.spot, call.merged[i].mode);
+		if (lease)
+			lease_return(&call.spot, lease, fence);
+		else
+			err = fail(-EINVAL, "cannot release a buffer that was not acquired on that "
+					    "stream and in that mode");
+		buffer_unlock(buffer);
+		free(lease);
+	}
+	call_end(&call);
+	return err;
+}
+
+int cumoor_prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer)
+{
+	struct copy *copy;
+	int err = buffer ? process_check() : fail_null();
+
+	if (err)
+		return err;
+	buffer_lock(buffer);
+	if (!buffer->writer && contents_beside(buffer, NULL)) {
+		err = copy_get(buffer, dev, &copy);
+		if (!err && (copy->current || !copy_to_share(buffer, dev)))
+			err = fetch(copy);
+		if (!err)
+			shelf_touch(copy);
+	}
+	buffer_unlock(buffer);
+	return err;
+}

@@ -1,0 +1,98 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A buffer has copies, knows which are current, and keeps their last write and readers as fences.
+ *
+ * A lease is one acquire that has not been released. Its copy stays where it is. Between threads,
+ * leases exclude each other as readers and a writer do; between streams, fences do.
+ *
+ * A buffer's lock guards all of it, and comes before every lock of the layers below. It is held
+ * while data is queued or a file is read, but not while a thread waits for the data. A thread that
+ * has one buffer's lock only ever tries another's.
+ */
+#ifndef CUMOOR_BUFFER_BUFFER_H
+#define CUMOOR_BUFFER_BUFFER_H
+
+#include <pthread.h>
+
+#include "gc/fence.h"
+#include "sys/minheap.h"
+
+/* A buffer's memory on one device or, with no device, on the host. The record outlives it. */
+struct copy {
+	struct cumoor_buffer *buffer;
+	struct cumoor_device *dev;
+	struct copy *next;
+	void *ptr;
+	bool current;  /* it has the contents, once `request` is done and `written` has passed */
+	bool wrapped;  /* the memory is the caller's, and stays */
+	bool pageable; /* and not pinned */
+	unsigned int leases;
+	struct fence written;
+	struct fence_set readers;	/* since then */
+	struct cumoor_request *request; /* a read from the buffer's store */
+	uint64_t used;			/* by its shelf's clock */
+	struct minheap_node shelved;
+	struct copy *passed_over; /* under the shelf's lock */
+};
+
+/* What the holder of a buffer's lock may be waiting for room in. See evict.c. */
+enum want {
+	WANT_NOTHING,
+	WANT_PINNED,
+	WANT_ANYTHING
+};
+
+struct cumoor_buffer {
+	pthread_mutex_t lock;
+	size_t size;
+	struct copy *copies;
+	struct lease *leases;
+	struct store *store;	 /* if set, it has the contents */
+	struct fence_set former; /* of copies that have left since the last write */
+	uint64_t version;	 /* counts the changes of its contents */
+	uint64_t run;		 /* the graph run that made all of its fences, or 0 */
+	uint64_t due;		 /* its next use in a graph run, from 1; or 0 */
+	uint64_t serial;	 /* never reused */
+	atomic_uint references;
+	_Atomic enum want want;
+	unsigned int waiters;
+	bool writer; /* its lease is for writing */
+	bool constant;
+	bool orphaned; /* the last reference went while it was acquired */
+	pthread_cond_t released;
+};
+
+static inline void buffer_lock(struct cumoor_buffer *buffer)
+{
+	pthread_mutex_lock(&buffer->lock);
+}
+
+/* An orphan that nobody has acquired ends here. */
+void buffer_unlock(struct cumoor_buffer *buffer);
+
+/* These take the lock. */
+
+bool buffer_has_contents(struct cumoor_buffer *buffer);
+uint64_t buffer_version(struct cumoor_buffer *buffer);
+
+/* Say when a graph needs it next, or with 0 that none does. What is due latest is evicted first. */
+void buffer_expect(struct cumoor_buffer *buffer, uint64_t due);
+
+/* The rest need it. */
+
+/* Returns what it was. */
+static inline enum want buffer_want(struct cumoor_buffer *buffer, enum want want)
+{
+	enum want before = atomic_load_explicit(&buffer->want, memory_order_relaxed);
+
+	atomic_store_explicit(&buffer->want, want, memory_order_relaxed);
+	return before;
+}
+
+/* Whether the store, or a copy other than @except, has the contents. */
+bool contents_beside(const struct cumoor_buffer *buffer, const struct copy *except);
+
+/* Free every copy but @except, which may be NULL, and forget the store. */
+void contents_drop(struct cumoor_buffer *buffer, const struct copy *except);
+
+#endif

@@ -1,0 +1,98 @@
+// SPDX-License-Identifier: MIT
+#include "buffer/copy.h"
+
+#include "buffer/shelf.h"
+#include "gc/defer.h"
+#include "pool/alloc.h"
+#include "pool/use.h"
+
+int copy_get(struct cumoor_buffer *buffer, struct cumoor_device *dev, struct copy **copy)
+{
+	*copy = copy_find(buffer, dev);
+	if (*copy)
+		return 0;
+	*copy = malloc(sizeof(**copy));
+	if (!*copy)
+		return fail_no_memory();
+	**copy = (struct copy){ .buffer = buffer, .dev = dev, .next = buffer->copies };
+	buffer->copies = *copy;
+	return 0;
+}
+
+void fences_keep(struct fence_set *set, struct fence fence)
+{
+	if (set->count == set->room)
+		fence_set_prune(set);
+	if (fence_set_add(set, fence))
+		fence_wait(fence);
+}
+
+void use_or_wait(const void *ptr, struct fence fence)
+{
+	if (!fence_passed(fence) && use_until(ptr, fence))
+		fence_wait(fence);
+}
+
+/* Most blocks are left with one fence, on their own stream, and then go straight back to it. */
+static void memory_free(struct copy *copy)
+{
+	struct fence last = copy->written;
+	struct account *account;
+
+	for (size_t i = 0; i < copy->readers.count; i++) {
+		struct fence reader = copy->readers.fences[i];
+
+		if (fence_passed(reader))
+			continue;
+		if (reader.timeline != last.timeline)
+			use_or_wait(copy->ptr, last);
+		last = reader;
+	}
+	if (account_get(copy->dev, &account))
+		return;
+	if (!last.seq && copy->dev)
+		last.timeline = copy->dev->gc->legacy;
+	if (!free_after(account, copy->ptr, last))
+		return;
+	fence_wait(last);
+	last.seq = 0;
+	free_after(account, copy->ptr, last);
+}
+
+int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s)
+{
+	struct cumoor_buffer *buffer = copy->buffer;
+	enum want before = buffer_want(buffer, copy->dev ? WANT_ANYTHING : WANT_PINNED);
+	int err;
+
+	callbacks_muted++;
+	if (copy->dev)
+		err = cumoor_alloc(copy->dev, buffer->size, s, &copy->ptr);
+	else
+		err = cumoor_pinned_alloc(near ? near->info.node : -1, buffer->size, &copy->ptr);
+	callbacks_muted--;
+	buffer_want(buffer, before);
+	if (err)
+		return err;
+	err = shelf_add(copy);
+	if (err) {
+		memory_free(copy);
+		copy->ptr = NULL;
+	}
+	return err;
+}
+
+void copy_drop(struct copy *copy)
+{
+	if (copy->request)
+		cumoor_request_cancel(copy->request);
+	copy->request = NULL;
+	copy->current = false;
+	if (!copy->ptr || copy->wrapped)
+		return;
+	memory_free(copy);
+	shelf_remove(copy);
+	copy->ptr = NULL;
+	copy->written = (struct fence){ 0 };
+	copy->readers.count = 0;
+}

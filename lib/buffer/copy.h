@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* The memory of copies. All of it needs the buffer's lock. */
+#ifndef CUMOOR_BUFFER_COPY_H
+#define CUMOOR_BUFFER_COPY_H
+
+#include "buffer/buffer.h"
+
+static inline struct copy *copy_find(const struct cumoor_buffer *buffer,
+				     const struct cumoor_device *dev)
+{
+	struct copy *copy = buffer->copies;
+
+	while (copy && copy->dev != dev)
+		copy = copy->next;
+	return copy;
+}
+
+/* Find or make the record. */
+int copy_get(struct cumoor_buffer *buffer, struct cumoor_device *dev, struct copy **copy);
+
+/* Current, with no file read to wait for. */
+static inline bool copy_is_ready(const struct copy *copy)
+{
+	return copy->current && !copy->request;
+}
+
+/* Memory for work on @s. Host memory is near @near, which may be NULL. */
+int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s);
+
+static inline bool is_no_room(int err)
+{
+	return err == -ENOMEM || err == -EDQUOT;
+}
+
+/* Add a fence to a set, or to a pool's block. With no memory for that, these wait for it. */
+void fences_keep(struct fence_set *set, struct fence fence);
+void use_or_wait(const void *ptr, struct fence fence);
+
+/* It is no longer current. Unless it is wrapped, its memory is freed after its fences. */
+void copy_drop(struct copy *copy);
+
+#endif

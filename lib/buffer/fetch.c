@@ -1,0 +1,151 @@
+// SPDX-License-Identifier: MIT
+#include "buffer/fetch.h"
+
+#include "buffer/copy.h"
+#include "buffer/mover.h"
+#include "buffer/shelf.h"
+#include "buffer/store.h"
+#include "gc/defer.h"
+#include "gc/meter.h"
+#include "gc/stamp.h"
+
+static enum cumoor_direction direction_of(const struct copy *to, const struct copy *from)
+{
+	if (!to->dev)
+		return CUMOOR_DEVICE_TO_HOST;
+	return from->dev ? CUMOOR_PEER_TO_DEVICE : CUMOOR_HOST_TO_DEVICE;
+}
+
+/* Pageable memory is staged, which counts its own traffic and may need pinned memory. */
+static int queue_copy(const struct spot *spot, const struct copy *to, const struct copy *from,
+		      struct fence *done)
+{
+	const struct copy *host = to->dev ? from : to;
+	struct reading reading = { .direction = direction_of(to, from), .bytes = to->buffer->size };
+	enum want before = buffer_want(to->buffer, WANT_PINNED);
+	bool staged = !host->dev && host->pageable;
+	struct gc *gc = spot->dev->gc;
+	int err;
+
+	reading.start = staged ? NULL : stamp_record(gc, spot->stream);
+	callbacks_muted++;
+	err = cumoor_copy(spot->dev, to->ptr, from->ptr, reading.bytes, spot->stream);
+	callbacks_muted--;
+	buffer_want(to->buffer, before);
+	reading.end = reading.start && !err ? stamp_record(gc, spot->stream) : NULL;
+	reading.after = *done = spot_fence(spot);
+	if (err || staged)
+		stamp_put(gc, reading.start);
+	else
+		meter_add(gc, &reading);
+	return err;
+}
+
+static int move_at(struct spot *spot, struct copy *to, struct copy *from)
+{
+	struct fence done;
+	int err =
+		to->ptr ? spot_wait(spot, to->written) : copy_allocate(to, from->dev, spot->stream);
+
+	if (!err)
+		err = spot_wait_all(spot, &to->readers);
+	if (!err)
+		err = spot_wait(spot, from->written);
+	if (err)
+		return err;
+	err = queue_copy(spot, to, from, &done);
+	fences_keep(&from->readers, done);
+	to->written = done;
+	to->readers.count = 0;
+	return err;
+}
+
+static int move(struct copy *to, struct copy *from)
+{
+	struct spot spot;
+	int err = mover_open(&spot, to->dev ? to->dev : from->dev, to->dev, from->written);
+
+	if (err)
+		return err;
+	err = move_at(&spot, to, from);
+	spot_close(&spot);
+	to->current = !err;
+	if (err)
+		copy_drop(to);
+	else
+		shelf_touch(from);
+	return err;
+}
+
+static struct copy *peer_copy(const struct cumoor_buffer *buffer, struct cumoor_device *dev)
+{
+	for (struct copy *copy = buffer->copies; copy; copy = copy->next)
+		if (copy->dev && copy->dev != dev && copy_is_ready(copy) &&
+		    peer_reaches(dev, copy->dev))
+			return copy;
+	return NULL;
+}
+
+/* Peer access covers the pool's memory, but perhaps not the caller's. */
+struct copy *copy_to_share(const struct cumoor_buffer *buffer, struct cumoor_device *dev)
+{
+	bool wanted = settings.peer == PEER_SHARE && dev && !buffer->constant;
+	struct copy *peer = wanted ? peer_copy(buffer, dev) : NULL;
+
+	return peer && !peer->wrapped ? peer : NULL;
+}
+
+static struct copy *any_ready(const struct cumoor_buffer *buffer)
+{
+	struct copy *copy = buffer->copies;
+
+	while (copy && !copy_is_ready(copy))
+		copy = copy->next;
+	return copy;
+}
+
+static int fetch_to_host(struct copy *copy)
+{
+	struct copy *from = any_ready(copy->buffer);
+
+	return from ? move(copy, from) : store_read(copy);
+}
+
+/* With no room on the host either, the spill file is the way from one device to another. */
+static int fetch_through_host(struct copy *copy)
+{
+	struct cumoor_buffer *buffer = copy->buffer;
+	struct copy *host;
+	int err = copy_get(buffer, NULL, &host);
+
+	if (!err)
+		err = fetch_to_host(host);
+	if (!err)
+		return move(copy, host);
+	if (!is_no_room(err) || buffer->store || !settings.spill_dir)
+		return err;
+	err = store_spill(any_ready(buffer));
+	return err ? err : store_read(copy);
+}
+
+static int fetch_to_device(struct copy *copy)
+{
+	struct cumoor_buffer *buffer = copy->buffer;
+	struct copy *from = peer_copy(buffer, copy->dev), *host = copy_find(buffer, NULL);
+
+	if (!from && host && host->current && !store_finish(host))
+		from = host;
+	if (from)
+		return move(copy, from);
+	if (buffer->store && !buffer->store->fill)
+		return store_read(copy);
+	return fetch_through_host(copy);
+}
+
+int fetch(struct copy *copy)
+{
+	if (copy->current)
+		return 0;
+	copy->buffer->run = 0;
+	return copy->dev ? fetch_to_device(copy) : fetch_to_host(copy);
+}

@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: MIT */
+/* Bringing a buffer's contents to one of its copies. All of it needs the buffer's lock. */
+#ifndef CUMOOR_BUFFER_FETCH_H
+#define CUMOOR_BUFFER_FETCH_H
+
+#include "buffer/buffer.h"
+
+/* Make @copy current, from wherever is nearest. A file read may still be under way on return. */
+int fetch(struct copy *copy);
+
+/* Another device's copy that CUMOOR_PEER has @dev use in place, or NULL. */
+struct copy *copy_to_share(const struct cumoor_buffer *buffer, struct cumoor_device *dev);
+
+#endif

@@ -1,0 +1,256 @@
+// SPDX-License-Identifier: MIT
+#include "buffer/lease.h"
+
+#include <string.h>
+
+#include "buffer/copy.h"
+#include "buffer/fetch.h"
+#include "buffer/shelf.h"
+#include "buffer/store.h"
+#include "pool/alloc.h"
+#include "sys/size.h"
+
+static int wait_for_turn(const struct lease *lease)
+{
+	struct cumoor_buffer *buffer = lease->buffer;
+
+	while (mode_writes(lease->mode) ? buffer->leases != NULL : buffer->writer) {
+		for (const struct lease *other = buffer->leases; other; other = other->next)
+			if (pthread_equal(other->thread, lease->thread))
+				return fail(-EDEADLK,
+					    "this thread has the buffer acquired for %s: "
+					    "release that first",
+					    buffer->writer ? "writing" : "reading");
+		buffer->waiters++;
+		pthread_cond_wait(&buffer->released, &buffer->lock);
+		buffer->waiters--;
+	}
+	return 0;
+}
+
+static int choose_copy(struct lease *lease)
+{
+	struct cumoor_buffer *buffer = lease->buffer;
+	struct copy *peer;
+	int err = copy_get(buffer, lease->dev, &lease->copy);
+
+	if (err || lease->copy->current)
+		return err;
+	if (mode_reads(lease->mode) && !contents_beside(buffer, NULL))
+		return fail(-ENODATA, "a buffer of %s is read, but was never written",
+			    SIZE(buffer->size));
+	peer = lease->mode == CUMOOR_OVERWRITE ? NULL : copy_to_share(buffer, lease->dev);
+	if (peer)
+		lease->copy = peer;
+	return 0;
+}
+
+static int claim(const struct spot *spot, struct lease *lease)
+{
+	struct cumoor_buffer *buffer = lease->buffer;
+	int err;
+
+	lease->dev = spot->dev;
+	lease->stream = spot->stream;
+	lease->thread = pthread_self();
+	lease->placed = lease->blank = false;
+	atomic_init(&lease->granted, false);
+	err = wait_for_turn(lease);
+	if (!err && buffer->constant && mode_writes(lease->mode))
+		err = fail(-EROFS, "a constant buffer cannot be written");
+	if (!err)
+		err = choose_copy(lease);
+	if (err)
+		return err;
+	lease->next = buffer->leases;
+	buffer->leases = lease;
+	lease->copy->leases++;
+	buffer->writer = mode_writes(lease->mode);
+	buffer->version += buffer->writer;
+	return 0;
+}
+
+static void unclaim(const struct lease *lease)
+{
+	struct cumoor_buffer *buffer = lease->buffer;
+	struct lease **link = &buffer->leases;
+
+	while (*link != lease)
+		link = &(*link)->next;
+	*link = lease->next;
+	lease->copy->leases--;
+	buffer->writer = false;
+	if (buffer->waiters && !buffer->leases)
+		pthread_cond_broadcast(&buffer->released);
+}
+
+static int order_read(struct spot *spot, const struct copy *copy)
+{
+	const struct fence *earlier = fence_set_find(&copy->readers, spot->timeline);
+
+	/* This stream has waited for the write before. */
+	if (earlier && !fence_passed(*earlier))
+		return 0;
+	/* A late event for the write would make readers on other streams wait for this one. */
+	if (copy->written.timeline == spot->timeline && !spot->run)
+		spot_mark(spot, copy->written.seq);
+	return spot_wait(spot, copy->written);
+}
+
+static int order_write(struct spot *spot, const struct cumoor_buffer *buffer)
+{
+	int err = spot_wait_all(spot, &buffer->former);
+
+	for (const struct copy *copy = buffer->copies; copy && !err; copy = copy->next) {
+		err = spot_wait(spot, copy->written);
+		if (!err)
+			err = spot_wait_all(spot, &copy->readers);
+	}
+	return err;
+}
+
+static int order(struct spot *spot, struct lease *lease)
+{
+	int err = 0;
+
+	if (!spot->run || spot->run != lease->buffer->run)
+		err = mode_writes(lease->mode) ? order_write(spot, lease->buffer)
+					       : order_read(spot, lease->copy);
+	lease->placed = !err;
+	lease->ptr = lease->copy->ptr;
+	shelf_touch(lease->copy);
+	return err;
+}
+
+static int place(struct spot *spot, struct lease *lease)
+{
+	struct copy *copy = lease->copy;
+	int err = 0;
+
+	lease->blank = lease->mode == CUMOOR_WRITE && !contents_beside(lease->buffer, NULL);
+	if (lease->mode != CUMOOR_OVERWRITE && !lease->blank)
+		err = fetch(copy);
+	else if (!copy->ptr)
+		err = copy_allocate(copy, NULL, spot->stream);
+	if (!err)
+		err = store_finish(copy);
+	return err ? err : order(spot, lease);
+}
+
+/* The caller's own functions may make room too, but only with no lock held. */
+static int place_patiently(struct spot *spot, struct lease *lease)
+{
+	struct cumoor_buffer *buffer = lease->buffer;
+	struct error_text why;
+	int err;
+
+	for (;;) {
+		buffer_lock(buffer);
+		err = place(spot, lease);
+		buffer_unlock(buffer);
+		if (!is_no_room(err))
+			return err;
+		error_save(&why);
+		if (!pressure_relieve(spot->dev, buffer->size)) {
+			error_restore(&why);
+			return err;
+		}
+	}
+}
+
+static int zero(const struct spot *spot, const struct lease *lease)
+{
+	if (spot->dev)
+		return device_call(spot->dev, fill, lease->ptr, 0, lease->buffer->size,
+				   spot->stream);
+	memset(lease->ptr, 0, lease->buffer->size);
+	return 0;
+}
+
+static void abandon(const struct spot *spot, const struct lease *lease)
+{
+	struct copy *copy = lease->copy;
+
+	buffer_lock(lease->buffer);
+	lease->buffer->version -= mode_writes(lease->mode);
+	if (!copy->current) {
+		if (lease->blank)
+			fences_keep(&copy->readers, spot_fence(spot));
+		copy_drop(copy);
+	}
+	unclaim(lease);
+	buffer_unlock(lease->buffer);
+}
+
+/* Claiming them all first keeps room for one from being made by evicting another. */
+int leases_take(struct spot *spot, struct lease *const *leases, size_t count)
+{
+	size_t claimed = 0;
+	int err = 0;
+
+	while (claimed < count && !err) {
+		struct lease *lease = leases[claimed];
+
+		buffer_lock(lease->buffer);
+		err = claim(spot, lease);
+		claimed += !err;
+		if (!err && copy_is_ready(lease->copy))
+			err = order(spot, lease);
+		buffer_unlock(lease->buffer);
+	}
+	for (size_t i = 0; i < count && !err; i++)
+		if (!leases[i]->placed)
+			err = place_patiently(spot, leases[i]);
+	if (!err && !spot->dev)
+		err = spot_settle(spot);
+	for (size_t i = 0; i < count && !err; i++)
+		if (leases[i]->blank)
+			err = zero(spot, leases[i]);
+	while (err && claimed)
+		abandon(spot, leases[--claimed]);
+	return err;
+}
+
+struct lease *lease_find(const struct cumoor_buffer *buffer, const struct spot *spot,
+			 enum cumoor_mode mode)
+{
+	struct lease *oldest = NULL;
+
+	for (struct lease *lease = buffer->leases; lease; lease = lease->next) {
+		if (!lease->granted || lease->dev != spot->dev || lease->stream != spot->stream ||
+		    lease->mode != mode)
+			continue;
+		if (pthread_equal(lease->thread, pthread_self()))
+			return lease;
+		oldest = lease;
+	}
+	return oldest;
+}
+
+/* The write has waited for all that came before it, so its fence stands for them. */
+static void note_write(struct copy *written, struct fence fence)
+{
+	struct cumoor_buffer *buffer = written->buffer;
+
+	contents_drop(buffer, written);
+	for (struct copy *copy = buffer->copies; copy; copy = copy->next) {
+		if (copy->ptr) {
+			copy->written = fence;
+			copy->readers.count = 0;
+		}
+	}
+	buffer->former.count = 0;
+	written->current = true;
+}
+
+void lease_return(const struct spot *spot, struct lease *lease, struct fence fence)
+{
+	struct cumoor_buffer *buffer = lease->buffer;
+
+	if (mode_writes(lease->mode))
+		note_write(lease->copy, fence);
+	else
+		fences_keep(&lease->copy->readers, fence);
+	buffer->run = mode_writes(lease->mode) || buffer->run == spot->run ? spot->run : 0;
+	unclaim(lease);
+}

@@ -1,0 +1,59 @@
+/* SPDX-License-Identifier: MIT */
+/* Acquiring and releasing, for the public calls and for graphs. */
+#ifndef CUMOOR_BUFFER_LEASE_H
+#define CUMOOR_BUFFER_LEASE_H
+
+#include "buffer/buffer.h"
+#include "buffer/spot.h"
+
+struct lease {
+	/* The caller's to set. */
+	struct cumoor_buffer *buffer;
+	enum cumoor_mode mode;
+
+	void *ptr; /* set by leases_take() */
+
+	struct lease *next; /* of its buffer */
+	struct copy *copy;
+	struct cumoor_device *dev;
+	cumoor_stream stream;
+	pthread_t thread;
+	bool placed;	     /* the copy has memory, and the spot is ordered for it */
+	atomic_bool granted; /* to a public call, which has returned */
+	bool blank;	     /* to be zeroed */
+};
+
+static inline bool mode_is_valid(enum cumoor_mode mode)
+{
+	return (mode >= CUMOOR_READ && mode <= CUMOOR_READ_WRITE) || mode == CUMOOR_OVERWRITE;
+}
+
+static inline bool mode_reads(enum cumoor_mode mode)
+{
+	return mode & CUMOOR_READ;
+}
+
+static inline bool mode_writes(enum cumoor_mode mode)
+{
+	return mode & CUMOOR_WRITE;
+}
+
+/* What a buffer that is named twice is acquired for. */
+static inline enum cumoor_mode mode_merge(enum cumoor_mode a, enum cumoor_mode b)
+{
+	return a == b ? a : (a | b) & CUMOOR_READ_WRITE;
+}
+
+/* All or none. The buffers differ, and are in the order of their serials. */
+int leases_take(struct spot *spot, struct lease *const *leases, size_t count);
+
+/* The rest need the buffer's lock. */
+
+/* One that was granted at @spot in @mode, if possible by this thread. */
+struct lease *lease_find(const struct cumoor_buffer *buffer, const struct spot *spot,
+			 enum cumoor_mode mode);
+
+/* Its work ends at @fence. */
+void lease_return(const struct spot *spot, struct lease *lease, struct fence fence);
+
+#endif

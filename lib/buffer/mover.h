@@ -1,0 +1,17 @@
+/* SPDX-License-Identifier: MIT */
+/* The streams that buffers move on, so that a move overlaps the work of every other stream. */
+#ifndef CUMOOR_BUFFER_MOVER_H
+#define CUMOOR_BUFFER_MOVER_H
+
+#include "buffer/spot.h"
+
+/* Open a spot for a move into or out of @dev that must wait for @after. */
+int mover_open(struct spot *spot, struct cumoor_device *dev, bool inward, struct fence after);
+
+/* A stream of @dev that never has work. */
+int mover_idle(struct cumoor_device *dev, cumoor_stream *s);
+
+/* Whether @dev's copies and kernels can reach @owner's memory. The first call arranges it. */
+bool peer_reaches(struct cumoor_device *dev, struct cumoor_device *owner);
+
+#endif

@@ -1,0 +1,115 @@
+// SPDX-License-Identifier: MIT
+/* Buffers that start with contents: the caller's memory, a file, or a function. */
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include "buffer/copy.h"
+#include "buffer/store.h"
+#include "stage/request.h"
+#include "sys/size.h"
+
+static int classify(struct cumoor_device *dev, const void *ptr, size_t size,
+		    enum cumoor_memory *kind)
+{
+	struct cumoor_block block = { .struct_size = sizeof(block) };
+	struct cumoor_device *asked = dev;
+	int err = dev ? device_check(dev) : device_any(&asked);
+
+	if (!err)
+		err = range_classify(asked, ptr, size, kind);
+	if (err)
+		return err;
+	if ((*kind == CUMOOR_MEMORY_DEVICE) != (dev != NULL))
+		return fail(-EINVAL, "cannot wrap %p: it is not %s memory", ptr,
+			    dev ? "device" : "host");
+	if (dev && !cumoor_block_find(ptr, &block) && block.dev != dev)
+		return fail(-EINVAL, "cannot wrap %p here: it is device %d's", ptr,
+			    block.dev->index);
+	return 0;
+}
+
+static int wrap(struct cumoor_buffer *buffer, struct cumoor_device *dev, void *ptr, cumoor_stream s)
+{
+	enum cumoor_memory kind;
+	struct copy *copy;
+	int err = classify(dev, ptr, buffer->size, &kind);
+
+	if (!err)
+		err = copy_get(buffer, dev, &copy);
+	if (!err && dev)
+		err = fence_record(dev, s, &copy->written);
+	if (err)
+		return err;
+	copy->ptr = ptr;
+	copy->current = copy->wrapped = true;
+	copy->pageable = kind == CUMOOR_MEMORY_PAGEABLE;
+	return 0;
+}
+
+int cumoor_buffer_wrap(struct cumoor_device *dev, void *ptr, size_t size, cumoor_stream s,
+		       struct cumoor_buffer **out)
+{
+	struct cumoor_buffer *buffer;
+	int err = ptr && out ? cumoor_buffer_create(size, &buffer) : fail_null();
+
+	if (err)
+		return err;
+	err = wrap(buffer, dev, ptr, s);
+	if (err)
+		cumoor_buffer_unref(buffer);
+	else
+		*out = buffer;
+	return err;
+}
+
+static int create_stored(size_t size, const struct store *given, struct cumoor_buffer **buffer)
+{
+	struct store *store = malloc(sizeof(*store));
+	int err = store ? cumoor_buffer_create(size, buffer) : fail_no_memory();
+
+	if (err) {
+		free(store);
+		return err;
+	}
+	*store = *given;
+	(*buffer)->store = store;
+	return 0;
+}
+
+int cumoor_buffer_from_file(int fd, uint64_t offset, size_t size, struct cumoor_buffer **buffer)
+{
+	struct stat st;
+
+	if (fstat(fd, &st))
+		return fail_errno(last_errno(), "descriptor %d", fd);
+	if ((fcntl(fd, F_GETFL) & O_ACCMODE) == O_WRONLY)
+		return fail(-EBADF, "descriptor %d is not open for reading", fd);
+	if (!S_ISREG(st.st_mode) && !S_ISBLK(st.st_mode))
+		return fail(-EINVAL, "descriptor %d is neither a file nor a block device", fd);
+	if (S_ISREG(st.st_mode) && size > excess(st.st_size, offset))
+		return fail(-ENODATA, "a buffer needs %s bytes at offset %s, but the file has %s",
+			    COUNT(size), COUNT(offset), COUNT(st.st_size));
+	return create_stored(
+		size,
+		&(struct store){
+			.fd = fd, .offset = offset, .device = st.st_dev, .inode = st.st_ino },
+		buffer);
+}
+
+int cumoor_buffer_from_tensor(const struct cumoor_tensor *tensor, struct cumoor_buffer **buffer)
+{
+	int err;
+
+	if (!tensor)
+		return fail_null();
+	err = cumoor_buffer_from_file(tensor->fd, tensor->offset, tensor->bytes, buffer);
+	return err ? fail_within(err, "tensor \"%s\"", tensor->name) : 0;
+}
+
+int cumoor_buffer_from_callback(size_t size, int (*fill)(void *dst, size_t size, void *data),
+				void *data, struct cumoor_buffer **buffer)
+{
+	return fill ? create_stored(size, &(struct store){ .fill = fill, .data = data }, buffer)
+		    : fail_null();
+}

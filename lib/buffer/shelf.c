@@ -1,0 +1,36 @@
+// SPDX-License-Identifier: MIT
+#include "buffer/shelf.h"
+
+struct shelf shelves[MAX_DEVICES + 1];
+
+int shelf_add(struct copy *copy)
+{
+	struct shelf *shelf = shelf_of(copy->dev);
+	int err;
+
+	shelf_touch(copy);
+	copy->shelved.key = shelf_key(copy);
+	spin_lock(&shelf->lock);
+	err = minheap_add(&shelf->copies, &copy->shelved);
+	spin_unlock(&shelf->lock);
+	return err;
+}
+
+void shelf_remove(struct copy *copy)
+{
+	struct shelf *shelf = shelf_of(copy->dev);
+
+	spin_lock(&shelf->lock);
+	minheap_remove(&shelf->copies, &copy->shelved);
+	shelf->departures++;
+	spin_unlock(&shelf->lock);
+}
+
+void shelf_update(struct copy *copy)
+{
+	struct shelf *shelf = shelf_of(copy->dev);
+
+	spin_lock(&shelf->lock);
+	minheap_rekey(&shelf->copies, &copy->shelved, shelf_key(copy));
+	spin_unlock(&shelf->lock);
+}

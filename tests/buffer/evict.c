@@ -1,0 +1,271 @@
+// SPDX-License-Identifier: MIT
+/* Buffers under pressure: to pinned memory, to the spill file, and when that fails. */
+
+#include <dirent.h>
+#include <sys/stat.h>
+
+#include "rig/buffers.h"
+#include "rig/files.h"
+#include "rig/spy.h"
+
+#define SIZE (2 * MIB)
+#define MANY 16
+
+static struct cumoor_buffer *buffers[MANY];
+static cumoor_stream s;
+
+/* The device has room for four. */
+static void set_up(const char *pinned_limit, bool spill)
+{
+	enter_scratch();
+	mkdir("spill", 0700);
+	configure("CUMOOR_SPILL_DIR", spill ? "spill" : "");
+	configure("CUMOOR_PINNED_LIMIT", pinned_limit);
+	capture_log();
+	spy_install();
+	start_with_limit("8M");
+	kernels_load();
+	s = new_stream(true);
+	for (int i = 0; i < MANY; i++)
+		buffers[i] = new_buffer(SIZE);
+}
+
+static void write_first(int count)
+{
+	for (int i = 0; i < count; i++)
+		write_buffer(dev, buffers[i], i + 1, s);
+}
+
+static void read_first(int count)
+{
+	for (int i = 0; i < count; i++)
+		read_buffer(dev, buffers[i], i + 1, s);
+	assert_intact(s);
+}
+
+static struct stat spill_file(void)
+{
+	char path[32], target[512];
+	struct stat st;
+
+	for (int fd = 0; fd < 1024; fd++) {
+		snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+		memset(target, 0, sizeof(target));
+		if (readlink(path, target, sizeof(target) - 1) > 0 && strstr(target, "/spill/") &&
+		    !fstat(fd, &st))
+			return st;
+	}
+	ck_abort_msg("there is no spill file");
+	return st;
+}
+
+TEST(the_least_recently_used_leaves_for_pinned_memory)
+{
+	set_up("1G", false);
+	write_first(4);
+	read_buffer(dev, buffers[0], 1, s);
+	write_buffer(dev, buffers[4], 5, s);
+	ck_assert(!info_of(buffers[1]).devices && info_of(buffers[1]).host);
+	ck_assert(info_of(buffers[0]).devices && info_of(buffers[2]).devices);
+	read_first(5);
+	ck_assert(!stats().failures && stats().peak_reserved_bytes <= 8 * MIB);
+}
+
+TEST(clean_copies_are_just_dropped)
+{
+	set_up("1G", false);
+	for (int i = 0; i < MANY; i++)
+		write_buffer(NULL, buffers[i], i + 1, NULL);
+	read_first(MANY);
+	read_first(MANY);
+	ck_assert_uint_eq(moved(dev, CUMOOR_HOST_TO_DEVICE), 2 * SIZE * MANY);
+	ck_assert_uint_eq(moved(dev, CUMOOR_DEVICE_TO_HOST), 0);
+}
+
+TEST(eviction_does_not_hold_up_the_host)
+{
+	struct gate *gate;
+	void *pinned;
+
+	set_up("1G", false);
+	OK(cumoor_pinned_alloc_near(dev, MANY * SIZE, &pinned));
+	OK(cumoor_pinned_free(pinned));
+	write_first(4);
+	gate = gate_close(s);
+	write_first(MANY);
+	for (int i = 0; i < MANY; i++)
+		read_buffer(dev, buffers[i], i + 1, s);
+	gate_open(gate);
+	assert_intact(s);
+}
+
+TEST(a_plain_allocation_evicts_idle_buffers_but_never_acquired_ones)
+{
+	void *block, *held;
+
+	set_up("1G", false);
+	write_first(4);
+	FAILS(-ENOMEM, "out of memory", cumoor_alloc(dev, 9 * MIB, s, &block));
+	ck_assert_uint_eq(stats().used_bytes, 8 * MIB);
+	held = acquire(dev, buffers[0], CUMOOR_READ, s);
+	FAILS(-ENOMEM, "out of memory", cumoor_alloc(dev, 7 * MIB, s, &block));
+	paint(block = alloc(6 * MIB, s), 6 * MIB, 99, s);
+	inspect(held, SIZE, 1, s);
+	release(block, s);
+	read_first(4);
+}
+
+TEST(a_prefetch_moves_data_while_the_stream_is_busy)
+{
+	struct gate *gate;
+
+	set_up("1G", false);
+	write_buffer(NULL, buffers[0], 1, NULL);
+	gate = gate_close(s);
+	OK(cumoor_prefetch(dev, buffers[1]));
+	OK(cumoor_prefetch(dev, buffers[0]));
+	for (int tries = 0; tries < 5000 && !moved(dev, CUMOOR_HOST_TO_DEVICE); tries++)
+		usleep(1000);
+	gate_open(gate);
+	read_first(1);
+	ck_assert(spy.copy.calls == 1 && stats().used_bytes == SIZE);
+}
+
+TEST(past_pinned_memory_buffers_go_to_a_private_file_with_no_name)
+{
+	DIR *folder;
+	int names = 0;
+
+	set_up("8M", true);
+	write_first(MANY);
+	read_first(MANY);
+	for (int i = 0; i < MANY; i++)
+		assert_buffer(buffers[i], i + 1);
+	ck_assert(info_of(buffers[0]).stored && pinned_stats().peak_reserved_bytes <= 8 * MIB);
+	ck_assert_uint_ge(moved(NULL, CUMOOR_HOST_TO_FILE), 8 * SIZE);
+	ck_assert(!spill_file().st_nlink && !(spill_file().st_mode & 077));
+	for (folder = opendir("spill"); readdir(folder);)
+		names++;
+	closedir(folder);
+	ck_assert_int_eq(names, 2);
+}
+
+TEST(spilled_buffers_are_written_once_and_give_their_room_back)
+{
+	uint64_t written;
+
+	set_up("8M", true);
+	for (int round = 0; round < 3; round++) {
+		write_first(MANY);
+		read_first(MANY);
+		read_first(MANY);
+		written = moved(NULL, CUMOOR_HOST_TO_FILE) + moved(dev, CUMOOR_DEVICE_TO_FILE);
+		read_first(MANY);
+		ck_assert_uint_eq(moved(NULL, CUMOOR_HOST_TO_FILE) +
+					  moved(dev, CUMOOR_DEVICE_TO_FILE),
+				  written);
+	}
+	ck_assert_uint_le(spill_file().st_size, MANY * SIZE);
+	for (int i = 0; i < MANY; i++)
+		cumoor_buffer_unref(buffers[i]);
+	ck_assert_uint_lt(spill_file().st_blocks * 512, SIZE);
+}
+
+TEST(a_buffer_larger_than_pinned_memory_spills_straight_from_the_device)
+{
+	struct cumoor_device *second;
+	struct cumoor_buffer *large;
+
+	configure("CUMOOR_PEER", "off");
+	configure("CUMOOR_DEVICES", "0,0");
+	set_up("4M", true);
+	OK(cumoor_device_get(1, &second));
+	large = new_buffer(6 * MIB);
+	write_buffer(dev, large, 77, s);
+	write_first(2);
+	ck_assert(info_of(large).stored && !info_of(large).devices);
+	read_buffer(dev, large, 77, s);
+	write_buffer(dev, large, 78, s);
+	read_buffer(second, large, 78, NULL);
+	OK(cumoor_sync(second, NULL));
+	read_first(2);
+	ck_assert_uint_ge(moved(dev, CUMOOR_DEVICE_TO_FILE), 12 * MIB);
+}
+
+static int fill_up(void)
+{
+	struct cumoor_access access = { .mode = CUMOOR_OVERWRITE };
+
+	for (int i = 0; i < MANY; i++) {
+		access.buffer = buffers[i];
+		if (cumoor_acquire(dev, &access, 1, s))
+			return i;
+		paint(access.ptr, SIZE, i + 1, s);
+		OK(cumoor_release(dev, &access, 1, s));
+	}
+	return MANY;
+}
+
+TEST_LOOP(a_failed_spill_is_an_error_that_loses_nothing, 4)
+{
+	static const char *const causes[] = { "No space left", "Input/output error",
+					      "cannot make a file in spill",
+					      "CUMOOR_SPILL_DIR is not set" };
+	int written;
+
+	configure("CUMOOR_IO", "threads");
+	set_up("8M", _i != 3);
+	if (_i == 2)
+		rmdir("spill");
+	steps.error = _i ? EIO : ENOSPC;
+	steps.lasting = true;
+	steps.fail_in = _i < 2;
+	written = fill_up();
+	ck_assert_int_eq(written, 8);
+	ck_assert_msg(strstr(cumoor_error(), causes[_i]), "%s", cumoor_error());
+
+	steps.lasting = false;
+	steps.fail_in = 0;
+	mkdir("spill", 0700);
+	if (_i == 3)
+		OK(cumoor_limit_set(NULL, GIB));
+	read_first(written);
+	ck_assert_int_eq(fill_up(), MANY);
+	read_first(MANY);
+}
+
+TEST(where_the_oldest_cannot_leave_a_clean_one_does)
+{
+	set_up("4M", false);
+	write_first(2);
+	write_buffer(NULL, buffers[2], 3, NULL);
+	write_buffer(NULL, buffers[3], 4, NULL);
+	acquire(NULL, buffers[2], CUMOOR_READ, NULL);
+	acquire(NULL, buffers[3], CUMOOR_READ, NULL);
+	read_first(4);
+	write_buffer(dev, buffers[4], 5, s);
+	ck_assert(info_of(buffers[0]).devices && !info_of(buffers[2]).devices);
+}
+
+static bool drop_a_block(size_t size, void *data)
+{
+	void **block = data;
+
+	/* It runs with no lock held, so it may even look at the buffer that needs the room. */
+	ck_assert_uint_eq(info_of(buffers[0]).size, size);
+	release(*block, s);
+	*block = NULL;
+	return true;
+}
+
+TEST(the_pressure_callback_makes_room_for_buffers_too)
+{
+	void *block;
+
+	set_up("1G", false);
+	block = alloc(8 * MIB, s);
+	OK(cumoor_pressure_set(dev, drop_a_block, &block));
+	write_first(1);
+	ck_assert_ptr_null(block);
+	read_first(1);
+}

@@ -1,0 +1,6 @@
+test_sources += files(
+  'access.c',
+  'evict.c',
+  'origin.c',
+  'property.c',
+)
