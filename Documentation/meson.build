@@ -1,4 +1,4 @@
-foreach example : ['first-steps', 'load-shard', 'this-rank']
+foreach example : ['checkpoint', 'first-steps', 'load-shard', 'this-rank']
   executable(example, 'examples' / example + '.c', dependencies: cumoor)
 endforeach
 

@@ -163,9 +163,10 @@ void *bench_driver_function(const struct bench *bench, const char *name)
 
 static int run(int argc, char **argv)
 {
-	static const struct command *const commands[] = { &bench_load_command, &bench_copy_command,
-							  &bench_pool_command,
-							  &bench_register_command, NULL };
+	static const struct command *const commands[] = {
+		&bench_load_command, &bench_save_command,     &bench_copy_command,
+		&bench_pool_command, &bench_register_command, NULL
+	};
 
 	return dispatch("cumoor bench", commands, argc, argv);
 }

@@ -26,7 +26,7 @@ struct bench {
 };
 
 extern const struct command bench_load_command, bench_copy_command, bench_pool_command,
-	bench_register_command;
+	bench_register_command, bench_save_command;
 
 void bench_parse(struct bench *bench, int argc, char **argv);
 

@@ -1,15 +1,9 @@
 // SPDX-License-Identifier: MIT
 /* cumoor bench load */
 
-#include <errno.h>
-#include <limits.h>
-#include <string.h>
-#include <unistd.h>
-
 #include "bench.h"
 #include "disk.h"
 #include "loaded.h"
-#include "sample.h"
 
 #define SMALL_TENSOR 1000
 #define MOST_TENSORS 200000
@@ -23,32 +17,6 @@ struct subject {
 	unsigned int threads; /* of the fastest way found to read the disk */
 	size_t piece;
 };
-
-static char scratch[PATH_MAX - 32], scratch_file[PATH_MAX];
-
-static void scratch_remove(void)
-{
-	unlink(scratch_file);
-	rmdir(scratch);
-}
-
-/* Not /tmp, which is often not a disk. */
-static const char *scratch_model(uint64_t bytes, unsigned int tensors)
-{
-	if (!*scratch) {
-		const char *folder = getenv("TMPDIR");
-
-		snprintf(scratch, sizeof(scratch), "%s/cumoor-XXXXXX",
-			 folder ? folder : "/var/tmp");
-		if (!mkdtemp(scratch))
-			die("cannot make the folder %s: %s", scratch, strerror(errno));
-		snprintf(scratch_file, sizeof(scratch_file), "%s/model.safetensors", scratch);
-		atexit(scratch_remove);
-	}
-	unlink(scratch_file);
-	sample_write(scratch_file, bytes, tensors);
-	return scratch_file;
-}
 
 /* From opening the model, with an empty pool, until the stream is idle. */
 static double time_load(void *data)
