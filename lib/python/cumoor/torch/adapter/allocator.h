@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: MIT */
+/* PyTorch's interface to an allocator, on the rest of the adapter. */
+#pragma once
+
+#include "block.h"
+
+namespace cumoor
+{
+
+/* @replaced goes on opening the handles that processes without cumoor send. */
+api::CUDAAllocator *allocator_create(api::CUDAAllocator *replaced);
+
+} // namespace cumoor

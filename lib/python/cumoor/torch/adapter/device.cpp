@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT
+/* Opening a device, and its limit. */
+
+#include "device.h"
+
+#include <pthread.h>
+
+#include <cstring>
+
+#include "error.h"
+
+namespace cumoor
+{
+
+/* PyTorch numbers devices as the driver does. CUMOOR_DEVICES may give cumoor another order. */
+static int logical_index(c10::DeviceIndex ordinal, struct cumoor_device_info &info)
+{
+	struct cumoor_system_info system = {};
+
+	system.struct_size = sizeof(system);
+	check(cumoor_system_info(&system));
+	TORCH_CHECK(std::strcmp(system.platform, "host"),
+		    "cumoor is on its host platform, whose memory PyTorch's kernels cannot reach. "
+		    "Unset CUMOOR_PLATFORM.");
+	for (int i = 0; i < system.devices; i++) {
+		info.struct_size = sizeof(info);
+		check(cumoor_device_info(i, &info));
+		if (info.ordinal == ordinal)
+			return i;
+	}
+	TORCH_CHECK(false, "cumoor: the program uses cuda:", int(ordinal),
+		    ", which CUMOOR_DEVICES leaves out");
+}
+
+Device::Device(c10::DeviceIndex index, cumoor_device *dev, uint64_t card_bytes)
+    : index(index), dev(dev), streams(dev), pools(index, dev, streams), pages(dev, index),
+      card_bytes(card_bytes), allowed_bytes(pages.pool_stats().limit_bytes),
+      chosen_fraction(std::min(1.0, double(allowed_bytes) / double(card_bytes)))
+{
+}
+
+Device &Device::open(c10::DeviceIndex index)
+{
+	static std::mutex mutex;
+	double fraction = api::CUDAAllocatorConfig::per_process_memory_fraction();
+	struct cumoor_device_info info = {};
+	cumoor_device *dev;
+	int logical = logical_index(index, info);
+	std::lock_guard lock(mutex);
+
+	if (all[index])
+		return *all[index];
+	check(cumoor_device_get(logical, &dev));
+	if (!used)
+		pthread_atfork(nullptr, nullptr, [] { forked = true; });
+	auto *device = new Device(index, dev, info.memory_bytes);
+	if (fraction < 1)
+		device->set_fraction(fraction);
+	used = std::max<size_t>(used, index + 1);
+	all[index] = device;
+	return *device;
+}
+
+/* A program may lower the limit that it was started with, but not raise it. */
+void Device::set_fraction(double fraction)
+{
+	TORCH_CHECK(fraction >= 0 && fraction <= 1, "the memory fraction ", fraction,
+		    " is not between 0 and 1");
+	check(cumoor_limit_set(dev, std::min<uint64_t>(fraction * card_bytes, allowed_bytes)));
+	chosen_fraction = std::min(fraction, double(allowed_bytes) / double(card_bytes));
+}
+
+size_t Device::room()
+{
+	cumoor_stats stats = pages.pool_stats();
+	uint64_t available, most;
+
+	check(cumoor_device_available(dev, &available));
+	most = std::min(stats.limit_bytes, stats.reserved_bytes + available);
+	return most - std::min(most, stats.used_bytes);
+}
+
+} // namespace cumoor

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MIT
+/* The two functions that Python calls. Neither starts CUDA. */
+
+#include "allocator.h"
+#include "pinned.h"
+
+namespace cumoor
+{
+
+static api::CUDAAllocator *installed;
+
+/* CUDA may have been started, by set_device() for example, as long as nothing was allocated. */
+static const char *obstacle(api::CUDAAllocator &current)
+{
+	if (current.name() != "native" && current.name() != "cudaMallocAsync")
+		return "the program has installed another allocator";
+	if (!current.initialized())
+		return nullptr;
+	for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); index++) {
+		api::DeviceStats stats = current.getDeviceStats(index);
+
+		if (stats.reserved_bytes[0].peak || stats.reserved_bytes[0].allocated)
+			return "PyTorch has allocated device memory already";
+	}
+	if (at::getHostAllocator(c10::kCUDA)->get_stats().allocations.current)
+		return "PyTorch has allocated pinned memory already";
+	return nullptr;
+}
+
+static const char *install()
+{
+	api::CUDAAllocator *current = api::get();
+
+	if (current == installed)
+		return nullptr;
+	if (const char *why = obstacle(*current))
+		return why;
+	installed = allocator_create(current);
+	if (current->initialized())
+		installed->init(c10::cuda::device_count());
+	api::allocator = installed;
+	c10::SetAllocator(c10::kCUDA, installed);
+	at::setHostAllocator(c10::kCUDA, pinned_allocator());
+	return nullptr;
+}
+
+} // namespace cumoor
+
+/* NULL, or why it is too late. */
+extern "C" C10_EXPORT const char *cumoor_torch_install()
+{
+	static std::string failure;
+
+	try {
+		return cumoor::install();
+	} catch (const c10::Error &error) {
+		failure = error.what_without_backtrace();
+		return failure.c_str();
+	}
+}
+
+extern "C" C10_EXPORT bool cumoor_torch_installed()
+{
+	return cumoor::api::get() == cumoor::installed;
+}

@@ -1,0 +1,92 @@
+# SPDX-License-Identifier: MIT
+"""Plays the scenes of PyTorch's allocator: on the GPU with CUMOOR_PLATFORM=cuda, else on a fake."""
+
+import ctypes
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from conftest import BUILD
+
+HERE = Path(__file__).parent
+ON_GPU = os.environ.get("CUMOOR_PLATFORM") == "cuda"
+BUILD_FAKE = """
+import pathlib, sys
+from cumoor.torch import build
+build.compile_library([sys.argv[1]], pathlib.Path(sys.argv[2]), ["-Wl,-soname,libcuda.so.1"])
+"""
+
+
+def has_cuda_torch():
+    spec = importlib.util.find_spec("torch")
+    return spec and Path(spec.origin).with_name("lib").joinpath("libc10_cuda.so").exists()
+
+
+def has_driver():
+    try:
+        return bool(ctypes.CDLL("libcuda.so.1"))
+    except OSError:
+        return False
+
+
+pytestmark = pytest.mark.skipif(not has_cuda_torch(), reason="needs a CUDA build of PyTorch")
+
+
+def python(*args, status=0, **env):
+    env = {**os.environ, "PYTHONPATH": BUILD / "python", **env}
+    result = subprocess.run(
+        [sys.executable, "-B", *args], capture_output=True, text=True, env=env, cwd=HERE
+    )
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def scenes_of(module):
+    return re.findall(r"^def (scene_\w+)", (HERE / f"{module}.py").read_text(), re.MULTILINE)
+
+
+@pytest.fixture(scope="module")
+def play(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scenes")
+    env = {"CUMOOR_CACHE_DIR": BUILD / "adapter"}
+    played = set()
+    if not ON_GPU:
+        env.update(FAKE_CUDA=folder / "libcuda.so.1", CUMOOR_PLATFORM="fake")
+        python("-c", BUILD_FAKE, HERE / "fake_cuda.cpp", env["FAKE_CUDA"])
+
+    def play(module, scene):
+        """A module's scenes run together, when the first is asked for."""
+        if module not in played:
+            python("scenes.py", module, folder, **env)
+            played.add(module)
+        log = (folder / f"{scene}.log").read_text()
+        assert (folder / f"{scene}.status").read_text() == "0", log
+        assert "cumoor cannot free" not in log
+
+    return play
+
+
+@pytest.mark.parametrize("scene", scenes_of("scenes_build"))
+def test_building(play, scene):
+    play("scenes_build", scene)
+
+
+@pytest.mark.parametrize("scene", scenes_of("scenes_allocator"))
+def test_allocating(play, scene):
+    play("scenes_allocator", scene)
+
+
+@pytest.mark.skipif(not ON_GPU, reason="runs kernels, so needs a GPU and CUMOOR_PLATFORM=cuda")
+@pytest.mark.parametrize("scene", scenes_of("scenes_gpu"))
+def test_training(play, scene):
+    play("scenes_gpu", scene)
+
+
+@pytest.mark.skipif(has_driver(), reason="this machine has a driver")
+def test_a_machine_without_a_driver_is_told_apart():
+    result = python("-c", "from cumoor.torch import allocator; allocator.install()", status=1)
+    assert "NoCudaError: this machine has no NVIDIA driver" in result.stderr
