@@ -71,12 +71,10 @@ void flight_end(struct flight *flight)
 
 static bool is_first(const struct flight *flight)
 {
-	const struct flight *first;
-
-	list_for_each(first, &flights, link)
-		if (!strcmp(first->target.s, flight->target.s))
-			break;
-	return first == flight;
+	for (const struct list *link = flight->link.prev; link != &flights; link = link->prev)
+		if (!strcmp(container_of(link, struct flight, link)->target.s, flight->target.s))
+			return false;
+	return true;
 }
 
 bool flight_is_next(const struct flight *flight, uint64_t ns)

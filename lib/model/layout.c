@@ -222,21 +222,11 @@ static size_t shard_length(const struct item *items, size_t count, uint64_t limi
 	return count;
 }
 
-int layout_plan(struct layout *layout, struct cumoor_device *dev,
-		const struct cumoor_entry *entries, size_t count,
-		const struct cumoor_save_options *options)
+static int images_plan(struct layout *layout, struct item *items, size_t count,
+		       const struct cumoor_save_options *options)
 {
-	autofree struct item *items = calloc(count + 1, sizeof(*items));
-	int err;
+	int err = 0;
 
-	*layout = (struct layout){ .segments = calloc(count + 1, sizeof(*layout->segments)) };
-	if (!items || !layout->segments)
-		return fail_no_memory();
-	err = items_fill(layout, dev, items, entries, count);
-	if (!err)
-		err = check_unique(&items->tensor.name, count, sizeof(*items), "tensors");
-	if (!err)
-		err = metadata_check(options->metadata);
 	for (size_t at = 0, length; !err && (at < count || !layout->count); at += length) {
 		length = shard_length(items + at, count - at, options->shard_bytes);
 		if (array_grow(&layout->images, &layout->room, layout->count))
@@ -248,6 +238,26 @@ int layout_plan(struct layout *layout, struct cumoor_device *dev,
 		err = image_plan(&layout->images[layout->count++], items + at, length,
 				 options->metadata);
 	}
+	return err;
+}
+
+int layout_plan(struct layout *layout, struct cumoor_device *dev,
+		const struct cumoor_entry *entries, size_t count,
+		const struct cumoor_save_options *options)
+{
+	struct item *items = calloc(count + 1, sizeof(*items));
+	int err;
+
+	*layout = (struct layout){ .segments = calloc(count + 1, sizeof(*layout->segments)) };
+	err = items && layout->segments ? items_fill(layout, dev, items, entries, count)
+					: fail_no_memory();
+	if (!err)
+		err = check_unique(&items->tensor.name, count, sizeof(*items), "tensors");
+	if (!err)
+		err = metadata_check(options->metadata);
+	if (!err)
+		err = images_plan(layout, items, count, options);
+	free(items);
 	return err;
 }
 

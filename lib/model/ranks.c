@@ -141,7 +141,7 @@ static int parts_check(struct contribution *parts, unsigned int ranks)
 
 static int commit_ranks(const struct draft *draft, const char *stamp, unsigned int ranks)
 {
-	autofree struct contribution *parts = calloc(ranks, sizeof(*parts));
+	struct contribution *parts = calloc(ranks, sizeof(*parts));
 	struct change change = { .draft = draft };
 	int err;
 
@@ -158,6 +158,7 @@ static int commit_ranks(const struct draft *draft, const char *stamp, unsigned i
 			draft_remove(parts[rank].path);
 		free(parts[rank].path);
 	}
+	free(parts);
 	return change_end(&change, err);
 }
 

@@ -103,8 +103,8 @@ static int open_in_folder(struct save *save)
 	return err;
 }
 
-static int save_prepare(struct save *save, const struct cumoor_entry *entries, size_t count,
-			cumoor_stream s)
+static int save_plan(struct save *save, const struct cumoor_entry *entries, size_t count,
+		     cumoor_stream s)
 {
 	const struct cumoor_save_options *options = &save->options;
 	int err = save->dev ? device_refuse_capture(save->dev, s, "saving") : settings_load();
@@ -114,16 +114,21 @@ static int save_prepare(struct save *save, const struct cumoor_entry *entries, s
 		err = rank_draft_name(options->stamp, options->rank, options->ranks, &save->name);
 	if (!err)
 		err = layout_plan(&save->layout, save->dev, entries, count, options);
-	if (!err)
-		err = is_sharded(save) ? open_in_folder(save) : open_beside_file(save);
-	if (err)
-		return err;
 	save->writer = (struct writer){
 		.draft = &save->draft,
 		.dev = save->layout.on_device ? save->dev : NULL,
 		.stream = s,
 		.tick = save_tick,
 	};
+	return err;
+}
+
+static int save_open(struct save *save)
+{
+	int err = is_sharded(save) ? open_in_folder(save) : open_beside_file(save);
+
+	if (err)
+		return err;
 	save->flight.target = path_format("%s/%s", save->draft.folder.s, save->name.s);
 	flight_begin(&save->flight, save->dev);
 	save->in_flight = true;
@@ -195,7 +200,9 @@ int cumoor_save(struct cumoor_device *dev, const char *path, const struct cumoor
 
 	if (err)
 		return err;
-	err = save_prepare(save, entries, count, s);
+	err = save_plan(save, entries, count, s);
+	if (!err)
+		err = save_open(save);
 	if (!err && dev)
 		err = device_call(dev, stream_sync, s);
 	for (size_t i = 0; i < save->layout.count && !err; i++)
@@ -264,7 +271,7 @@ static int background_end(struct cumoor_request *request, bool cancel)
 }
 
 /* After this the tensors are no longer needed, once the stream has got here. */
-static int capture_tensors(struct save *save, cumoor_stream s)
+static int detach_from_tensors(struct save *save, cumoor_stream s)
 {
 	struct layout *layout = &save->layout;
 	bool fits = snapshot_reserve(&save->snapshot, layout);
@@ -281,6 +288,9 @@ static int capture_tensors(struct save *save, cumoor_stream s)
 		err = device_call(save->dev, stream_sync, s);
 	if (!err)
 		err = snapshot_take(&save->snapshot, layout, s);
+	/* Only now, so that a slow file system costs its time while the copies run. */
+	if (!err)
+		err = save_open(save);
 	for (size_t i = 0; i < layout->count && !err; i++)
 		if (layout->images[i].count)
 			err = writer_put(&save->writer, &layout->images[i], i);
@@ -302,9 +312,9 @@ int cumoor_save_async(struct cumoor_device *dev, const char *path,
 	save->flight.background = true;
 	save->request.end = background_end;
 	save->process = getpid();
-	err = save_prepare(save, entries, count, s);
+	err = save_plan(save, entries, count, s);
 	if (!err)
-		err = capture_tensors(save, s);
+		err = detach_from_tensors(save, s);
 	save->options.progress = NULL;
 	save->writer.dev = NULL;
 	if (!err)

@@ -32,7 +32,7 @@ static void *unpinned_get(size_t size)
 
 	if (settings.pinned_limit)
 		size_parse_share(settings.pinned_limit, whole, &limit);
-	if ((unpinned_bytes += size) <= limit)
+	if (atomic_fetch_add(&unpinned_bytes, size) + size <= limit)
 		memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
 			      0);
 	if (memory == MAP_FAILED) {

@@ -129,6 +129,17 @@ TEST(saves_to_one_path_take_effect_in_the_order_of_their_calls)
 	ck_assert_uint_eq(version_at("m"), 3);
 }
 
+TEST(a_bad_path_is_refused_at_once)
+{
+	const struct checkpoint *checkpoint = prepare();
+	uint64_t blocks = pinned_stats().blocks;
+	struct cumoor_request *request;
+
+	FAILS(-ENOENT, "cannot find the folder",
+	      cumoor_save_async(dev, "no/m", checkpoint->entries, TENSORS, NULL, NULL, &request));
+	ck_assert_uint_eq(pinned_stats().blocks, blocks);
+}
+
 TEST(it_does_not_depend_on_the_current_folder)
 {
 	const struct checkpoint *checkpoint = prepare();
