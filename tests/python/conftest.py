@@ -2,12 +2,16 @@
 import json
 import os
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("CUMOOR_BUILD", ROOT / "build"))
+
+os.environ.setdefault("CUMOOR_PLATFORM", "host")
+sys.path.insert(0, str(BUILD / "python"))
 
 
 class Tool:

@@ -15,7 +15,7 @@ class Error(RuntimeError):
 
     def __init__(self, message: str, code: int = errno.EINVAL) -> None:
         super().__init__(message)
-        self.errno = code
+        self.errno: int | None = code
 
 
 class OutOfMemoryError(Error, MemoryError):

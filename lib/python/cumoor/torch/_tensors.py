@@ -1,0 +1,88 @@
+# SPDX-License-Identifier: MIT
+"""PyTorch's devices, types and shapes, in cumoor's and safetensors' terms."""
+
+from typing import NamedTuple, TypeAlias
+
+import torch
+
+from cumoor import _device
+from cumoor._library import Error
+from cumoor._model import Stored
+
+Place: TypeAlias = str | int | torch.device
+
+_NAMES = {
+    "BOOL": "bool",
+    "BF16": "bfloat16",
+    "C64": "complex64",
+    "F4": "float4_e2m1fn_x2",
+    "F8_E4M3": "float8_e4m3fn",
+    "F8_E4M3FNUZ": "float8_e4m3fnuz",
+    "F8_E5M2": "float8_e5m2",
+    "F8_E5M2FNUZ": "float8_e5m2fnuz",
+    "F8_E8M0": "float8_e8m0fnu",
+    **{f"F{bits}": f"float{bits}" for bits in (16, 32, 64)},
+    **{f"I{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"U{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
+DTYPES: dict[str, torch.dtype] = {
+    spelling: getattr(torch, name) for spelling, name in _NAMES.items() if hasattr(torch, name)
+}
+SPELLINGS = {dtype: spelling for spelling, dtype in DTYPES.items()}
+
+
+class Queue(NamedTuple):
+    device: _device.Device
+    stream: int
+
+
+def device_of(place: Place) -> torch.device:
+    device = torch.device("cuda", place) if isinstance(place, int) else torch.device(place)
+    if device.type == "cuda" and device.index is None:
+        return torch.device("cuda", torch.cuda.current_device())
+    return device
+
+
+def queue_of(device: torch.device) -> Queue | None:
+    """The calling thread's current stream there, if `device` is a GPU."""
+    if device.type != "cuda":
+        return None
+    stream = torch.cuda.current_stream(device).cuda_stream
+    return Queue(_device.of_ordinal(device.index), stream)
+
+
+def packing(spelling: str) -> int:
+    """How many of a file's elements PyTorch counts as one, along the last dimension."""
+    return 2 if spelling == "F4" else 1
+
+
+def dtype_of(stored: Stored) -> torch.dtype:
+    if stored.dtype not in DTYPES:
+        raise Error(
+            f"{stored} is of type {stored.dtype}, which PyTorch {torch.__version__} lacks: "
+            "cumoor.load() gives its bytes"
+        )
+    return DTYPES[stored.dtype]
+
+
+def shape_of(stored: Stored) -> list[int]:
+    shape, packed = list(stored.shape), packing(stored.dtype)
+    if packed > 1 and shape[-1] % packed:
+        raise Error(f"{stored} has rows of {shape[-1]}, and PyTorch needs {stored.dtype} in pairs")
+    return shape[:-1] + [extent // packed for extent in shape[-1:]]
+
+
+def is_plain(tensor: torch.Tensor) -> bool:
+    """Whether its values are simply what its address holds, unlike a DTensor's, say."""
+    plain_dispatch = type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+    return (
+        plain_dispatch
+        and not torch.nn.parameter.is_lazy(tensor)
+        and tensor.layout == torch.strided
+        and not (tensor.is_meta or tensor.is_nested or tensor.is_quantized)
+    )
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    """Whether a plain tensor's memory holds its values as a file would."""
+    return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())

@@ -1,0 +1,221 @@
+# SPDX-License-Identifier: MIT
+"""safetensors' ways to save. A save is atomic and durable, and can go on in the background."""
+
+import ctypes
+import errno
+import os
+import sys
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, TypedDict
+
+import torch
+
+from cumoor import _abi, _job
+from cumoor._library import Error, error_for
+from cumoor._model import Path
+from cumoor.torch import _tensors, _ties
+
+if sys.version_info >= (3, 11):
+    from typing import Unpack
+else:
+    from typing_extensions import Unpack  # PyTorch needs it too
+
+POLL_SECONDS = 0.005
+
+Tensors = Mapping[str, torch.Tensor]
+Metadata = Mapping[str, str] | None
+
+
+class Sharding(TypedDict, total=False):
+    """With `max_shard_size` or `ranks`, the path is a folder of shards and their index.
+
+    With `ranks`, each rank saves its own tensors under the same `stamp`, and nothing takes effect
+    until one of them calls commit().
+    """
+
+    max_shard_size: int | str
+    rank: int
+    ranks: int
+    stamp: str
+
+
+def _count(value: int, what: str) -> int:
+    if not 0 <= value < 1 << 31:
+        raise ValueError(f"{what} cannot be {value}")
+    return value
+
+
+def _text(value: object, what: str) -> bytes:
+    if not isinstance(value, str):
+        raise TypeError(f"{what} must be a string, not {value!r}")
+    return _abi.text(value, what)
+
+
+def _options(metadata: Metadata, sharding: Sharding) -> _abi.SaveOptions:
+    for name in sharding.keys() - Sharding.__annotations__.keys():
+        raise TypeError(f"there is no argument called {name!r}")
+    words = [_text(word, "metadata") for pair in (metadata or {}).items() for word in pair]
+    options = _abi.SaveOptions(
+        metadata=(ctypes.c_char_p * (len(words) + 1))(*words) if words else None,
+        rank=_count(sharding.get("rank", 0), "rank"),
+        ranks=_count(sharding.get("ranks", 0), "ranks"),
+        stamp=_text(sharding["stamp"], "the stamp") if "stamp" in sharding else None,
+    )
+    if "max_shard_size" in sharding:
+        size = ctypes.c_uint64()
+        _abi.size_parse(_abi.text(str(sharding["max_shard_size"]), "max_shard_size"), size)
+        if not size.value:
+            raise ValueError("max_shard_size cannot be 0")
+        options.shard_bytes = size.value
+    return options
+
+
+def _dense(name: str, tensor: object) -> torch.Tensor:
+    if not isinstance(tensor, torch.Tensor):
+        raise ValueError(f"{name!r} is a {type(tensor).__name__}, not a tensor")
+    if not _tensors.is_plain(tensor):
+        raise ValueError(
+            f"{name!r} is a sparse, quantized, nested, distributed or meta tensor: save a dense one"
+        )
+    if tensor.dtype not in _tensors.SPELLINGS:
+        raise ValueError(f"{name!r} is of type {tensor.dtype}, which safetensors lacks")
+    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
+    return dense if dense.is_cuda else dense.cpu()
+
+
+def _entry(name: str, tensor: torch.Tensor) -> _abi.Entry:
+    spelling, shape = _tensors.SPELLINGS[tensor.dtype], list(tensor.shape)
+    if _tensors.packing(spelling) > 1:
+        shape = [*shape[:-1], (shape or [1])[-1] * _tensors.packing(spelling)]
+    extents = (ctypes.c_uint64 * len(shape))(*shape)
+    named = _text(name, "a tensor's name")
+    return _abi.Entry(named, spelling.encode(), extents, len(shape), tensor.data_ptr())
+
+
+class _Save:
+    """The arguments of one save, and the tensors that they point into."""
+
+    def __init__(self, tensors: Tensors, path: Path, metadata: Metadata, sharding: Sharding):
+        if not isinstance(tensors, Mapping):
+            raise ValueError(f"expected tensors by name, not a {type(tensors).__name__}")
+        self.path = _abi.text(os.fsencode(path), "the path")
+        self.options = _options(metadata, sharding)
+        self._tensors = {name: _dense(name, tensor) for name, tensor in tensors.items()}
+        self._entries = [_entry(name, tensor) for name, tensor in self._tensors.items()]
+        devices = dict.fromkeys(tensor.device for tensor in self._tensors.values())
+        self._queues = [queue for queue in map(_tensors.queue_of, devices) if queue]
+
+    def call(self, function: Any, job: _job.Job, *more: object) -> None:
+        """One stream does the work, between what the others have queued and will queue."""
+        queues: list[tuple[object, object]] = [
+            (queue.device.handle, queue.stream) for queue in self._queues
+        ]
+        (handle, stream), *others = queues or [(None, None)]
+        entries = (_abi.Entry * len(self._entries))(*self._entries)
+        self.options.progress = job.progress
+        for other in others:
+            _abi.stream_wait(handle, stream, *other)
+        function(handle, self.path, entries, len(entries), self.options, stream, *more)
+        for other in others:
+            _abi.stream_wait(*other, handle, stream)
+
+
+def save_file(
+    tensors: Tensors, filename: Path, metadata: Metadata = None, **sharding: Unpack[Sharding]
+) -> None:
+    """Save `tensors` as they are after the work on their devices' current streams."""
+    save = _Save(tensors, filename, metadata, sharding)
+    _job.run(lambda job: save.call(_abi.save, job))
+
+
+class PendingSave:
+    """A save in the background. The interpreter waits for it before exiting."""
+
+    def __init__(self, request: int, options: _abi.SaveOptions) -> None:
+        self._options = options  # which hold a callback
+        self._failure: tuple[int, str] | None = None
+        self._told = False
+        self._job = _job.Job(partial(self._see_through, request))
+        self._job.start()
+
+    def _see_through(self, request: int, job: _job.Job) -> None:
+        while _abi.request_poll(request, None) == -errno.EINPROGRESS:
+            if job.cancelled.wait(POLL_SECONDS):
+                _abi.request_cancel(request)
+                self._failure = (errno.ECANCELED, "the save was cancelled")
+                return
+        try:
+            _abi.request_wait(request, None)
+        except Error as error:
+            self._failure = (error.errno or errno.EIO, str(error))
+
+    def done(self) -> bool:
+        return self._job.done()
+
+    def wait(self) -> None:
+        """Return once the checkpoint is durable, or raise why it is not. Ctrl-C lets it go on."""
+        self._job.result()
+        self._told = True
+        if self._failure:
+            raise error_for(*self._failure)
+
+    def cancel(self) -> None:
+        """Stop it. The path then holds the previous checkpoint, or this one if it was too late."""
+        self._told = True
+        _job.stop([self._job])
+
+    def __del__(self) -> None:
+        if self._failure and not self._told:
+            print(f"cumoor: a background save failed: {self._failure[1]}", file=sys.stderr)
+
+
+def save_file_async(
+    tensors: Tensors, filename: Path, metadata: Metadata = None, **sharding: Unpack[Sharding]
+) -> PendingSave:
+    """Take a snapshot in pinned memory, and write it in the background.
+
+    The tensors may be changed or freed as soon as this returns, on the current streams. What the
+    pinned limit has no room for is written before then.
+    """
+    save = _Save(tensors, filename, metadata, sharding)
+    started: list[PendingSave] = []
+
+    def work(job: _job.Job) -> None:
+        request = ctypes.c_void_p()
+        try:
+            save.call(_abi.save_async, job, request)
+        finally:
+            if request.value:
+                started.append(PendingSave(request.value, save.options))
+
+    try:
+        _job.run(work)
+    except BaseException:
+        for pending in started:
+            pending.cancel()
+        raise
+    return started[0]
+
+
+def save_model(
+    model: torch.nn.Module,
+    filename: Path,
+    metadata: Metadata = None,
+    force_contiguous: bool = True,
+    **sharding: Unpack[Sharding],
+) -> None:
+    """Save a module's state, with tied weights once. The metadata names those left out."""
+    state = model.state_dict()
+    ties = _ties.find(state, {})
+    kept = {name: tensor for name, tensor in state.items() if name not in ties}
+    for name, tensor in kept.items():
+        if not force_contiguous and not tensor.is_contiguous():
+            raise ValueError(f"{name!r} is not contiguous, and force_contiguous is off")
+    save_file(kept, filename, {**ties, **(metadata or {})}, **sharding)
+
+
+def commit(folder: Path, stamp: str, ranks: int) -> None:
+    """Once all `ranks` have saved under `stamp`, make their shards the folder's checkpoint."""
+    path = _abi.text(os.fsencode(folder), "the path")
+    _abi.save_commit(path, _text(stamp, "the stamp"), _count(ranks, "ranks"))

@@ -1,0 +1,124 @@
+# SPDX-License-Identifier: MIT
+"""What the tests of the Python package share. They run on either platform."""
+
+import ctypes
+import json
+import os
+import sys
+import textwrap
+import threading
+from pathlib import Path
+
+import cumoor
+import pytest
+from conftest import BUILD, Tool
+from cumoor import _abi, _device, _library
+
+MIB = 1 << 20
+ON_GPU = os.environ["CUMOOR_PLATFORM"] == "cuda"
+needs_gpu = pytest.mark.skipif(not ON_GPU, reason="it needs a GPU")
+
+HostFunction = ctypes.CFUNCTYPE(None, ctypes.c_void_p)
+_callbacks = []
+
+
+def used():
+    return cumoor.stats()["used_bytes"]
+
+
+def python(script, *, run=None, flags=(), status=0, **env):
+    """Run a script with the package on its path; with `run`, under `cumoor run` with those."""
+    command = [sys.executable, *flags, "-c", textwrap.dedent(script)]
+    if run is not None:
+        command = [BUILD / "tools/cumoor", "run", *run, "--", *command]
+    path = os.pathsep.join([str(BUILD / "python"), str(Path(__file__).parent)])
+    return Tool(command[0]).run(*command[1:], status=status, **{"PYTHONPATH": path, **env})
+
+
+def write_raw(path, tensors, lead=0):
+    """Write (dtype, shape, bytes) by name, with the data `lead` bytes past a multiple of 8."""
+    header, data = {}, b""
+    for name, (dtype, shape, content) in tensors.items():
+        offsets = [len(data), len(data) + len(content)]
+        header[name] = {"dtype": dtype, "shape": shape, "data_offsets": offsets}
+        data += content
+    text = json.dumps(header).encode()
+    text += b" " * (-len(text) % 8 + lead)
+    Path(path).write_bytes(len(text).to_bytes(8, "little") + text + data)
+
+
+def write_hollow(path, count, size):
+    """A model that takes no room on the disk."""
+    tensors = {
+        f"t{i}": {"dtype": "U8", "shape": [size], "data_offsets": [i * size, (i + 1) * size]}
+        for i in range(count)
+    }
+    text = json.dumps(tensors).encode()
+    with open(path, "wb") as file:
+        file.write(len(text).to_bytes(8, "little") + text)
+        file.truncate(8 + len(text) + count * size)
+
+
+def new_stream():
+    return _abi.made(_abi.stream_create, _device.Device(0).handle)
+
+
+def queue(stream, function):
+    """Have `stream` run a Python function."""
+    _callbacks.append(HostFunction(lambda data: function()))
+    handles = [ctypes.c_void_p(value) for value in (_device.Device(0).handle, stream)]
+    _library.check(_library.lib.cumoor_stream_call(*handles, _callbacks[-1], None))
+
+
+class Gate:
+    """Stalls a stream for the length of a `with`."""
+
+    def __init__(self, stream):
+        self.stream, self.opened = stream, threading.Event()
+
+    def __enter__(self):
+        queue(self.stream, lambda: self.opened.wait(60))
+        return self
+
+    def __exit__(self, *error):
+        self.opened.set()
+        _abi.sync(_device.Device(0).handle, self.stream)
+
+
+def count_waits(monkeypatch):
+    """A list that grows by one with each wait for a whole device."""
+    waits, quiesce = [], _device.Device.quiesce
+    monkeypatch.setattr(_device.Device, "quiesce", lambda self: waits.append(1) or quiesce(self))
+    return waits
+
+
+def pose_as_gpu(monkeypatch):
+    """Let the frameworks' ordinals mean the host platform's devices."""
+    if not ON_GPU:
+        monkeypatch.setattr(_device, "of_ordinal", _device.Device)
+
+
+def _load_and_move(device, parts, count, progress, data, stream, load=_abi.load):
+    """cumoor_load() fills only device memory, which on the host platform can simply be read."""
+    places = [part.ptr for part in parts]
+    for part in parts:
+        part.ptr = None
+    load(device, parts, count, progress, data, stream)
+    _abi.sync(device, stream)
+    for part, place in zip(parts, places, strict=True):
+        if place:
+            ctypes.memmove(place, part.ptr, part.bytes)
+            _abi.free(device, part.ptr, stream)
+            part.ptr = place
+
+
+def torch_device(monkeypatch):
+    """The GPU; or else the CPU, whose tensors then take a GPU's way through the library."""
+    from cumoor.torch import _tensors
+
+    if ON_GPU:
+        return "cuda:0"
+    way = _tensors.Queue(_device.Device(0), new_stream())
+    monkeypatch.setattr(_tensors, "queue_of", lambda device: way if device.type == "cpu" else None)
+    monkeypatch.setattr(_abi, "load", _load_and_move)
+    return "cpu"
