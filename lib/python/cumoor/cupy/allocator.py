@@ -1,0 +1,242 @@
+# SPDX-License-Identifier: MIT
+"""CuPy's device and pinned allocators, with the methods of its own pools."""
+
+import gc
+import os
+import threading
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import cupy
+
+from cumoor import _abi, _device
+from cumoor._library import Error, OutOfMemoryError
+from cumoor._limbo import Limbo
+
+# CuPy's own blocks have this, and textures need it. cumoor's have half.
+ALIGNMENT = 512
+POOL_ALIGNMENT = 256
+
+CUDA_ERROR_MEMORY_ALLOCATION = 2
+
+Stream = Any
+
+
+class DeviceFullError(cupy.cuda.memory.OutOfMemoryError):  # type: ignore[misc]
+    """CuPy's error, with cumoor's account of what holds the memory."""
+
+    def __init__(self, size: int, total: int, limit: int, message: str) -> None:
+        super().__init__(size, total, limit)
+        self._made_from = (size, total, limit, message)
+        self.args = (message,)
+
+    def __reduce__(self) -> Any:
+        return type(self), self._made_from
+
+
+class _Owner:
+    __slots__ = ("__weakref__",)
+
+
+def _limit_from_environment(device: _device.Device) -> int:
+    text = os.environ.get("CUPY_GPU_MEMORY_LIMIT") or "0"
+    try:
+        return int(float(text[:-1]) * device.memory_bytes / 100) if text[-1] == "%" else int(text)
+    except ValueError:
+        raise ValueError(f"CUPY_GPU_MEMORY_LIMIT={text} is neither bytes nor a share") from None
+
+
+class _Share:
+    """What CuPy has of one device's pool."""
+
+    def __init__(self, ordinal: int) -> None:
+        self.device = _device.of_ordinal(ordinal)
+        self.limbo = Limbo(self.device)
+        self.limit = _limit_from_environment(self.device)
+        self.used = 0
+        self._lock = threading.RLock()  # the garbage collector may enter while it is held
+        _device.join_peers(self.device)
+
+    def _take(self, size: int, stream: Stream) -> int:
+        padded = size + ALIGNMENT - POOL_ALIGNMENT
+        with self._lock:
+            if self.limit and self.used + size > self.limit:
+                raise cupy.cuda.memory.OutOfMemoryError(size, self.used, self.limit)
+            self.used += size
+        try:
+            return _abi.made(_abi.alloc, self.device.handle, min(padded, 1 << 63), stream.ptr)
+        except Error as error:
+            with self._lock:
+                self.used -= size
+            if isinstance(error, OutOfMemoryError):
+                raise DeviceFullError(size, self.used, self.limit, str(error)) from None
+            raise
+
+    def allocate(self, size: int, owner: _Owner) -> int:
+        stream = cupy.cuda.get_current_stream()
+        try:
+            block = self._take(size, stream)
+        except cupy.cuda.memory.OutOfMemoryError:
+            block = 0
+        if not block:
+            gc.collect()
+            if not _is_capturing(stream):
+                self.limbo.empty()
+            block = self._take(size, stream)
+        # Holding the stream keeps CuPy from destroying it before the free.
+        _device.when_dropped(owner, self._free, block, size, stream, threading.current_thread())
+        return block + -block % ALIGNMENT
+
+    def _free(self, block: int, size: int, stream: Stream, thread: threading.Thread) -> None:
+        with self._lock:
+            self.used -= size
+        handle, current = self.device.handle, cupy.cuda.get_current_stream(self.device.ordinal)
+        if stream.ptr != current.ptr:
+            _abi.use(handle, block, current.ptr)
+        if stream.ptr == _abi.PER_THREAD_STREAM:
+            reachable = thread is threading.current_thread()
+        else:  # another library may have destroyed the stream that it lent
+            reachable = stream is current or not isinstance(stream, cupy.cuda.ExternalStream)
+        if reachable:
+            _abi.free(handle, block, stream.ptr)
+        else:
+            release = partial(_abi.free, handle, block, _abi.LEGACY_STREAM)
+            self.limbo.add(size, release, may_wait=not _is_capturing(current))
+
+    def tie_capture(self, stream: Stream, owner: _Owner) -> None:
+        """Keep what `stream` has captured until `owner` has gone and its graph has run."""
+        pool = _abi.made(_abi.capture_pool, self.device.handle, stream.ptr)
+        release = partial(_abi.pool_destroy, pool, _abi.LEGACY_STREAM)
+        _device.when_dropped(owner, self._drop_graph, release)
+
+    def _drop_graph(self, release: Callable[[], None]) -> None:
+        current = cupy.cuda.get_current_stream(self.device.ordinal)
+        self.limbo.add(0, release, may_wait=not _is_capturing(current))
+
+
+def _is_capturing(stream: Stream) -> bool:
+    return stream.ptr != _abi.LEGACY_STREAM and bool(stream.is_capturing())
+
+
+class MemoryPool:
+    """Blocks of cumoor's pool, on the current stream. Each method is about the current device."""
+
+    def __init__(self) -> None:
+        self._shares: dict[int, _Share] = {}
+
+    def _share(self) -> _Share:
+        ordinal = cupy.cuda.runtime.getDevice()
+        return self._shares.get(ordinal) or self._shares.setdefault(ordinal, _Share(ordinal))
+
+    def malloc(self, size: int) -> Any:
+        share, owner = self._share(), _Owner()
+        if size < 0:
+            raise OverflowError(f"cannot allocate {size} bytes")
+        size += -size % ALIGNMENT
+        ptr = share.allocate(size, owner) if size else 0
+        memory = cupy.cuda.UnownedMemory(ptr, size, owner, share.device.ordinal)
+        return cupy.cuda.MemoryPointer(memory, 0)
+
+    def used_bytes(self) -> int:
+        """CuPy's alone; cumoor.stats() has the whole pool's."""
+        return self._share().used
+
+    def free_bytes(self) -> int:
+        stats = self._share().device.stats()
+        return max(0, int(stats.reserved_bytes + stats.overflow_bytes - stats.used_bytes))
+
+    def total_bytes(self) -> int:
+        return self.used_bytes() + self.free_bytes()
+
+    def n_free_blocks(self) -> int:
+        """Idle pages can serve any request, so they count as one block."""
+        return min(1, self.free_bytes())
+
+    def free_all_blocks(self, stream: Stream = None) -> None:
+        share = self._share()
+        if not _is_capturing(cupy.cuda.get_current_stream()):
+            share.limbo.empty()
+            _abi.trim(share.device.handle, 0)
+
+    def get_limit(self) -> int:
+        return self._share().limit
+
+    def set_limit(self, size: int | None = None, fraction: float | None = None) -> None:
+        """Bound CuPy's own bytes, within cumoor's limit. 0 removes the bound."""
+        share = self._share()
+        if size is not None and fraction is not None:
+            raise ValueError("give a size or a fraction, not both")
+        if fraction is not None and not 0 <= fraction <= 1:
+            raise ValueError(f"the fraction {fraction} is not between 0 and 1")
+        limit = fraction * share.device.memory_bytes if fraction else size or 0
+        share.limit = _abi.size(int(limit), "the limit")
+
+
+class _PinnedBlock(cupy.cuda.PinnedMemory):  # type: ignore[misc]
+    """CuPy itself holds on to a block until the copies from it are over."""
+
+    def __init__(self, size: int) -> None:
+        device = _device.of_ordinal(cupy.cuda.runtime.getDevice())
+        self.size = _abi.size(size, "the size")
+        self.ptr = _abi.made(_abi.pinned_alloc_near, device.handle, size)
+        _device.when_dropped(self, _abi.pinned_free, self.ptr)
+
+    def __del__(self) -> None:
+        """The base class would give the block to cudaFreeHost()."""
+
+
+class PinnedMemoryPool:
+    """Blocks of the pinned pool next to the current device."""
+
+    def malloc(self, size: int) -> Any:
+        try:
+            return cupy.cuda.PinnedMemoryPointer(_PinnedBlock(size), 0)
+        except OutOfMemoryError as error:
+            # On this error, and no other, CuPy copies from pageable memory instead.
+            raise cupy.cuda.runtime.CUDARuntimeError(CUDA_ERROR_MEMORY_ALLOCATION) from error
+
+    def n_free_blocks(self) -> int:
+        """Idle memory counts as one block."""
+        stats = _abi.Stats()
+        _abi.stats_get(None, stats)
+        return int(stats.reserved_bytes > stats.used_bytes)
+
+    def free_all_blocks(self) -> None:
+        _abi.trim(None, 0)
+
+
+_pool = MemoryPool()
+_pinned_pool = PinnedMemoryPool()
+
+
+def _watch_captures() -> None:
+    """A graph cannot be weakly referred to, but it takes over its stream's list of callbacks."""
+    streams = cupy.cuda.Stream.__base__
+    end_capture = streams.end_capture
+
+    def end_and_tie(stream: Stream) -> Any:
+        kept = getattr(stream, "_graph_host_funcargs", None)
+        try:
+            if kept is not None:
+                kept.append(owner := _Owner())
+                _pool._share().tie_capture(stream, owner)
+        except Error:  # the capture has failed, and CuPy is about to say so
+            pass
+        return end_capture(stream)
+
+    streams.end_capture = end_and_tie
+
+
+def install() -> None:
+    """Make these CuPy's allocators and default pools. Arrays made earlier stay valid."""
+    if cupy.get_default_memory_pool() is not _pool:
+        _watch_captures()
+    cupy._default_memory_pool = _pool
+    cupy._default_pinned_memory_pool = _pinned_pool
+    cupy.cuda.set_allocator(_pool.malloc)
+    cupy.cuda.set_pinned_memory_allocator(_pinned_pool.malloc)
+
+
+def installed() -> bool:
+    return bool(cupy.cuda.get_allocator() == _pool.malloc)
