@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "launch/python.h"
 #include "sys/error.h"
 #include "sys/size.h"
 #include "sys/topology.h"
@@ -112,6 +113,7 @@ int exports_make(struct draft *draft)
 	if (err)
 		return err;
 	export_limits(draft);
+	python_export(draft);
 
 	/* These were meant for this launcher's ranks, not for those of one that a rank starts. */
 	if (settings.gpus_per_rank)

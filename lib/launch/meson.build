@@ -7,6 +7,7 @@ library_sources += files(
   'inherited.c',
   'plan.c',
   'policy.c',
+  'python.c',
   'share.c',
   'summary.c',
 )

@@ -40,6 +40,8 @@ static void parse(struct request *request, int argc, char **argv)
 		{ "gpus-per-rank", required_argument, NULL, 'g' },
 		{ "visible", required_argument, NULL, 'v' },
 		{ "summary", no_argument, NULL, 's' },
+		{ "python", required_argument, NULL, 'y' },
+		{ "fast-load", no_argument, NULL, 'f' },
 		{ "dry-run", no_argument, NULL, 'n' },
 		{ "json", no_argument, NULL, 'j' },
 		{ 0 },
@@ -59,6 +61,10 @@ static void parse(struct request *request, int argc, char **argv)
 			set(request, "--visible", "CUMOOR_VISIBLE", optarg);
 		else if (option == 's')
 			set(request, "--summary", "CUMOOR_SUMMARY", "on");
+		else if (option == 'y')
+			set(request, "--python", "CUMOOR_PYTHON", optarg);
+		else if (option == 'f')
+			set(request, "--fast-load", "CUMOOR_FAST_LOAD", "on");
 	}
 	if (request->json && !request->dry_run)
 		usage_error("--json prints the plan, so it needs --dry-run");
@@ -194,7 +200,8 @@ const struct command run_command = {
 	"\n"
 	"Pick this rank's GPU, bind it to cores and memory next to that GPU, export\n"
 	"CUMOOR_DEVICE and its share of the limits, and become COMMAND. It works under\n"
-	"Slurm, Open MPI, MPICH, PALS, Flux, jsrun and torchrun, or alone.\n"
+	"Slurm, Open MPI, MPICH, PALS, Flux, jsrun and torchrun, or alone. In Python,\n"
+	"PyTorch, CuPy and Numba then allocate from cumoor's pool.\n"
 	"\n"
 	"  --device-limit SIZE  for each card, divided among the ranks on it: 60G, 90%\n"
 	"  --pinned-limit SIZE  for each machine, divided among its ranks\n"
@@ -202,6 +209,8 @@ const struct command run_command = {
 	"  --visible first      make the rank's GPU device 0, for programs that take that\n"
 	"  --visible only       also hide the others, which breaks CUDA IPC between ranks\n"
 	"  --summary            have cumoor print each rank's peaks and rates at exit\n"
+	"  --python off         leave Python's frameworks on their own allocators\n"
+	"  --fast-load          have cumoor load the models of transformers' from_pretrained\n"
 	"  --dry-run            print the plan and run nothing; with --json, as JSON\n"
 	"\n"
 	"Example: mpirun -n 8 --bind-to none cumoor run --pinned-limit 64G -- ./train\n",

@@ -72,6 +72,8 @@ def turn_on(module: "ModuleType") -> None:
     try:
         import_module(installer).install()
     except Exception as error:
+        if type(error).__name__ == "NoCudaError":  # so there is nothing to allocate
+            return
         # Programs catch what an import raises, and would go on without their limit.
         say(f"cannot set {name} up: {error}")
         say(f"to do without, run {WAYS_OUT[switch]}")

@@ -1,0 +1,244 @@
+# SPDX-License-Identifier: MIT
+"""CuPy's allocators. Without a GPU, CuPy's device and streams are stood in for."""
+
+import ctypes
+import gc
+import pickle
+import threading
+import weakref
+
+import numpy as np
+import pytest
+from package import MIB, ON_GPU, Gate, count_waits, needs_gpu, new_stream, pose_as_gpu, python, used
+
+cupy = pytest.importorskip("cupy")
+
+import cumoor  # noqa: E402
+import cumoor.cupy  # noqa: E402
+from cumoor import _abi, _limbo  # noqa: E402
+from cumoor.cupy import allocator  # noqa: E402
+
+pytestmark = pytest.mark.filterwarnings("ignore:ExternalStream is deprecated")
+
+
+class HostStream:
+    current = threading.local()
+
+    def __init__(self, ptr=None):
+        self.ptr = new_stream() if ptr is None else ptr
+
+    def __enter__(self):
+        self.current.stream = self
+        return self
+
+    def __exit__(self, *error):
+        del self.current.stream
+
+    def is_capturing(self):
+        return False
+
+
+class LentStream(HostStream):
+    pass
+
+
+def stream(ptr=None):
+    if not ON_GPU:
+        return HostStream(ptr)
+    return cupy.cuda.Stream.ptds if ptr else cupy.cuda.Stream(non_blocking=True)
+
+
+@pytest.fixture(autouse=True)
+def pool(monkeypatch):
+    pose_as_gpu(monkeypatch)
+    if not ON_GPU:
+        null = HostStream(0)
+        monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda: 0)
+        monkeypatch.setattr(cupy.cuda, "ExternalStream", LentStream)
+        monkeypatch.setattr(
+            cupy.cuda, "get_current_stream", lambda *_: getattr(HostStream.current, "stream", null)
+        )
+    monkeypatch.setattr(allocator, "_pool", cumoor.cupy.MemoryPool())
+    gc.collect()
+    cumoor.cupy.install()
+    yield cupy.get_default_memory_pool()
+    gc.collect()
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+def test_blocks_come_from_the_pool_and_are_counted(pool):
+    before = used()
+    blocks = [cupy.cuda.alloc(size) for size in (0, 1, 700, 256, MIB)]
+    assert cumoor.cupy.installed()
+    assert [block.ptr % 512 for block in blocks] == [0] * 5 and not blocks[0].ptr
+    assert MIB + 2048 == pool.used_bytes() <= used() - before
+    del blocks
+    assert (pool.used_bytes(), used()) == (0, before)
+    assert pool.total_bytes() == pool.free_bytes() > MIB and pool.n_free_blocks()
+    pool.free_all_blocks()
+    assert pool.total_bytes() < MIB or before
+
+
+def test_a_block_is_freed_on_its_own_stream_and_keeps_that_alive():
+    with stream() as first:
+        block = cupy.cuda.alloc(MIB)
+    alive, ptr = weakref.ref(first), block.ptr
+    with Gate(first.ptr):
+        keeper, first = first, None
+        del block
+        with stream():
+            assert cupy.cuda.alloc(MIB).ptr != ptr
+    with keeper:
+        block = cupy.cuda.alloc(MIB)
+    del keeper
+    assert alive()
+    del block
+    assert not alive()
+
+
+def test_a_free_also_waits_for_the_stream_that_is_current():
+    block = cupy.cuda.alloc(MIB)
+    ptr, other = block.ptr, stream()
+    with Gate(other.ptr):
+        with other:
+            del block
+        assert cupy.cuda.alloc(MIB).ptr != ptr
+
+
+def test_a_lent_stream_may_be_gone_by_the_free(monkeypatch, pool):
+    waits, before, handle = count_waits(monkeypatch), used(), new_stream()
+    with cupy.cuda.ExternalStream(handle):
+        cupy.cuda.alloc(MIB)
+        assert used() == before
+        blocks = [cupy.cuda.alloc(512) for _ in range(_limbo.MAX_BLOCKS)]
+    device = ctypes.c_void_p(cumoor._device.Device(0).handle)
+    assert not cumoor._library.lib.cumoor_stream_destroy(device, ctypes.c_void_p(handle))
+    del blocks[1:]
+    assert not waits and used() > before + 512 * 60
+    del blocks
+    assert (len(waits), used(), pool.used_bytes()) == (1, before, 0)
+
+
+def test_another_threads_default_stream_is_not_this_ones(monkeypatch, pool):
+    waits, before, blocks = count_waits(monkeypatch), used(), []
+
+    def allocate():
+        with stream(_abi.PER_THREAD_STREAM):
+            cupy.cuda.alloc(MIB)
+            blocks.append(cupy.cuda.alloc(MIB))
+
+    (thread := threading.Thread(target=allocate)).start()
+    thread.join()
+    with stream(_abi.PER_THREAD_STREAM):
+        blocks.clear()
+    assert MIB <= used() - before < 2 * MIB
+    pool.free_all_blocks()
+    assert (len(waits), used()) == (1, before)
+
+
+@pytest.mark.parametrize("size", [1 << 40, 1 << 63, (1 << 64) - 1])
+def test_no_room_is_cupys_own_error(pool, size):
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="out of memory") as caught:
+        cupy.cuda.alloc(size)
+    assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+    assert pool.used_bytes() == 0 and cupy.cuda.alloc(MIB).ptr
+
+
+def test_cupys_limit_bounds_cupy_after_a_collection(monkeypatch, pool):
+    monkeypatch.setenv("CUPY_GPU_MEMORY_LIMIT", str(3 * MIB))
+    assert pool.get_limit() == 3 * MIB
+    cycle = [cupy.cuda.alloc(2 * MIB)]
+    cycle.append(cycle)
+    del cycle
+    kept = cupy.cuda.alloc(2 * MIB)
+    with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit set to: 3,145,728"):
+        cupy.cuda.alloc(2 * MIB)
+    pool.set_limit(fraction=0.5)
+    assert pool.get_limit() == cumoor._device.Device(0).memory_bytes // 2
+    assert cupy.cuda.alloc(2 * MIB).ptr != kept.ptr
+    for keywords in ({"size": -1}, {"fraction": 2}, {"size": 1, "fraction": 1}):
+        with pytest.raises(ValueError):
+            pool.set_limit(**keywords)
+
+
+def test_pinned_blocks_come_from_the_pinned_pool():
+    def pinned():
+        _abi.stats_get(None, stats := _abi.Stats())
+        return stats.used_bytes
+
+    before = pinned()
+    array = np.frombuffer(cupy.cuda.alloc_pinned_memory(3 * MIB), np.uint8)
+    array[:] = 7
+    assert pinned() - before == array.size == 3 * MIB
+    del array
+    assert pinned() == before and cupy.get_default_pinned_memory_pool().n_free_blocks()
+    with pytest.raises(cupy.cuda.runtime.CUDARuntimeError) as caught:
+        cupy.cuda.alloc_pinned_memory(1 << 50)
+    assert "pinned" in str(caught.value.__cause__)
+
+
+@pytest.mark.skipif(ON_GPU, reason="it needs two devices")
+def test_devices_reach_each_others_blocks(monkeypatch):
+    pairs = []
+    monkeypatch.setattr(cumoor._device, "_peers", [])
+    monkeypatch.setattr(_abi, "peer_enable", lambda *pair: pairs.append(pair) or 0)
+    for ordinal in (0, 1, 1):
+        monkeypatch.setattr(cupy.cuda.runtime, "getDevice", lambda ordinal=ordinal: ordinal)
+        block = cupy.cuda.alloc(MIB)
+        assert block.device_id == ordinal and cumoor.stats(ordinal)["used_bytes"] >= MIB
+    assert len(pairs) == 2 and pairs[0] == pairs[1][::-1]
+
+
+@needs_gpu
+def test_kernels_on_many_streams_get_the_right_answers():
+    values = np.random.default_rng(0).integers(1000, size=MIB)
+    sums = []
+    for step in range(60):
+        with stream():
+            array = cupy.asarray(values[: MIB - step * 999])
+            sums.append((cupy.sort(array) * step).sum())
+    cupy.cuda.Device().synchronize()
+    assert [one.item() for one in sums] == [values[: MIB - i * 999].sum() * i for i in range(60)]
+
+
+@needs_gpu
+def test_a_graph_keeps_its_memory_for_as_long_as_it_lives(pool):
+    ones, result = cupy.ones(MIB), cupy.zeros(MIB)
+    cupy.add(ones + ones, ones, out=result)
+    result.fill(0)
+    cupy.cuda.Device().synchronize()
+    with stream() as capturing:
+        capturing.begin_capture()
+        cupy.add(ones + ones, ones, out=result)
+        graph = capturing.end_capture()
+        pool.free_all_blocks()
+        held, others = pool.free_bytes(), [cupy.ones(MIB) for _ in range(4)]
+        graph.launch()
+        assert (result == 3).all() and all((other == 1).all() for other in others)
+    del graph, others
+    pool.free_all_blocks()
+    assert pool.free_bytes() <= held - ones.nbytes
+
+
+@needs_gpu
+def test_three_frameworks_share_one_pool_and_its_limit():
+    script = """
+        import cupy, torch, cumoor, numpy, pytest
+        from numba import cuda
+
+        SIZE = 600 << 20
+        makers = [
+            (lambda: torch.ones(SIZE, dtype=torch.uint8, device=0), torch.OutOfMemoryError),
+            (lambda: cupy.ones(SIZE, "u1"), cupy.cuda.memory.OutOfMemoryError),
+            (lambda: cuda.device_array(SIZE, numpy.uint8), cuda.cudadrv.driver.CudaAPIError),
+        ]
+        for make, _ in makers * 2:
+            kept = make()
+            assert SIZE <= cumoor.stats()["used_bytes"] < SIZE * 1.1
+            for other, error in makers:
+                with pytest.raises(error, match="out of memory"):
+                    other()
+            del kept
+        print(len({line.split()[-1] for line in open("/proc/self/maps") if "libcumoor.so" in line}))
+    """
+    assert python(script, run=["--device-limit=1G"]).stdout == "1\n"
