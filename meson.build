@@ -68,6 +68,7 @@ if get_option('cuda').allowed()
       version = cc.get_define('CUDA_VERSION', prefix: '#include <cuda.h>', args: '-I' + home / 'include')
       if version.to_int() >= 12020
         cuda_include = home / 'include'
+        message('CUDA headers: ' + cuda_include)
       else
         message('The CUDA headers in @0@ are older than 12.2.'.format(home))
       endif
