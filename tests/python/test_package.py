@@ -50,7 +50,10 @@ def test_the_structs_and_constants_are_the_headers(tmp_path):
     facts = {"CUMOOR_POOL_PLAIN": _abi.POOL_PLAIN}
     facts["(size_t)CUMOOR_STREAM_PER_THREAD"] = _abi.PER_THREAD_STREAM
     for name, struct in STRUCTS.items():
-        facts[f"sizeof(struct {name})"] = ctypes.sizeof(struct)
+        if issubclass(struct, _abi.Growable):
+            facts[f"(sizeof(struct {name}) >= {ctypes.sizeof(struct)})"] = 1
+        else:
+            facts[f"sizeof(struct {name})"] = ctypes.sizeof(struct)
         for member, _ in struct._fields_:
             facts[f"offsetof(struct {name}, {member})"] = getattr(struct, member).offset
             facts[f"sizeof(((struct {name} *)0)->{member})"] = getattr(struct, member).size
