@@ -57,6 +57,8 @@ static struct attribute *client_files[] = {
 	CUMOOR_STATS_TEXT(struct cumoor_stats_area, rank),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_area, pool_bytes),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_area, unaccounted_bytes),
+	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_area, "file_to_host", CUMOOR_STATS_FILE_TO_HOST),
+	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_area, "host_to_file", CUMOOR_STATS_HOST_TO_FILE),
 	NULL,
 };
 

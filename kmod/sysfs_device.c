@@ -12,6 +12,16 @@ static struct attribute *device_files[] = {
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, peak_reserved_bytes),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, limit_bytes),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, overflow_bytes),
+	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "host_to_device",
+			     CUMOOR_STATS_HOST_TO_DEVICE),
+	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "device_to_host",
+			     CUMOOR_STATS_DEVICE_TO_HOST),
+	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "peer_to_device",
+			     CUMOOR_STATS_PEER_TO_DEVICE),
+	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "file_to_device",
+			     CUMOOR_STATS_FILE_TO_DEVICE),
+	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "device_to_file",
+			     CUMOOR_STATS_DEVICE_TO_FILE),
 	NULL,
 };
 

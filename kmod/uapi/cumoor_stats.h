@@ -27,6 +27,28 @@
 #define CUMOOR_STATS_BLOCKS 8
 #define CUMOOR_STATS_NAME_SIZE 64
 
+/* Indexes of a device's traffic, and of a process's. */
+#define CUMOOR_STATS_HOST_TO_DEVICE 0
+#define CUMOOR_STATS_DEVICE_TO_HOST 1
+#define CUMOOR_STATS_PEER_TO_DEVICE 2
+#define CUMOOR_STATS_FILE_TO_DEVICE 3
+#define CUMOOR_STATS_DEVICE_TO_FILE 4
+#define CUMOOR_STATS_DEVICE_WAYS 5
+
+#define CUMOOR_STATS_FILE_TO_HOST 0
+#define CUMOOR_STATS_HOST_TO_FILE 1
+#define CUMOOR_STATS_HOST_WAYS 2
+
+/**
+ * struct cumoor_stats_traffic - the transfers in one direction that have ended
+ * @bytes: what they moved
+ * @ns: the time that they took
+ */
+struct cumoor_stats_traffic {
+	__u64 bytes;
+	__u64 ns;
+};
+
 /**
  * struct cumoor_stats_tag - the live blocks that share a tag
  * @bytes: their total; 0 in an unused slot
@@ -58,6 +80,7 @@ struct cumoor_stats_block {
  * @peak_reserved_bytes: the most that @reserved_bytes has been
  * @limit_bytes: the most that the pool may reserve
  * @overflow_bytes: host memory that backs device addresses
+ * @traffic: by direction
  * @spare: zero
  * @tags: the largest totals, largest first
  * @blocks: the largest live blocks, largest first
@@ -70,7 +93,8 @@ struct cumoor_stats_device {
 	__u64 peak_reserved_bytes;
 	__u64 limit_bytes;
 	__u64 overflow_bytes;
-	__u64 spare[22];
+	struct cumoor_stats_traffic traffic[CUMOOR_STATS_DEVICE_WAYS];
+	__u64 spare[12];
 	struct cumoor_stats_tag tags[CUMOOR_STATS_TAGS];
 	struct cumoor_stats_block blocks[CUMOOR_STATS_BLOCKS];
 };
@@ -85,6 +109,7 @@ struct cumoor_stats_device {
  * @rank: the process's rank, as text; empty if it has none. A label as well.
  * @pool_bytes: host memory that the library has pinned: pools, overflow pages and registrations
  * @unaccounted_bytes: the part of @pool_bytes that is not pinned through the module
+ * @traffic: between files and host memory, by direction
  * @spare: zero
  * @devices: by logical index
  */
@@ -97,7 +122,8 @@ struct cumoor_stats_area {
 	char rank[16];
 	__u64 pool_bytes;
 	__u64 unaccounted_bytes;
-	__u64 spare[18];
+	struct cumoor_stats_traffic traffic[CUMOOR_STATS_HOST_WAYS];
+	__u64 spare[14];
 	struct cumoor_stats_device devices[CUMOOR_STATS_DEVICES];
 };
 

@@ -329,7 +329,7 @@ struct cumoor_stats {
 	uint64_t staged_in_ns;
 	uint64_t staged_out_bytes;
 	uint64_t staged_out_ns;
-	/* By direction: staged transfers, and the moves of buffers. */
+	/* Staged transfers and buffers' moves. The pinned pools have those that no device is in. */
 	struct cumoor_traffic traffic[CUMOOR_DIRECTIONS];
 };
 

@@ -7,6 +7,8 @@
 #include "sys/topology.h"
 #include "sys/trace.h"
 
+struct traffic host_traffic[CUMOOR_DIRECTIONS];
+
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* for starting and opening */
 static const struct cumoor_platform *_Atomic platform;
 static struct device_list logical;

@@ -26,6 +26,9 @@ struct cumoor_device {
 	struct traffic staged_in, staged_out; /* written under the stager's lock */
 };
 
+/* Between files and host memory, which is no device's. */
+extern struct traffic host_traffic[CUMOOR_DIRECTIONS];
+
 /* Read the settings and choose the platform, if this is the library's first use. */
 int library_start(void);
 

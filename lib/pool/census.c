@@ -61,6 +61,7 @@ void census_take(struct account *account, struct census *census)
 void account_stats(struct account *account, struct cumoor_stats *stats)
 {
 	const struct cumoor_device *dev = account->dev;
+	const struct traffic *traffic = dev ? dev->traffic : host_traffic;
 	const struct cumoor_pool *pool;
 	const struct lane *lane;
 
@@ -79,9 +80,8 @@ void account_stats(struct account *account, struct cumoor_stats *stats)
 		.staged_out_bytes = dev ? dev->staged_out.bytes : 0,
 		.staged_out_ns = dev ? dev->staged_out.ns : 0,
 	};
-	for (int i = 0; dev && i < CUMOOR_DIRECTIONS; i++)
-		stats->traffic[i] =
-			(struct cumoor_traffic){ dev->traffic[i].bytes, dev->traffic[i].ns };
+	for (int i = 0; i < CUMOOR_DIRECTIONS; i++)
+		stats->traffic[i] = (struct cumoor_traffic){ traffic[i].bytes, traffic[i].ns };
 	account_freeze(account);
 	account_for_each_lane(pool, lane, account) {
 		stats->used_bytes += lane->used;

@@ -51,6 +51,13 @@ static void list_blocks(struct subject *subject)
 	}
 }
 
+/* The area has the directions in the library's order. */
+static void show_traffic(struct cumoor_stats_traffic *shown, const struct traffic *own, int ways)
+{
+	for (int i = 0; i < ways; i++)
+		shown[i] = (struct cumoor_stats_traffic){ own[i].bytes, own[i].ns };
+}
+
 static void measure(struct subject *subject)
 {
 	struct cumoor_stats_device *figures = &subject->figures;
@@ -67,6 +74,7 @@ static void measure(struct subject *subject)
 	figures->peak_reserved_bytes = stats.peak_reserved_bytes;
 	figures->limit_bytes = stats.limit_bytes;
 	figures->overflow_bytes = stats.overflow_bytes;
+	show_traffic(figures->traffic, account->dev->traffic, CUMOOR_STATS_DEVICE_WAYS);
 	if ((stats.allocations == subject->allocations && stats.blocks == subject->blocks) ||
 	    now_ns() < subject->census_due_ns)
 		return;
@@ -95,6 +103,7 @@ static void publish(struct cumoor_stats_area *area)
 	area->device_mask = mask;
 	area->pool_bytes = module_pinned_bytes;
 	area->unaccounted_bytes = module_unaccounted_bytes;
+	show_traffic(area->traffic, &host_traffic[CUMOOR_FILE_TO_HOST], CUMOOR_STATS_HOST_WAYS);
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if (mask >> i & 1)
 			area->devices[i] = subjects[i].figures;

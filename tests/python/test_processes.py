@@ -17,6 +17,16 @@ import ctypes as c, os, sys
 lib = c.CDLL({str(BUILD / "lib/libcumoor.so.0")!r})
 dev, ptr = c.c_void_p(), c.c_void_p()
 assert not lib.cumoor_device_get(0, c.byref(dev))
+buffer = c.c_void_p()
+assert not lib.cumoor_buffer_create(c.c_size_t(1 << 20), c.byref(buffer))
+access = (c.c_void_p * 3)(buffer, 2, 0)
+assert not lib.cumoor_acquire(None, access, c.c_size_t(1), None)
+assert not lib.cumoor_release(None, access, c.c_size_t(1), None)
+assert not lib.cumoor_prefetch(dev, buffer)
+assert not lib.cumoor_acquire(None, access, c.c_size_t(1), None)
+assert not lib.cumoor_release(None, access, c.c_size_t(1), None)
+lib.cumoor_buffer_unref(buffer)
+assert not lib.cumoor_trim(None, c.c_uint64(0)) and not lib.cumoor_poll(dev)
 for tag, size in (b"weights", 5), ({TAG!r}, 3), ({TAG!r}, 4):
     lib.cumoor_tag_set(tag)
     assert not lib.cumoor_alloc(dev, c.c_size_t(size << 20), None, c.byref(ptr))
@@ -87,10 +97,19 @@ def test_names_stay_text_in_the_tables(cumoor, holder):
         assert "\x1b" not in text and "\ufffd" not in text
 
 
+def test_transfers_are_shown_by_direction(cumoor, holder):
+    traffic = holder["devices"][0]["traffic"]
+    assert traffic["host_to_device"]["bytes"] == 1 << 20 and traffic["host_to_device"]["seconds"]
+    assert not traffic["device_to_host"]["bytes"] and not holder["traffic"]["host_to_file"]["bytes"]
+    top = cumoor.run("top", "--count=1").stdout
+    assert re.search(r"device 0: +host_to_device +1.0 MiB in +[\d.]+ s, +[\d.]+ GB/s", top)
+    assert f'direction="host_to_device"}} {1 << 20}' in cumoor.run("metrics").stdout
+
+
 def test_metrics_are_well_formed(cumoor, holder):
     label = r'\w+="(?:[^"\\\x00-\x1f]|\\["\\])*"'
     samples = [line for line in cumoor.run("metrics").stdout.splitlines() if line[0] != "#"]
-    assert all(re.fullmatch(rf"cumoor_\w+({{{label}(,{label})*}})? \d+", line) for line in samples)
+    assert all(re.fullmatch(rf"cumoor_\w+({{{label}(,{label})*}})? [\d.]+", line) for line in samples)
     ours = {line.split("{")[0]: line for line in samples if f'pid="{holder["pid"]}"' in line}
     assert ours["cumoor_device_used_bytes"].endswith(f" {12 << 20}")
     assert ours["cumoor_pinned_bytes"].endswith(f'job_id="44?11",rank="2"}} {6 << 20}')

@@ -2,6 +2,7 @@
 /* cumoor metrics */
 
 #include <inttypes.h>
+#include <string.h>
 
 #include "processes.h"
 
@@ -50,8 +51,8 @@ static void print_label(const char *name, const char *value)
 
 static void begin_family(const char *prefix, const char *name, const char *help)
 {
-	printf("# HELP cumoor_%s%s %s\n# TYPE cumoor_%s%s gauge\n", prefix, name, help, prefix,
-	       name);
+	printf("# HELP cumoor_%s%s %s\n# TYPE cumoor_%s%s %s\n", prefix, name, help, prefix, name,
+	       strstr(name, "_total") ? "counter" : "gauge");
 }
 
 /* Prometheus keeps "job" for the scraper's own use. */
@@ -119,6 +120,28 @@ static void print_tags(const struct process *process, int index, size_t unused)
 	json_decref(sums);
 }
 
+static const char *traffic_name(bool time)
+{
+	return time ? "seconds_total" : "bytes_total";
+}
+
+/* With a negative @index, the process's own. */
+static void print_traffic(const struct process *process, int index, size_t time)
+{
+	const struct cumoor_stats_area *area = &process->area;
+	const struct cumoor_stats_traffic *traffic =
+		index < 0 ? area->traffic : area->devices[index].traffic;
+
+	for (int i = 0; i < (index < 0 ? CUMOOR_STATS_HOST_WAYS : CUMOOR_STATS_DEVICE_WAYS); i++) {
+		begin_sample("traffic_", traffic_name(time), process, index);
+		print_label("direction", index < 0 ? host_ways[i] : device_ways[i]);
+		if (time)
+			printf("} %.9f\n", (double)traffic[i].ns * 1e-9);
+		else
+			end_sample(traffic[i].bytes);
+	}
+}
+
 static void for_each_device(const struct processes *processes,
 			    void (*print)(const struct process *, int, size_t), size_t figure)
 {
@@ -145,6 +168,13 @@ static int run(int argc, char **argv)
 	}
 	begin_family("device_", "tag_bytes", "Device memory in the live blocks of one tag.");
 	for_each_device(&processes, print_tags, 0);
+	for (int time = 0; time < 2; time++) {
+		begin_family("traffic_", traffic_name(time),
+			     time ? "The time that transfers took." : "What transfers have moved.");
+		for_each_device(&processes, print_traffic, time);
+		for (size_t i = 0; i < processes.count; i++)
+			print_traffic(&processes.items[i], -1, time);
+	}
 	free(processes.items);
 	return 0;
 }
@@ -154,7 +184,7 @@ const struct command metrics_command = {
 	"print what `ps` shows in Prometheus's text format",
 	"\n"
 	"\n"
-	"Print each process's device and pinned memory as Prometheus gauges.\n"
+	"Print each process's memory and transfers in Prometheus's format.\n"
 	"\n"
 	"Example, for node_exporter's textfile collector:\n"
 	"  cumoor metrics >cumoor.tmp && mv cumoor.tmp cumoor.prom\n",

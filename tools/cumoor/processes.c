@@ -10,6 +10,10 @@
 
 #define terminate(text) ((text)[sizeof(text) - 1] = '\0')
 
+const char *const device_ways[] = { "host_to_device", "device_to_host", "peer_to_device",
+				    "file_to_device", "device_to_file" };
+const char *const host_ways[] = { "file_to_host", "host_to_file" };
+
 bool read_first_line(char *text, size_t size, const char *format, ...)
 {
 	char path[PATH_MAX];
@@ -39,6 +43,14 @@ static uint64_t bound(__u64 *figure)
 	return *figure = smaller(*figure, LARGEST_FIGURE);
 }
 
+static void sanitise_traffic(struct cumoor_stats_traffic *traffic, int ways)
+{
+	for (int i = 0; i < ways; i++) {
+		bound(&traffic[i].bytes);
+		bound(&traffic[i].ns);
+	}
+}
+
 static void sanitise_device(struct process *process, struct cumoor_stats_device *device)
 {
 	terminate(device->pci);
@@ -48,6 +60,7 @@ static void sanitise_device(struct process *process, struct cumoor_stats_device 
 	bound(&device->peak_reserved_bytes);
 	bound(&device->limit_bytes);
 	bound(&device->overflow_bytes);
+	sanitise_traffic(device->traffic, CUMOOR_STATS_DEVICE_WAYS);
 	for (int i = 0; i < CUMOOR_STATS_TAGS; i++) {
 		terminate(device->tags[i].name);
 		bound(&device->tags[i].bytes);
@@ -62,6 +75,7 @@ static void sanitise(struct process *process)
 {
 	terminate(process->area.job);
 	terminate(process->area.rank);
+	sanitise_traffic(process->area.traffic, CUMOOR_STATS_HOST_WAYS);
 	process->pinned_bytes += bound(&process->area.unaccounted_bytes);
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if (has_device(process, i))

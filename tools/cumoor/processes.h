@@ -22,6 +22,10 @@ struct processes {
 	size_t count;
 };
 
+/* The directions of a device's traffic, and of a process's: "host_to_device". */
+extern const char *const device_ways[CUMOOR_STATS_DEVICE_WAYS],
+	*const host_ways[CUMOOR_STATS_HOST_WAYS];
+
 void processes_read(struct processes *processes);
 
 static inline bool has_device(const struct process *process, int index)
@@ -35,8 +39,13 @@ int process_rank(const struct process *process);
 /* In seconds; 0 if it is not known. */
 double block_age(const struct cumoor_stats_block *block);
 
-/* One line for each, and with @details its devices, tags and largest blocks. */
-void processes_print(FILE *out, const struct processes *processes, bool details);
+enum {
+	SHOW_TRAFFIC = 1 << 0,
+	SHOW_DETAILS = 1 << 1, /* devices, tags and largest blocks */
+};
+
+/* One line for each, and what @show asks for. */
+void processes_print(FILE *out, const struct processes *processes, unsigned int show);
 
 /* For processes.c: add what each source knows. */
 void clients_read(struct processes *processes);

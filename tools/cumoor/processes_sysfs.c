@@ -19,6 +19,19 @@ static uint64_t read_number(const char *folder, const char *name)
 	return strtoull(text, NULL, 10);
 }
 
+static void read_traffic(const char *folder, struct cumoor_stats_traffic *traffic,
+			 const char *const *names, int ways)
+{
+	char name[32];
+
+	for (int i = 0; i < ways; i++) {
+		snprintf(name, sizeof(name), "%s_bytes", names[i]);
+		traffic[i].bytes = read_number(folder, name);
+		snprintf(name, sizeof(name), "%s_ns", names[i]);
+		traffic[i].ns = read_number(folder, name);
+	}
+}
+
 static void read_lists(const char *folder, struct cumoor_stats_device *device)
 {
 	char slot[FOLDER_SIZE + 32];
@@ -50,6 +63,7 @@ static bool read_device(const char *client, int index, struct cumoor_stats_devic
 	device->peak_reserved_bytes = read_number(folder, "peak_reserved_bytes");
 	device->limit_bytes = read_number(folder, "limit_bytes");
 	device->overflow_bytes = read_number(folder, "overflow_bytes");
+	read_traffic(folder, device->traffic, device_ways, CUMOOR_STATS_DEVICE_WAYS);
 	read_lists(folder, device);
 	return true;
 }
@@ -63,6 +77,7 @@ static void read_client(const char *folder, struct process *process)
 	process->pinned_bytes =
 		read_number(folder, "pinned_bytes") + read_number(folder, "charged_bytes");
 	area->unaccounted_bytes = read_number(folder, "unaccounted_bytes");
+	read_traffic(folder, area->traffic, host_ways, CUMOOR_STATS_HOST_WAYS);
 	read_text(process->command, folder, "command");
 	read_text(area->job, folder, "job");
 	read_text(area->rank, folder, "rank");

@@ -34,7 +34,34 @@ static void print_device(FILE *out, const struct cumoor_stats_device *device, in
 	}
 }
 
-static void print_process(FILE *out, const struct process *process, bool details)
+static void print_traffic(FILE *out, const char *whose, const struct cumoor_stats_traffic *traffic,
+			  const char *const *names, int ways)
+{
+	for (int i = 0; i < ways; i++)
+		if (traffic[i].bytes)
+			fprintf(out, "        %-10s %-14s %10s in %8.3f s, %6.2f GB/s\n", whose,
+				names[i], SIZE(traffic[i].bytes), (double)traffic[i].ns * 1e-9,
+				(double)traffic[i].bytes / (double)larger(traffic[i].ns, 1));
+}
+
+static void print_below(FILE *out, const struct process *process, unsigned int show)
+{
+	const struct cumoor_stats_area *area = &process->area;
+	char whose[16];
+
+	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++) {
+		snprintf(whose, sizeof(whose), "device %d:", i);
+		if (has_device(process, i) && show & SHOW_DETAILS)
+			print_device(out, &area->devices[i], i);
+		if (has_device(process, i) && show & SHOW_TRAFFIC)
+			print_traffic(out, whose, area->devices[i].traffic, device_ways,
+				      CUMOOR_STATS_DEVICE_WAYS);
+	}
+	if (show & SHOW_TRAFFIC)
+		print_traffic(out, "host:", area->traffic, host_ways, CUMOOR_STATS_HOST_WAYS);
+}
+
+static void print_process(FILE *out, const struct process *process)
 {
 	const struct passwd *user = getpwuid(process->uid);
 	char number[16];
@@ -49,19 +76,17 @@ static void print_process(FILE *out, const struct process *process, bool details
 		process->in_module && process->area.unaccounted_bytes ? '*' : ' ');
 	print_safely(out, process->command);
 	fputc('\n', out);
-	for (int i = 0; details && i < CUMOOR_STATS_DEVICES; i++)
-		if (has_device(process, i))
-			print_device(out, &process->area.devices[i], i);
 }
 
-void processes_print(FILE *out, const struct processes *processes, bool details)
+void processes_print(FILE *out, const struct processes *processes, unsigned int show)
 {
 	bool unaccounted = false;
 
 	fprintf(out, "%7s %-9s %-10s %-4s %10s %10s %10s  %s\n", "PID", "USER", "JOB", "RANK",
 		"USED", "RESERVED", "PINNED", "COMMAND");
 	for (size_t i = 0; i < processes->count; i++) {
-		print_process(out, &processes->items[i], details);
+		print_process(out, &processes->items[i]);
+		print_below(out, &processes->items[i], show);
 		unaccounted |=
 			processes->items[i].in_module && processes->items[i].area.unaccounted_bytes;
 	}

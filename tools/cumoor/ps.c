@@ -61,16 +61,29 @@ static json_t *describe_blocks(const struct cumoor_stats_device *device)
 	return blocks;
 }
 
+static json_t *describe_traffic(const struct cumoor_stats_traffic *traffic,
+				const char *const *names, int ways)
+{
+	json_t *all = json_object();
+
+	for (int i = 0; i < ways; i++)
+		json_object_set_new(all, names[i],
+				    json_pack("{sI sf}", "bytes", (json_int_t)traffic[i].bytes,
+					      "seconds", (double)traffic[i].ns * 1e-9));
+	return all;
+}
+
 static json_t *describe_device(const struct cumoor_stats_device *device, int index)
 {
-	return json_pack("{si so sI sI sI sI sI sI so so}", "index", index, "pci",
+	return json_pack("{si so sI sI sI sI sI sI so so so}", "index", index, "pci",
 			 json_text(device->pci), "used_bytes", (json_int_t)device->used_bytes,
 			 "reserved_bytes", (json_int_t)device->reserved_bytes, "peak_used_bytes",
 			 (json_int_t)device->peak_used_bytes, "peak_reserved_bytes",
 			 (json_int_t)device->peak_reserved_bytes, "limit_bytes",
 			 (json_int_t)device->limit_bytes, "overflow_bytes",
 			 (json_int_t)device->overflow_bytes, "tags", describe_tags(device),
-			 "blocks", describe_blocks(device));
+			 "blocks", describe_blocks(device), "traffic",
+			 describe_traffic(device->traffic, device_ways, CUMOOR_STATS_DEVICE_WAYS));
 }
 
 static json_t *describe(const struct process *process)
@@ -82,7 +95,7 @@ static json_t *describe(const struct process *process)
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if (has_device(process, i))
 			json_array_append_new(devices, describe_device(&area->devices[i], i));
-	return json_pack("{si sI so so so sI sI sI sI sb so}", "pid", process->pid, "uid",
+	return json_pack("{si sI so so so sI sI sI sI sb so so}", "pid", process->pid, "uid",
 			 (json_int_t)process->uid, "command", json_text(process->command), "job",
 			 *area->job ? json_text(area->job) : json_null(), "rank",
 			 rank < 0 ? json_null() : json_integer(rank), "used_bytes",
@@ -90,7 +103,8 @@ static json_t *describe(const struct process *process)
 			 (json_int_t)process->reserved_bytes, "pinned_bytes",
 			 (json_int_t)process->pinned_bytes, "unaccounted_bytes",
 			 (json_int_t)area->unaccounted_bytes, "module", process->in_module,
-			 "devices", devices);
+			 "devices", devices, "traffic",
+			 describe_traffic(area->traffic, host_ways, CUMOOR_STATS_HOST_WAYS));
 }
 
 static void print_as_json(const struct processes *processes, const char *job)

@@ -76,7 +76,7 @@ static void write_frame(FILE *out, struct view *view)
 		SIZE(used), SIZE(reserved), SIZE(pinned),
 		view->terminal ? "q: quit   d: details   p: sort by pinned   r: sort by reserved"
 			       : "");
-	processes_print(out, &processes, view->details);
+	processes_print(out, &processes, SHOW_TRAFFIC | (view->details ? SHOW_DETAILS : 0));
 	free(processes.items);
 }
 
@@ -149,8 +149,8 @@ const struct command top_command = {
 	"watch cumoor processes, largest first",
 	"[OPTIONS]\n"
 	"\n"
-	"Show what `cumoor ps` shows, live. Keys: q quits, d shows details, and p and r\n"
-	"sort by pinned and by reserved memory.\n"
+	"Show what `cumoor ps` shows, live, with each process's transfers. Keys: q quits,\n"
+	"d shows details, and p and r sort by pinned and by reserved memory.\n"
 	"\n"
 	"  --interval N   refresh every N seconds, not every second\n"
 	"  --count N      print N frames as plain text, and end\n",

@@ -78,6 +78,8 @@ START_TEST(a_client_shows_who_it_is)
 	memcpy(client.stats->rank, "3", 2);
 	client.stats->pool_bytes = 5 * MIB;
 	client.stats->unaccounted_bytes = MIB;
+	client.stats->traffic[CUMOOR_STATS_HOST_TO_FILE].ns = 11;
+	ck_assert_uint_eq(client_number("host_to_file_ns"), 11);
 	ck_assert_str_eq(client_text("job"), "4411");
 	ck_assert_str_eq(client_text("rank"), "3");
 	ck_assert_uint_eq(client_number("pool_bytes"), 5 * MIB);
@@ -95,6 +97,7 @@ START_TEST(a_device_is_shown_once_it_is_asked_for)
 		.peak_reserved_bytes = 4,
 		.limit_bytes = UINT64_MAX,
 		.overflow_bytes = 6,
+		.traffic[CUMOOR_STATS_PEER_TO_DEVICE] = { 9, 10 },
 		.tags[15] = { 7, "kv-cache" },
 		.blocks[7] = { 8, 0, "weights" },
 	};
@@ -110,6 +113,8 @@ START_TEST(a_device_is_shown_once_it_is_asked_for)
 	ck_assert_uint_eq(client_number("devices/15/peak_reserved_bytes"), 4);
 	ck_assert_uint_eq(client_number("devices/15/limit_bytes"), UINT64_MAX);
 	ck_assert_uint_eq(client_number("devices/15/overflow_bytes"), 6);
+	ck_assert_uint_eq(client_number("devices/15/peer_to_device_bytes"), 9);
+	ck_assert_uint_eq(client_number("devices/15/peer_to_device_ns"), 10);
 	ck_assert_uint_eq(client_number("devices/15/tags/15/bytes"), 7);
 	ck_assert_str_eq(client_text("devices/15/tags/15/name"), "kv-cache");
 	ck_assert_uint_eq(client_number("devices/15/blocks/7/bytes"), 8);
