@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Saving: lay the tensors out, write them into a draft, and commit that. */
 
+#include <semaphore.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -34,7 +35,7 @@ struct save {
 	bool in_flight;
 	uint64_t reported_ns;
 	atomic_bool cancelled;
-	pthread_t thread;
+	sem_t ended; /* its thread is detached, since the caller may exit without waiting */
 	pid_t process;
 };
 
@@ -249,6 +250,7 @@ static void *background_run(void *data)
 		log_message("cannot save %s: %s", save->path.s, cumoor_error());
 	save_settle(save, err);
 	save->request.done = true;
+	sem_post(&save->ended);
 	return NULL;
 }
 
@@ -260,7 +262,8 @@ static int background_end(struct cumoor_request *request, bool cancel)
 	if (save->process != getpid())
 		return fail(-ECHILD, "a save cannot be ended in a forked child");
 	save->cancelled = cancel;
-	pthread_join(save->thread, NULL);
+	while (sem_wait(&save->ended))
+		;
 	err = request->result;
 	if (cancel)
 		err = err ? 0 : fail(-EALREADY, "%s was saved before the cancel", save->path.s);
@@ -304,6 +307,7 @@ int cumoor_save_async(struct cumoor_device *dev, const char *path,
 		      struct cumoor_request **request)
 {
 	struct save *save;
+	pthread_t thread;
 	int err = path && request && (entries || !count) ? save_new(dev, path, options, &save)
 							 : fail_null();
 
@@ -312,14 +316,16 @@ int cumoor_save_async(struct cumoor_device *dev, const char *path,
 	save->flight.background = true;
 	save->request.end = background_end;
 	save->process = getpid();
+	sem_init(&save->ended, 0, 0);
 	err = save_plan(save, entries, count, s);
 	if (!err)
 		err = detach_from_tensors(save, s);
 	save->options.progress = NULL;
 	save->writer.dev = NULL;
 	if (!err)
-		err = thread_start(&save->thread, "cumoor-save", NULL, background_run, save);
+		err = thread_start(&thread, "cumoor-save", NULL, background_run, save);
 	if (!err) {
+		pthread_detach(thread);
 		*request = &save->request;
 		return 0;
 	}

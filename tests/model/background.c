@@ -153,6 +153,8 @@ TEST(it_does_not_depend_on_the_current_folder)
 	ck_assert_uint_eq(version_at("../m"), 2);
 }
 
+static struct cumoor_request *volatile never_ended;
+
 static void save_and_exit(void)
 {
 	const struct checkpoint *checkpoint;
@@ -161,12 +163,12 @@ static void save_and_exit(void)
 	OK(cumoor_save(NULL, "m", checkpoint_new(1, KIB)->entries, TENSORS, NULL, NULL));
 	checkpoint = prepare();
 	delay(200000, NULL);
-	save_later("m", checkpoint, 0);
+	never_ended = save_later("m", checkpoint, 0);
 }
 
 static void save_from_the_host_and_exit(void)
 {
-	save_later("m", checkpoint_new(2, UNIT), 0);
+	never_ended = save_later("m", checkpoint_new(2, UNIT), 0);
 }
 
 TEST_LOOP(exit_finishes_it, 2)
@@ -174,6 +176,30 @@ TEST_LOOP(exit_finishes_it, 2)
 	enter_scratch();
 	OK(run_in_child(_i ? save_and_exit : save_from_the_host_and_exit));
 	ck_assert(version_at("m") == 2 && !count_files(".cumoor*"));
+}
+
+static void sleep_for_good(void *data)
+{
+	for (;;)
+		pause();
+}
+
+static void stall_save_and_exit(void)
+{
+	const struct checkpoint *checkpoint = prepare();
+
+	ck_assert(freopen("warnings", "w", stderr));
+	OK(cumoor_stream_call(dev, NULL, sleep_for_good, NULL));
+	never_ended = save_later("m", checkpoint, 0);
+}
+
+TEST(exit_gives_up_on_a_stream_that_hangs)
+{
+	use_host(); /* the driver's own exit would wait for it */
+	enter_scratch();
+	OK(run_in_child(stall_save_and_exit));
+	ck_assert(strstr(read_text("warnings"), "cannot save m: its stream was still busy"));
+	ck_assert(version_at("m") == 1 && !count_files(".cumoor*"));
 }
 
 TEST(a_forked_child_neither_waits_for_it_nor_harms_it)

@@ -225,6 +225,7 @@ TEST(a_capturing_stream_is_refused)
 	      cumoor_save_async(dev, "m", checkpoint->entries, 1, NULL, s, &request));
 	FAILS(-ENOTSUP, "captures", cumoor_write(dev, "", 1, open_data("", 0), 0, s));
 	OK(PLATFORM(graph_end, s, &graph));
+	OK(PLATFORM(graph_destroy, graph));
 }
 
 static bool note_progress(uint64_t done, uint64_t total, void *data)
