@@ -114,12 +114,10 @@ def test_host_memory_is_pinned_by_cumoor(monkeypatch, manager, mapped):
 
 
 def test_closing_spares_the_primary_context():
-    device = mock.Mock()
+    context = mock.Mock()
+    device = SimpleNamespace(primary_context=context)
     driver.Device.reset(device)
-    assert device.mock_calls == [
-        mock.call.primary_context.reset(),
-        mock.call.release_primary_context(),
-    ]
+    assert context.mock_calls == [mock.call.reset()] and device.primary_context is None
 
 
 def test_it_is_refused_too_late_or_against_the_users_choice(monkeypatch):

@@ -5,7 +5,7 @@ import gc
 import os
 import threading
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import cupy
@@ -210,6 +210,7 @@ _pool = MemoryPool()
 _pinned_pool = PinnedMemoryPool()
 
 
+@cache
 def _watch_captures() -> None:
     """A graph cannot be weakly referred to, but it takes over its stream's list of callbacks."""
     streams = cupy.cuda.Stream.__base__
@@ -230,8 +231,7 @@ def _watch_captures() -> None:
 
 def install() -> None:
     """Make these CuPy's allocators and default pools. Arrays made earlier stay valid."""
-    if cupy.get_default_memory_pool() is not _pool:
-        _watch_captures()
+    _watch_captures()
     cupy._default_memory_pool = _pool
     cupy._default_pinned_memory_pool = _pinned_pool
     cupy.cuda.set_allocator(_pool.malloc)

@@ -54,10 +54,13 @@ def _uses_bindings() -> bool:
 
 
 def _reset_and_keep_context(device: Any) -> None:
-    """For cuda.close(), whose reset of the primary context would destroy the whole pool."""
+    """For cuda.close(), whose reset of the primary context would destroy the whole pool.
+
+    Nor may the context be released: numba-cuda does that at each close, but retains it only once.
+    """
     if device.primary_context is not None:
         device.primary_context.reset()
-    device.release_primary_context()
+    device.primary_context = None
 
 
 class MemoryManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):  # type: ignore[misc]
