@@ -1,5 +1,5 @@
 library_sources = []
-foreach layer : ['sys', 'platform', 'gc', 'pool', 'stage', 'model', 'buffer', 'launch']
+foreach layer : ['sys', 'platform', 'gc', 'pool', 'stage', 'model', 'buffer', 'graph', 'launch']
   subdir(layer)
 endforeach
 

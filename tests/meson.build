@@ -5,7 +5,7 @@ if not check.found()
 endif
 
 test_sources = []
-foreach folder : ['rig', 'sys', 'platform', 'gc', 'pool', 'stage', 'model', 'buffer', 'module']
+foreach folder : ['rig', 'sys', 'platform', 'gc', 'pool', 'stage', 'model', 'buffer', 'graph', 'module']
   subdir(folder)
 endforeach
 

@@ -1,8 +1,12 @@
 tool = executable('cumoor',
   files(
     'cumoor/bench.c',
+    'cumoor/bench_buffer.c',
     'cumoor/bench_copy.c',
+    'cumoor/bench_graph.c',
+    'cumoor/bench_kernel.c',
     'cumoor/bench_load.c',
+    'cumoor/bench_matmul.c',
     'cumoor/bench_pool.c',
     'cumoor/bench_register.c',
     'cumoor/bench_save.c',

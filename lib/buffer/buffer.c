@@ -49,6 +49,15 @@ void contents_drop(struct cumoor_buffer *buffer, const struct copy *except)
 		store_forget(buffer);
 }
 
+void contents_discard(struct cumoor_buffer *buffer)
+{
+	if (buffer->leases)
+		return;
+	contents_drop(buffer, NULL);
+	buffer->former.count = 0;
+	buffer->version++;
+}
+
 /* If the caller's memory is a pool's block, freeing it is safe at once. */
 static void unwrap(const struct copy *copy)
 {
@@ -119,6 +128,18 @@ bool buffer_has_contents(struct cumoor_buffer *buffer)
 	return has;
 }
 
+bool buffer_is_wrapped_on(struct cumoor_buffer *buffer, const struct cumoor_device *dev)
+{
+	const struct copy *copy;
+	bool wrapped;
+
+	buffer_lock(buffer);
+	copy = copy_find(buffer, dev);
+	wrapped = copy && copy->wrapped;
+	buffer_unlock(buffer);
+	return wrapped;
+}
+
 uint64_t buffer_version(struct cumoor_buffer *buffer)
 {
 	uint64_t version;
@@ -174,11 +195,8 @@ int cumoor_buffer_discard(struct cumoor_buffer *buffer)
 		err = fail(-EBUSY, "the buffer is acquired");
 	else if (buffer->constant)
 		err = fail(-EROFS, "a constant buffer cannot be discarded");
-	if (!err) {
-		contents_drop(buffer, NULL);
-		buffer->former.count = 0;
-		buffer->version++;
-	}
+	else
+		contents_discard(buffer);
 	buffer_unlock(buffer);
 	return err;
 }

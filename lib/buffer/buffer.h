@@ -73,6 +73,7 @@ void buffer_unlock(struct cumoor_buffer *buffer);
 /* These take the lock. */
 
 bool buffer_has_contents(struct cumoor_buffer *buffer);
+bool buffer_is_wrapped_on(struct cumoor_buffer *buffer, const struct cumoor_device *dev);
 uint64_t buffer_version(struct cumoor_buffer *buffer);
 
 /* Say when a graph needs it next, or with 0 that none does. What is due latest is evicted first. */
@@ -91,6 +92,9 @@ static inline enum want buffer_want(struct cumoor_buffer *buffer, enum want want
 
 /* Whether the store, or a copy other than @except, has the contents. */
 bool contents_beside(const struct cumoor_buffer *buffer, const struct copy *except);
+
+/* Leave it with no contents, unless it is acquired. */
+void contents_discard(struct cumoor_buffer *buffer);
 
 /* Free every copy but @except, which may be NULL, and forget the store. */
 void contents_drop(struct cumoor_buffer *buffer, const struct copy *except);

@@ -63,12 +63,14 @@ int mover_open(struct spot *spot, struct cumoor_device *dev, bool inward, struct
 	return err ? err : spot_open(spot, dev, s);
 }
 
-int mover_idle(struct cumoor_device *dev, cumoor_stream *s)
+int idle_stream(struct cumoor_device **dev, cumoor_stream *s)
 {
-	int err;
+	int err = *dev ? 0 : device_any(dev);
 
+	if (err)
+		return err;
 	pthread_mutex_lock(&lock);
-	err = stream_get(dev, &all[dev->index].idle, s);
+	err = stream_get(*dev, &all[(*dev)->index].idle, s);
 	pthread_mutex_unlock(&lock);
 	return err;
 }

@@ -8,8 +8,8 @@
 /* Open a spot for a move into or out of @dev that must wait for @after. */
 int mover_open(struct spot *spot, struct cumoor_device *dev, bool inward, struct fence after);
 
-/* A stream of @dev that never has work. */
-int mover_idle(struct cumoor_device *dev, cumoor_stream *s);
+/* A stream of @dev that waits for no other. A NULL @dev is replaced by any device. */
+int idle_stream(struct cumoor_device **dev, cumoor_stream *s);
 
 /* Whether @dev's copies and kernels can reach @owner's memory. The first call arranges it. */
 bool peer_reaches(struct cumoor_device *dev, struct cumoor_device *owner);

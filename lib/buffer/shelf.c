@@ -3,6 +3,17 @@
 
 struct shelf shelves[MAX_DEVICES + 1];
 
+uint64_t shelf_bytes(const struct cumoor_device *dev)
+{
+	struct shelf *shelf = shelf_of(dev);
+	uint64_t bytes;
+
+	spin_lock(&shelf->lock);
+	bytes = shelf->bytes;
+	spin_unlock(&shelf->lock);
+	return bytes;
+}
+
 int shelf_add(struct copy *copy)
 {
 	struct shelf *shelf = shelf_of(copy->dev);
@@ -12,6 +23,7 @@ int shelf_add(struct copy *copy)
 	copy->shelved.key = shelf_key(copy);
 	spin_lock(&shelf->lock);
 	err = minheap_add(&shelf->copies, &copy->shelved);
+	shelf->bytes += err ? 0 : copy->buffer->size;
 	spin_unlock(&shelf->lock);
 	return err;
 }
@@ -22,6 +34,7 @@ void shelf_remove(struct copy *copy)
 
 	spin_lock(&shelf->lock);
 	minheap_remove(&shelf->copies, &copy->shelved);
+	shelf->bytes -= copy->buffer->size;
 	shelf->departures++;
 	spin_unlock(&shelf->lock);
 }

@@ -9,7 +9,7 @@
 struct shelf {
 	_Alignas(CACHE_LINE) struct spinlock lock; /* after a buffer's */
 	struct minheap copies; /* a key may be less than shelf_key() has since become */
-	uint64_t departures;
+	uint64_t bytes, departures;
 	_Atomic uint64_t clock; /* threads that race for it only blur the order */
 };
 
@@ -19,6 +19,9 @@ static inline struct shelf *shelf_of(const struct cumoor_device *dev)
 {
 	return &shelves[dev ? dev->index : MAX_DEVICES];
 }
+
+/* What eviction could free there. */
+uint64_t shelf_bytes(const struct cumoor_device *dev);
 
 /* The rest need the buffer's lock. */
 

@@ -38,17 +38,10 @@ void spot_close(struct spot *spot)
 	spin_unlock(&spot->timeline->lock);
 }
 
-static bool is_behind(const struct spot *spot, struct fence fence)
-{
-	const struct fence *known =
-		spot->behind ? fence_set_find(spot->behind, fence.timeline) : NULL;
-
-	return known && known->seq >= fence.seq;
-}
-
 int spot_wait(struct spot *spot, struct fence fence)
 {
-	if (fence.timeline == spot->timeline || fence_passed(fence) || is_behind(spot, fence))
+	if (fence.timeline == spot->timeline || fence_passed(fence) ||
+	    (spot->behind && fence_set_covers(spot->behind, fence)))
 		return 0;
 	if (!spot->dev)
 		return fence_set_add(&spot->awaited, fence);

@@ -17,16 +17,6 @@ static int fences_wait(const struct copy *copy)
 	return err ? err : fence_set_wait(&copy->readers);
 }
 
-/* The device whose workers move the copy, and a stream that holds nothing up. */
-static int idle_stream(const struct copy *copy, struct cumoor_device **dev, cumoor_stream *s)
-{
-	int err;
-
-	*dev = copy->dev;
-	err = *dev ? 0 : device_any(dev);
-	return err ? err : mover_idle(*dev, s);
-}
-
 /* The caller's functions may run, and staging may need pinned memory. */
 static enum want call_begin(struct cumoor_buffer *buffer)
 {
@@ -63,13 +53,13 @@ static int read_start(const struct store *store, struct copy *copy, struct cumoo
 
 static int read_to_host(const struct store *store, struct copy *copy)
 {
-	struct cumoor_device *dev;
+	struct cumoor_device *dev = copy->dev;
 	cumoor_stream s;
 	int err = copy->ptr ? fences_wait(copy) : copy_allocate(copy, NULL, NULL);
 
 	if (err || store->fill)
 		return err ? err : fill_by_function(store, copy);
-	err = idle_stream(copy, &dev, &s);
+	err = idle_stream(&dev, &s);
 	return err ? err : read_start(store, copy, dev, s);
 }
 
@@ -108,13 +98,13 @@ int store_read(struct copy *copy)
 
 int store_finish(struct copy *copy)
 {
-	struct cumoor_device *dev;
+	struct cumoor_device *dev = copy->dev;
 	cumoor_stream s;
 	int err;
 
 	if (!copy->request)
 		return 0;
-	err = idle_stream(copy, &dev, &s);
+	err = idle_stream(&dev, &s);
 	if (err)
 		return err;
 	err = cumoor_request_wait(copy->request, s);
@@ -129,10 +119,10 @@ int store_finish(struct copy *copy)
 static int write_out(const struct store *store, const struct copy *copy)
 {
 	struct cumoor_buffer *buffer = copy->buffer;
-	struct cumoor_device *dev;
+	struct cumoor_device *dev = copy->dev;
 	enum want before;
 	cumoor_stream s;
-	int err = idle_stream(copy, &dev, &s);
+	int err = idle_stream(&dev, &s);
 
 	if (!err)
 		err = fence_wait(copy->written);

@@ -112,6 +112,13 @@ struct fence *fence_set_find(const struct fence_set *set, const struct timeline 
 	return NULL;
 }
 
+bool fence_set_covers(const struct fence_set *set, struct fence fence)
+{
+	const struct fence *same = fence_set_find(set, fence.timeline);
+
+	return same && same->seq >= fence.seq;
+}
+
 int fence_set_add(struct fence_set *set, struct fence fence)
 {
 	struct fence *same = fence_set_find(set, fence.timeline);

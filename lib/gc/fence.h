@@ -33,6 +33,10 @@ struct fence_set {
 int fence_set_reserve(struct fence_set *set, size_t more);
 int fence_set_add(struct fence_set *set, struct fence fence);
 struct fence *fence_set_find(const struct fence_set *set, const struct timeline *timeline);
+
+/* Whether whatever is after @set is after @fence too. */
+bool fence_set_covers(const struct fence_set *set, struct fence fence);
+
 int fence_set_merge(struct fence_set *set, const struct fence_set *other);
 int fence_set_wait(const struct fence_set *set);
 int fence_set_wait_on(const struct fence_set *set, struct cumoor_device *dev, cumoor_stream s);

@@ -28,9 +28,11 @@ typedef struct CUstream_st *cumoor_stream;
 
 struct cumoor_buffer;
 struct cumoor_device;
+struct cumoor_graph;
 struct cumoor_model;
 struct cumoor_pool;
 struct cumoor_request;
+struct cumoor_tape;
 
 /*
  * First steps
@@ -683,6 +685,172 @@ int cumoor_release(struct cumoor_device *dev, const struct cumoor_access *access
 int cumoor_prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer);
 
 /*
+ * Task graphs
+ *
+ * Tasks name the buffers that they use, and a run gives the result of running them in the order in
+ * which they were added. A graph holds a reference to each of its buffers. Calls on one graph take
+ * turns; from inside one of its own tasks they are -EDEADLK.
+ */
+
+int cumoor_graph_create(struct cumoor_graph **graph);
+
+/* Work that its runs have queued goes on. NULL is ignored. */
+void cumoor_graph_destroy(struct cumoor_graph *graph);
+
+/* A buffer of the graph's own. Each run frees it at its last use; all other buffers are kept. */
+int cumoor_graph_temporary(struct cumoor_graph *graph, size_t size, struct cumoor_buffer **buffer);
+
+/*
+ * A sparse value: temporary @values for the @rows that a kept buffer lists. A task that names
+ * @values also gets @rows, in the same mode, as the access that follows.
+ */
+int cumoor_graph_sparse(struct cumoor_graph *graph, struct cumoor_buffer *rows, size_t size,
+			struct cumoor_buffer **values);
+
+/*
+ * Queue the task's work on @s, and return 0 or a negative errno. @accesses are the task's,
+ * acquired. It is called by the thread that runs the graph, with the device's context current. A
+ * host task gets no stream, and does its work before it returns.
+ */
+typedef int (*cumoor_task_fn)(const struct cumoor_access *accesses, cumoor_stream s, void *data);
+
+struct cumoor_task {
+	size_t struct_size;
+	const char *name;
+	struct cumoor_device *dev; /* NULL for a host task */
+	cumoor_task_fn fn;
+	void *data;
+	const struct cumoor_access *accesses;
+	size_t count;
+};
+
+/* The name and the accesses are copied. Tasks are numbered from 0; @id may be NULL. */
+int cumoor_graph_add(struct cumoor_graph *graph, const struct cumoor_task *task, size_t *id);
+
+/* File tasks: fill all of @buffer on @dev from @fd, or write all of it there. */
+int cumoor_graph_add_read(struct cumoor_graph *graph, const char *name, struct cumoor_device *dev,
+			  struct cumoor_buffer *buffer, int fd, uint64_t offset, size_t *id);
+int cumoor_graph_add_write(struct cumoor_graph *graph, const char *name, struct cumoor_device *dev,
+			   struct cumoor_buffer *buffer, int fd, uint64_t offset, size_t *id);
+
+/* Order two tasks that no buffer orders, such as a write and a read of one file. */
+int cumoor_graph_edge(struct cumoor_graph *graph, size_t before, size_t after);
+
+/*
+ * Run the graph after the work on @s and after its own last run, and make @s wait for it. This
+ * returns once device tasks are queued and all others are done; with a NULL @dev, once all are.
+ *
+ * A cycle (-ELOOP), a read of something never written (-ENODATA) and a task too large for the limit
+ * (-ENOMEM) are found before anything runs. A task that fails stops only those that depend on it;
+ * the result is then the first such error. Messages name the task, and the graph can run again.
+ */
+int cumoor_graph_run(struct cumoor_graph *graph, struct cumoor_device *dev, cumoor_stream s);
+
+/* All but the first are switches. The CUMOOR_GRAPH_* settings give the defaults. */
+enum cumoor_graph_option {
+	CUMOOR_GRAPH_STREAMS,	/* for each device, from 1 to 32 */
+	CUMOOR_GRAPH_SKIP_BUSY, /* give a chain the next idle stream, not simply the next */
+	CUMOOR_GRAPH_DEBUG,	/* wait after each chain, so that a fault names its task */
+	CUMOOR_GRAPH_NVTX,	/* ranges for each task's wait, run and record */
+	CUMOOR_GRAPH_TIMING,	/* for cumoor_graph_timing() and cumoor_graph_trace() */
+	CUMOOR_GRAPH_LRU,	/* evict the least recently used, not what is needed latest */
+};
+
+int cumoor_graph_set(struct cumoor_graph *graph, enum cumoor_graph_option option,
+		     unsigned int value);
+
+struct cumoor_timing {
+	size_t struct_size;
+	uint64_t start_ns; /* when its stream got to it, from the start of the run */
+	uint64_t wait_ns;  /* for its parents and its data */
+	uint64_t run_ns;
+	int stream; /* of its device's, or -1 on the host */
+};
+
+/* Of the last run, which these wait for. -ENODATA if that was not timed or did not run the task. */
+int cumoor_graph_timing(struct cumoor_graph *graph, size_t id, struct cumoor_timing *timing);
+
+/* Write all of its timings as a Chrome trace, which Perfetto opens. */
+int cumoor_graph_trace(struct cumoor_graph *graph, const char *path);
+
+/*
+ * The backward pass
+ *
+ * A tape records forward operations, and runs their backward functions as a graph. A gradient has
+ * the size and type of its value. Calls on one tape take turns, as on a graph.
+ */
+
+enum cumoor_float {
+	CUMOOR_F32,
+	CUMOOR_F64,
+	CUMOOR_F16,
+	CUMOOR_BF16,
+};
+
+struct cumoor_value {
+	struct cumoor_buffer *buffer;
+	enum cumoor_float type;
+};
+
+int cumoor_tape_create(struct cumoor_tape **tape);
+void cumoor_tape_destroy(struct cumoor_tape *tape);
+
+/* A value whose gradient is wanted. */
+struct cumoor_leaf {
+	size_t struct_size;
+	struct cumoor_value value;
+	struct cumoor_buffer
+		*gradient;	   /* each pass adds to it; cumoor_buffer_discard() resets it */
+	struct cumoor_device *dev; /* where that is summed, and the hook runs */
+	cumoor_task_fn hook;	   /* may be NULL; it gets the gradient to read and write */
+	void *data;
+};
+
+/*
+ * Add it before recording its uses. In every pass each hook fires once, when its gradient is whole
+ * (zeros if nothing reached it), and in the reverse of the order of these calls.
+ */
+int cumoor_tape_leaf(struct cumoor_tape *tape, const struct cumoor_leaf *leaf);
+
+/* What a backward function gets, in the order of its operation's lists. */
+struct cumoor_gradients {
+	void *const *inputs;	    /* to overwrite; NULL for those that nobody wants */
+	const void *const *outputs; /* zeros for those that the root does not depend on */
+	const void *const *saved;
+};
+
+struct cumoor_operation {
+	size_t struct_size;
+	const char *name;
+	struct cumoor_device *dev; /* NULL for the host */
+	int (*backward)(const struct cumoor_gradients *gradients, cumoor_stream s, void *data);
+	void *data;
+	const struct cumoor_value *inputs;
+	size_t input_count;
+	const struct cumoor_value *outputs; /* in place, one is also an input */
+	size_t output_count;
+	struct cumoor_buffer *const *saved; /* the tape takes a reference to each */
+	size_t saved_count;
+};
+
+/* Record an operation once its forward work is queued. The name and the lists are copied. */
+int cumoor_tape_record(struct cumoor_tape *tape, const struct cumoor_operation *operation);
+
+/* To operations that are recorded from now on, @buffer's present value is a constant. */
+int cumoor_tape_stop(struct cumoor_tape *tape, struct cumoor_buffer *buffer);
+
+#define CUMOOR_RETAIN 0x1u /* keep the tape and its saved buffers for another pass */
+
+/*
+ * Run the backward pass from @root, as cumoor_graph_run() would. A NULL @gradient is all ones.
+ * Unless the tape is retained, it drops each saved buffer at its last use, and is -EBADF from then
+ * on. -ESTALE, before anything runs, if a saved buffer has been written since it was saved.
+ */
+int cumoor_backward(struct cumoor_tape *tape, struct cumoor_buffer *root,
+		    struct cumoor_buffer *gradient, unsigned int flags, struct cumoor_device *dev,
+		    cumoor_stream s);
+
+/*
  * Platforms
  *
  * Everything above runs on one table of device operations. Each returns 0 or a negative errno, is
@@ -694,13 +862,6 @@ enum cumoor_memory {
 	CUMOOR_MEMORY_PAGEABLE,
 	CUMOOR_MEMORY_PINNED,
 	CUMOOR_MEMORY_DEVICE,
-};
-
-enum cumoor_float {
-	CUMOOR_F32,
-	CUMOOR_F64,
-	CUMOOR_F16,
-	CUMOOR_BF16,
 };
 
 struct cumoor_piece {

@@ -51,6 +51,16 @@ void error_prefix(const char *format, ...)
 	va_end(args);
 }
 
+void error_clear(void)
+{
+	last.s[0] = '\0';
+}
+
+bool error_is_set(void)
+{
+	return last.s[0];
+}
+
 void error_save(struct error_text *text)
 {
 	*text = last;
@@ -66,18 +76,40 @@ const char *cumoor_error(void)
 	return last.s[0] ? last.s : "no error";
 }
 
+static int struct_size_of(const void *theirs, size_t *size)
+{
+	if (!theirs)
+		return fail(-EINVAL, "a required struct is NULL");
+	*size = *(const size_t *)theirs;
+	if (*size <= sizeof(size_t) || *size > 4096)
+		return fail(-EINVAL, "struct_size is %zu: set it to the size of the struct", *size);
+	return 0;
+}
+
 int struct_copy_out(void *theirs, const void *ours)
 {
 	size_t their_size, our_size = *(const size_t *)ours;
+	int err = struct_size_of(theirs, &their_size);
 
-	if (!theirs)
-		return fail(-EINVAL, "the struct to fill is NULL");
-	their_size = *(size_t *)theirs;
-	if (their_size <= sizeof(size_t) || their_size > 4096)
-		return fail(-EINVAL, "struct_size is %zu: set it to the size of the struct",
-			    their_size);
+	if (err)
+		return err;
 	memset(theirs, 0, their_size);
 	memcpy(theirs, ours, min_u64(their_size, our_size));
 	*(size_t *)theirs = their_size;
+	return 0;
+}
+
+int struct_copy_in(void *ours, const void *theirs)
+{
+	size_t their_size, our_size = *(const size_t *)ours;
+	int err = struct_size_of(theirs, &their_size);
+
+	if (err)
+		return err;
+	for (size_t i = our_size; i < their_size; i++)
+		if (((const char *)theirs)[i])
+			return fail(-ENOTSUP, "the struct sets a member that needs a newer cumoor");
+	memcpy(ours, theirs, min_u64(their_size, our_size));
+	*(size_t *)ours = our_size;
 	return 0;
 }

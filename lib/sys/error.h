@@ -19,6 +19,10 @@ void error_set_errno(int err, const char *format, ...) printf_like(2, 3);
 /* Put "context: " before the current message. */
 void error_prefix(const char *format, ...) printf_like(1, 2);
 
+/* To tell afterwards whether a function of the caller's has left a message. */
+void error_clear(void);
+bool error_is_set(void);
+
 /* For carrying a message to another thread, or past clean-up that may itself fail. */
 void error_save(struct error_text *text);
 void error_restore(const struct error_text *text);
@@ -40,5 +44,8 @@ static inline int last_errno(void)
 
 /* Copy a public struct to the caller's, which may be from an older or a newer header. */
 int struct_copy_out(void *theirs, const void *ours);
+
+/* The other way, into one that is zero but for its size. Members that we lack must be zero. */
+int struct_copy_in(void *ours, const void *theirs);
 
 #endif

@@ -5,6 +5,7 @@ library_sources += files(
   'error.c',
   'hostmem.c',
   'log.c',
+  'map.c',
   'minheap.c',
   'module.c',
   'process.c',

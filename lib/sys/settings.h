@@ -7,6 +7,7 @@
 #include <stdint.h>
 
 #define MAX_DEVICES 64
+#define MAX_GRAPH_STREAMS 32
 #define DEFAULT_PINNED_LIMIT (64 * GIB)
 
 enum pool_mode {
@@ -57,6 +58,9 @@ struct settings {
 	uint64_t io_slot;    /* likewise */
 	const char *spill_dir;
 	int peer;
+	uint64_t graph_streams;
+	bool graph_skip_busy, graph_debug, graph_nvtx;
+	const char *graph_trace;
 	const char *trace;
 	bool poison;
 	bool leaks;

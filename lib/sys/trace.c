@@ -110,7 +110,7 @@ void trace_use(uint64_t id, unsigned int stream)
 	record("u %" PRIu64 " %u", id, stream);
 }
 
-static int path_expand(const char *pattern, char *path, size_t room)
+int path_expand(const char *pattern, char *path, size_t room)
 {
 	int rank = rank_get();
 	size_t length = 0;
@@ -123,11 +123,9 @@ static int path_expand(const char *pattern, char *path, size_t room)
 		else if (*p == 'r')
 			length += snprintf(path + length, room - length, "%d", rank < 0 ? 0 : rank);
 		else
-			return fail(-EINVAL,
-				    "CUMOOR_TRACE: only %%p, %%r and %%%% may stand in \"%s\"",
-				    pattern);
+			return fail(-EINVAL, "only %%p, %%r and %%%% may stand in \"%s\"", pattern);
 	}
-	return length < room ? 0 : fail(-ENAMETOOLONG, "CUMOOR_TRACE: the path is too long");
+	return length < room ? 0 : fail(-ENAMETOOLONG, "the path is too long");
 }
 
 int trace_open(void)
@@ -139,7 +137,7 @@ int trace_open(void)
 		return 0;
 	err = path_expand(settings.trace, path, sizeof(path));
 	if (err)
-		return err;
+		return fail_within(err, "CUMOOR_TRACE");
 	trace.fd = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
 	if (trace.fd < 0) {
 		err = last_errno();

@@ -7,6 +7,9 @@
 #include <stddef.h>
 #include <stdint.h>
 
+/* Put the pid for %p in a setting's path, and the rank for %r. */
+int path_expand(const char *pattern, char *path, size_t room);
+
 /* Create the file, if the setting is there. */
 int trace_open(void);
 

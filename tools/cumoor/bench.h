@@ -25,8 +25,8 @@ struct bench {
 	int argument_count;
 };
 
-extern const struct command bench_load_command, bench_copy_command, bench_pool_command,
-	bench_register_command, bench_save_command;
+extern const struct command bench_buffer_command, bench_graph_command, bench_load_command,
+	bench_copy_command, bench_pool_command, bench_register_command, bench_save_command;
 
 void bench_parse(struct bench *bench, int argc, char **argv);
 

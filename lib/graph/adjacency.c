@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: MIT
+#include "graph/adjacency.h"
+
+#include <string.h>
+
+uint32_t *indexes_new(size_t count)
+{
+	uint32_t *indexes = reallocarray(NULL, count + 1, sizeof(*indexes));
+
+	if (!indexes)
+		return (void)fail_no_memory(), NULL;
+	return memset(indexes, 0xff, (count + 1) * sizeof(*indexes));
+}
+
+int adjacency_build(struct adjacency *adjacency, const struct edges *edges, size_t tasks,
+		    bool forward)
+{
+	uint32_t *start = calloc(tasks + 2, sizeof(*start));
+
+	adjacency->start = start;
+	adjacency->tasks = indexes_new(edges->count);
+	if (!start || !adjacency->tasks)
+		return fail_no_memory();
+	/* A counting sort. While it fills, each start stands one place too far on. */
+	for (size_t i = 0; i < edges->count; i++)
+		start[(forward ? edges->items[i].before : edges->items[i].after) + (size_t)2]++;
+	for (size_t i = 2; i < tasks + 2; i++)
+		start[i] += start[i - 1];
+	for (size_t i = 0; i < edges->count; i++) {
+		struct edge edge = edges->items[i];
+
+		adjacency->tasks[start[(forward ? edge.before : edge.after) + 1]++] =
+			forward ? edge.after : edge.before;
+	}
+	return 0;
+}
+
+void adjacency_free(struct adjacency *adjacency)
+{
+	free(adjacency->start);
+	free(adjacency->tasks);
+	*adjacency = (struct adjacency){ 0 };
+}

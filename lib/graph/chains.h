@@ -1,0 +1,34 @@
+/* SPDX-License-Identifier: MIT */
+/* What each task must wait for, and the linear chains that the tasks form. */
+#ifndef CUMOOR_GRAPH_CHAINS_H
+#define CUMOOR_GRAPH_CHAINS_H
+
+#include "graph/adjacency.h"
+
+/*
+ * Within a chain each task is the only parent of the next, and that its only child. Only a chain's
+ * first task has other parents, and only its last has other children.
+ */
+struct chains {
+	struct adjacency parents, children; /* without most of the edges that others imply */
+	uint32_t *of;			    /* each task's chain */
+	uint32_t *next;			    /* in its chain, or NONE */
+	size_t count;
+	uint32_t *inputs; /* tasks that read a kept buffer that no task before them writes */
+	size_t input_count;
+	uint32_t *input_items;
+};
+
+static inline bool starts_chain(const struct chains *chains, uint32_t task)
+{
+	return degree(&chains->parents, task) != 1 ||
+	       chains->next[chains->parents.tasks[chains->parents.start[task]]] != task;
+}
+
+/* -ELOOP for a cycle, and -ENODATA for a temporary that is read before it is written. */
+int chains_find(const struct cumoor_graph *graph, struct chains **chains);
+void chains_free(struct chains *chains);
+
+int fail_never_written(const struct cumoor_graph *graph, uint32_t task, uint32_t item);
+
+#endif

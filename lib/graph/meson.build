@@ -1,0 +1,17 @@
+library_sources += files(
+  'adjacency.c',
+  'ahead.c',
+  'backward.c',
+  'build.c',
+  'chains.c',
+  'chrome.c',
+  'graph.c',
+  'nvtx.c',
+  'order.c',
+  'prepare.c',
+  'profile.c',
+  'run.c',
+  'schedule.c',
+  'tape.c',
+  'track.c',
+)

@@ -1,0 +1,18 @@
+/* SPDX-License-Identifier: MIT */
+/* Orders in which one thread can queue a graph's tasks. */
+#ifndef CUMOOR_GRAPH_ORDER_H
+#define CUMOOR_GRAPH_ORDER_H
+
+#include "graph/chains.h"
+
+enum preference {
+	FIRST_ADDED, /* start the chain whose first task was added first */
+	LAST_READY,  /* go deep before going wide */
+	AS_ADDED,    /* leave a chain for a task that was added before its next */
+};
+
+/* Fill @order, taking turns among up to @width chains. */
+int order_tasks(const struct cumoor_graph *graph, unsigned int width, enum preference preference,
+		uint32_t *order);
+
+#endif

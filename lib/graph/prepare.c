@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT
+/* What comes before a run: its checks, and its plan. */
+
+#include "buffer/shelf.h"
+#include "graph/chains.h"
+#include "graph/run.h"
+#include "graph/schedule.h"
+#include "sys/size.h"
+
+static int check_inputs(const struct cumoor_graph *graph)
+{
+	const struct chains *chains = graph->chains;
+
+	for (size_t i = 0; i < chains->input_count; i++)
+		if (!buffer_has_contents(graph->items[chains->input_items[i]].buffer))
+			return fail_never_written(graph, chains->inputs[i], chains->input_items[i]);
+	return 0;
+}
+
+/* Idle buffers make room, whether they are the graph's or not; other blocks do not. */
+static int check_place(const struct cumoor_graph *graph, struct cumoor_device *dev, uint64_t *room)
+{
+	const struct largest *largest = &graph->largest[dev ? dev->index : HOST_PLACE];
+	struct cumoor_stats stats = { .struct_size = sizeof(stats) };
+	bool shares = dev && settings.peer == PEER_SHARE && device_count() > 1;
+	int err = cumoor_stats_get(dev, &stats);
+
+	if (err)
+		return err;
+	*room = excess(stats.limit_bytes, excess(stats.used_bytes, shelf_bytes(dev)));
+	if (shares || excess(largest->bytes, dev ? settings.overflow : 0) <= stats.limit_bytes)
+		return 0;
+	if (!dev)
+		return fail(-ENOMEM, "task \"%s\" needs %s at once, but the pinned limit is %s",
+			    task_name(graph, largest->task), SIZE(largest->bytes),
+			    SIZE(stats.limit_bytes));
+	return fail(-ENOMEM, "task \"%s\" needs %s at once, but the limit of device %d is %s",
+		    task_name(graph, largest->task), SIZE(largest->bytes), dev->index,
+		    SIZE(stats.limit_bytes));
+}
+
+int graph_prepare(struct cumoor_graph *graph, uint64_t *budget)
+{
+	unsigned int devices = __builtin_popcountll(graph->devices);
+	int err = graph->chains ? 0 : chains_find(graph, &graph->chains);
+	uint64_t room = 0;
+
+	if (!err)
+		err = check_inputs(graph);
+	if (!err && graph->largest[HOST_PLACE].bytes)
+		err = check_place(graph, NULL, &room);
+	/* The plan has one memory, so it goes by the device with the least. */
+	*budget = devices ? UINT64_MAX : room;
+	for (uint64_t left = graph->devices; left && !err; left &= left - 1) {
+		err = check_place(graph, device_if_open(__builtin_ctzll(left)), &room);
+		*budget = min_u64(*budget, room);
+	}
+	if (err)
+		return err;
+	return schedule_update(graph, graph->options[CUMOOR_GRAPH_STREAMS] * max_u64(devices, 1),
+			       *budget);
+}

@@ -1,0 +1,42 @@
+/* SPDX-License-Identifier: MIT */
+/* When each task of one run waited and ran. */
+#ifndef CUMOOR_GRAPH_PROFILE_H
+#define CUMOOR_GRAPH_PROFILE_H
+
+#include "buffer/spot.h"
+#include "graph/graph.h"
+#include "graph/nvtx.h"
+
+/* A task begins each of its phases at a stamp on its stream, or at a time on the host. */
+struct record {
+	struct event *stamps[PHASES];
+	uint64_t ns[PHASES]; /* from the start of the run */
+	uint32_t task;
+	int stream;
+	bool ran;
+	struct fence end;
+	struct cumoor_device *dev;
+};
+
+struct profile {
+	uint64_t start_ns;
+	struct event *starts[MAX_DEVICES]; /* at about that time */
+	struct record *records;		   /* in the order of the run */
+	uint32_t *of;			   /* each task's record, or NONE */
+	size_t tasks, count, read;
+};
+
+int profile_new(const struct cumoor_graph *graph, struct profile **profile);
+void profile_free(struct profile *profile);
+
+/* Phases come in order, and the first starts the task's record. */
+void profile_note(struct profile *profile, uint32_t task, enum phase phase, const struct spot *spot,
+		  int stream);
+
+/* The task has run, and its stamps are before @end. */
+void profile_end(struct profile *profile, struct fence end);
+
+/* Wait for the graph's last run, and read all of its times. The graph is locked. */
+int profile_finish(const struct cumoor_graph *graph);
+
+#endif

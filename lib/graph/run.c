@@ -1,0 +1,364 @@
+// SPDX-License-Identifier: MIT
+#include "graph/run.h"
+
+#include "buffer/lease.h"
+#include "graph/ahead.h"
+#include "graph/chains.h"
+#include "graph/profile.h"
+#include "graph/track.h"
+
+struct chain {
+	struct track *track; /* NULL if it never got one */
+	struct fence end;
+	bool failed; /* a task of its own has, or one that it depends on */
+};
+
+struct run {
+	struct cumoor_graph *graph;
+	struct fence_set behind;  /* the start, and the ends of the run before */
+	struct fence_set parents; /* of the chain that is starting */
+	struct tracks *tracks[MAX_DEVICES];
+	struct track host;
+	struct chain *chains;
+	struct ahead ahead;
+	bool watched; /* by NVTX or the profile */
+
+	/* Of the task in hand. */
+	const struct task *task;
+	const struct spot *spot;
+	struct lease *leases, **taken;
+	struct cumoor_access *accesses;
+
+	int result;
+	struct error_text message;
+};
+
+static void note_failure(struct run *run, struct chain *chain, uint32_t task, int err)
+{
+	chain->failed = true;
+	if (run->result)
+		return;
+	run->result = fail_within(err, "task \"%s\"", task_name(run->graph, task));
+	error_save(&run->message);
+}
+
+static noinline void watch(struct run *run, uint32_t task, const struct track *track,
+			   enum phase phase)
+{
+	const struct cumoor_graph *graph = run->graph;
+
+	if (graph->profile && phase < PHASES)
+		profile_note(graph->profile, task, phase, &track->spot, track->number);
+	if (graph->options[CUMOOR_GRAPH_NVTX] && phase != PHASE_WAIT)
+		nvtx_pop();
+	if (graph->options[CUMOOR_GRAPH_NVTX] && phase < PHASES)
+		nvtx_push(phase, task_name(graph, task));
+}
+
+static int chain_place(struct run *run, struct chain *chain, uint32_t head)
+{
+	const struct cumoor_graph *graph = run->graph;
+	const struct cumoor_device *dev = graph->tasks[head].dev;
+	struct track *track = &run->host;
+	int err = 0;
+
+	run->parents.count = 0;
+	for_each_adjacent(task, &graph->chains->parents, head) {
+		const struct chain *parent = &run->chains[graph->chains->of[*task]];
+
+		chain->failed |= parent->failed;
+		err = err ? err : fence_set_add(&run->parents, parent->end);
+	}
+	if (err || chain->failed)
+		return err;
+	if (dev)
+		err = track_choose(run->tracks[dev->index], graph->options[CUMOOR_GRAPH_SKIP_BUSY],
+				   &run->parents, &track);
+	if (err)
+		return err;
+	chain->track = track;
+	track->open++;
+	return 0;
+}
+
+/* A chain with parents is after the start of the run through them. */
+static int chain_wait(struct run *run, struct track *track, uint32_t head)
+{
+	struct spot *spot = &track->spot;
+	int err = spot_wait_all(spot, &run->parents);
+
+	if (!err && !track->started && !degree(&run->graph->chains->parents, head)) {
+		spot->behind = NULL;
+		err = spot_wait_all(spot, &run->behind);
+		spot->behind = &run->behind;
+	}
+	if (!err && !spot->dev)
+		err = spot_settle(spot);
+	track->started |= !err;
+	return err;
+}
+
+static void chain_end(struct run *run, struct chain *chain, uint32_t last)
+{
+	struct track *track = chain->track;
+	int err;
+
+	track->open--;
+	if (!track->spot.dev)
+		return;
+	track->end = chain->end = spot_fence(&track->spot);
+	spot_mark(&track->spot, chain->end.seq);
+	if (!run->graph->options[CUMOOR_GRAPH_DEBUG])
+		return;
+	err = device_call(track->spot.dev, stream_sync, track->spot.stream);
+	if (err)
+		note_failure(run, chain, last, fail_within(err, "in the chain that it ends"));
+}
+
+static int call(void *data)
+{
+	const struct run *run = data;
+	int err;
+
+	error_clear();
+	err = run->task->fn(run->accesses, run->spot->stream, run->task->data);
+	if (likely(!err))
+		return 0;
+	if (err > 0)
+		return fail(-EIO, "its function returned %d", err);
+	return error_is_set() ? err : fail_errno(err, "its function failed");
+}
+
+static int task_acquire(struct run *run, const struct task *task, struct spot *spot)
+{
+	const struct cumoor_graph *graph = run->graph;
+	const struct use *uses = graph->uses + task->first_use;
+	int err;
+
+	for (uint32_t i = 0; i < task->use_count; i++) {
+		run->leases[i].buffer = graph->items[uses[i].item].buffer;
+		run->leases[i].mode = uses[i].mode;
+	}
+	err = leases_take(spot, run->taken, task->use_count);
+	for (uint32_t i = 0; i < task->argument_count && !err; i++) {
+		struct argument argument = graph->arguments[task->first_argument + i];
+		const struct lease *lease = &run->leases[argument.use];
+
+		run->accesses[i] =
+			(struct cumoor_access){ lease->buffer, argument.mode, lease->ptr };
+	}
+	return err;
+}
+
+/* What a failed task was to overwrite holds neither the old contents nor the new. */
+static struct fence task_release(struct run *run, const struct task *task, struct spot *spot,
+				 int err)
+{
+	const struct cumoor_graph *graph = run->graph;
+	struct fence fence = spot_fence(spot);
+
+	for (uint32_t i = 0, use = task->first_use; i < task->use_count; i++, use++) {
+		struct lease *lease = &run->leases[i];
+		bool temporary = graph->items[graph->uses[use].item].lifetime == TEMPORARY;
+
+		buffer_lock(lease->buffer);
+		lease_return(spot, lease, fence);
+		if ((temporary && graph->schedule->dies[use]) ||
+		    (err && lease->mode == CUMOOR_OVERWRITE))
+			contents_discard(lease->buffer);
+		buffer_unlock(lease->buffer);
+	}
+	return fence;
+}
+
+/* Once its buffers are acquired. */
+static int task_call(struct run *run, uint32_t id, struct track *track)
+{
+	const struct task *task = &run->graph->tasks[id];
+	struct cumoor_device *dev = task->dev;
+	struct fence fence;
+	int err;
+
+	if (unlikely(run->watched))
+		watch(run, id, track, PHASE_RUN);
+	run->task = task;
+	run->spot = &track->spot;
+	err = dev && dev->ops->within ? dev->ops->within(dev->ctx, call, run) : call(run);
+	if (unlikely(run->watched))
+		watch(run, id, track, PHASE_RECORD);
+	if (unlikely(err))
+		note_failure(run, &run->chains[run->graph->chains->of[id]], id, err);
+	fence = task_release(run, task, &track->spot, err);
+	if (unlikely(run->graph->profile))
+		profile_end(run->graph->profile, fence);
+	return err;
+}
+
+/* Count down the uses of a task that has run, or that never will. */
+static void task_pass(struct run *run, uint32_t step, bool ran)
+{
+	struct cumoor_graph *graph = run->graph;
+
+	ahead_pass(&run->ahead, step);
+	task_for_each_use(use, graph, &graph->tasks[graph->schedule->order[step]]) {
+		struct item *item = &graph->items[use->item];
+
+		if (!graph->schedule->dies[use - graph->uses])
+			continue;
+		if (item->lifetime == CONSUMED) {
+			cumoor_buffer_unref(item->buffer);
+			item->buffer = NULL;
+		} else if (!ran) {
+			cumoor_buffer_discard(item->buffer);
+		}
+	}
+}
+
+static void step_run(struct run *run, uint32_t step)
+{
+	const struct cumoor_graph *graph = run->graph;
+	uint32_t id = graph->schedule->order[step];
+	struct chain *chain = &run->chains[graph->chains->of[id]];
+	bool starts = starts_chain(graph->chains, id), tried, ran = false;
+	int err;
+
+	ahead_fetch(&run->ahead, step);
+	err = starts ? chain_place(run, chain, id) : 0;
+	tried = !err && !chain->failed;
+	if (tried && unlikely(run->watched))
+		watch(run, id, chain->track, PHASE_WAIT);
+	if (tried && starts)
+		err = chain_wait(run, chain->track, id);
+	if (tried && !err)
+		err = task_acquire(run, &graph->tasks[id], &chain->track->spot);
+	if (unlikely(err))
+		note_failure(run, chain, id, err);
+	ran = tried && !err;
+	if (ran)
+		task_call(run, id, chain->track);
+	if (graph->chains->next[id] == NONE && chain->track)
+		chain_end(run, chain, id);
+	task_pass(run, step, ran);
+	if (tried && unlikely(run->watched))
+		watch(run, id, chain->track, PHASES);
+}
+
+static int run_allocate(struct run *run)
+{
+	static _Atomic uint64_t runs;
+	const struct cumoor_graph *graph = run->graph;
+	size_t most = graph->most_arguments + 1;
+
+	run->host =
+		(struct track){ .spot = { .run = ++runs, .behind = &run->behind }, .number = -1 };
+	run->chains = calloc(graph->chains->count + 1, sizeof(*run->chains));
+	run->leases = calloc(most, sizeof(*run->leases));
+	run->taken = calloc(most, sizeof(struct lease *));
+	run->accesses = calloc(most, sizeof(*run->accesses));
+	if (!run->chains || !run->leases || !run->taken || !run->accesses)
+		return fail_no_memory();
+	for (size_t i = 0; i < most; i++)
+		run->taken[i] = &run->leases[i];
+	for (uint64_t left = graph->devices; left; left &= left - 1) {
+		int index = __builtin_ctzll(left);
+
+		run->tracks[index] = malloc(sizeof(struct tracks));
+		if (!run->tracks[index])
+			return fail_no_memory();
+		*run->tracks[index] = (struct tracks){
+			.dev = device_if_open(index),
+			.count = graph->options[CUMOOR_GRAPH_STREAMS],
+			.run = run->host.spot.run,
+			.behind = &run->behind,
+		};
+	}
+	return 0;
+}
+
+static void run_free(struct run *run)
+{
+	for (int i = 0; i < MAX_DEVICES; i++)
+		free(run->tracks[i]);
+	spot_close(&run->host.spot);
+	fence_set_free(&run->behind);
+	fence_set_free(&run->parents);
+	free(run->chains);
+	free(run->leases);
+	free(run->taken);
+	free(run->accesses);
+}
+
+static int run_begin(struct run *run, struct spot *caller)
+{
+	struct cumoor_graph *graph = run->graph;
+	size_t streams =
+		(size_t)graph->options[CUMOOR_GRAPH_STREAMS] * __builtin_popcountll(graph->devices);
+	int err = run_allocate(run);
+
+	if (!err)
+		err = fence_set_reserve(&graph->ends, streams + 1);
+	if (!err)
+		err = fence_set_merge(&run->behind, &graph->ends);
+	if (!err)
+		err = fence_set_add(&run->behind, spot_fence(caller));
+	if (err)
+		return err;
+	spot_mark(caller, UINT64_MAX);
+	profile_free(graph->profile);
+	graph->profile = NULL;
+	run->watched = graph->options[CUMOOR_GRAPH_TIMING] || graph->options[CUMOOR_GRAPH_NVTX];
+	return graph->options[CUMOOR_GRAPH_TIMING] ? profile_new(graph, &graph->profile) : 0;
+}
+
+/* Each stream's last chain is a leaf or comes before one. Where a stream cannot wait, we do. */
+static int run_end(struct run *run, struct spot *caller)
+{
+	struct cumoor_graph *graph = run->graph;
+	struct fence_set *ends = &graph->ends;
+
+	fence_set_prune(ends);
+	for (uint64_t left = graph->devices; left; left &= left - 1) {
+		const struct tracks *tracks = run->tracks[__builtin_ctzll(left)];
+
+		for (unsigned int i = 0; i < tracks->count; i++)
+			fence_set_add(ends, tracks->all[i].end);
+	}
+	if (spot_wait_all(caller, ends))
+		return fence_set_wait(ends);
+	return spot_settle(caller);
+}
+
+int graph_execute(struct cumoor_graph *graph, uint64_t budget, struct spot *caller)
+{
+	struct run run = { .graph = graph };
+	int err = run_begin(&run, caller);
+
+	if (!err) {
+		ahead_begin(&run.ahead, graph, budget);
+		for (uint32_t step = 0; step < graph->task_count; step++)
+			step_run(&run, step);
+		err = run_end(&run, caller);
+	}
+	run_free(&run);
+	if (run.result)
+		error_restore(&run.message);
+	return run.result ? run.result : err;
+}
+
+int cumoor_graph_run(struct cumoor_graph *graph, struct cumoor_device *dev, cumoor_stream s)
+{
+	struct spot caller;
+	uint64_t budget;
+	int err = graph_lock(graph);
+
+	if (err)
+		return err;
+	err = spot_open(&caller, dev, s);
+	if (err)
+		return graph_unlock(graph, err);
+	err = graph_prepare(graph, &budget);
+	if (!err)
+		err = graph_execute(graph, budget, &caller);
+	spot_close(&caller);
+	return graph_unlock(graph, err);
+}

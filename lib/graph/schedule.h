@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: MIT */
+/* The order of a run, chosen to suit the memory that there is, and each buffer's next use in it. */
+#ifndef CUMOOR_GRAPH_SCHEDULE_H
+#define CUMOOR_GRAPH_SCHEDULE_H
+
+#include "graph/graph.h"
+
+/* A step is a place in the order. */
+struct schedule {
+	uint32_t *order;
+	uint32_t *first;    /* of each item: the step that first uses it, or NONE */
+	uint32_t *next;	    /* of each use: the step that uses its item next, or NONE */
+	uint32_t *previous; /* likewise */
+	bool *dies;	    /* of each use: nothing needs the item's contents afterwards */
+
+	unsigned int width; /* that was asked for */
+	bool narrowed;	    /* it has less, for want of memory */
+	uint64_t budget;    /* that it was made for */
+	uint64_t peak;	    /* with no eviction: kept buffers stay, once they have come */
+	uint64_t cost;	    /* bytes that move only because they do not all fit */
+};
+
+/* Give the graph a schedule for @width chains at a time in @budget bytes, unless it has one. */
+int schedule_update(struct cumoor_graph *graph, unsigned int width, uint64_t budget);
+void schedule_free(struct schedule *schedule);
+
+#endif

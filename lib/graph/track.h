@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: MIT */
+/* The streams that chains run on. Each device has one set of them, which all graphs share. */
+#ifndef CUMOOR_GRAPH_TRACK_H
+#define CUMOOR_GRAPH_TRACK_H
+
+#include "buffer/spot.h"
+#include "sys/settings.h"
+
+/* One of those streams, or the host, during one run. */
+struct track {
+	struct spot spot;
+	int number;	   /* -1 for the host */
+	bool started;	   /* it has waited for the start of the run */
+	unsigned int open; /* chains under way */
+	struct fence end;  /* of its last chain */
+};
+
+/* One device's, during one run. Zeroed, but for the first four. */
+struct tracks {
+	struct cumoor_device *dev;
+	unsigned int count;
+	uint64_t run;
+	const struct fence_set *behind; /* that the run starts after */
+	unsigned int turn;
+	struct track all[MAX_GRAPH_STREAMS];
+};
+
+/* The next in turn for a chain that waits for @parents; with @skip_busy, one that it has to itself.
+ */
+int track_choose(struct tracks *tracks, bool skip_busy, const struct fence_set *parents,
+		 struct track **track);
+
+#endif
