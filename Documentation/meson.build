@@ -1,5 +1,17 @@
-foreach example : ['checkpoint', 'first-steps', 'load-shard', 'this-rank']
+foreach example : ['buffers', 'checkpoint', 'first-steps', 'load-shard', 'this-rank']
   executable(example, 'examples' / example + '.c', dependencies: cumoor)
+endforeach
+
+# These multiply with cuBLAS where the toolkit has it, and in plain C on the host platform.
+cublas = dependency('', required: false)
+if have_cuda and fs.exists(cuda_include / 'cublas_v2.h')
+  cublas = cc.find_library('cublas', dirs: [fs.parent(cuda_include) / 'lib64'], required: false)
+endif
+foreach example : ['matmul', 'train']
+  executable(example, 'examples' / example + '.c',
+    c_args: cublas.found() ? cuda_args + '-DWITH_CUBLAS' : [],
+    dependencies: [cumoor, cublas],
+  )
 endforeach
 
 scdoc = find_program('scdoc', required: get_option('man'))

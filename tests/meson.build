@@ -11,6 +11,6 @@ endforeach
 
 # The rig replaces pread(), so the library must see the program's symbols.
 executable('cumoor-tests', test_sources,
-  dependencies: [cumoor, check, threads, libdl, libnuma],
+  dependencies: [cumoor, check, threads, libdl, libm, libnuma],
   export_dynamic: true,
 )

@@ -7,8 +7,8 @@
 #include "buffer/mover.h"
 #include "buffer/spill.h"
 #include "gc/defer.h"
+#include "stage/channel.h"
 #include "sys/settings.h"
-#include "sys/size.h"
 
 static int fences_wait(const struct copy *copy)
 {
@@ -125,6 +125,8 @@ static int write_out(const struct store *store, const struct copy *copy)
 	int err = idle_stream(&dev, &s);
 
 	if (!err)
+		err = file_reserve(store->fd, "the spill file", store->offset, buffer->size);
+	if (!err)
 		err = fence_wait(copy->written);
 	if (err)
 		return err;
@@ -132,9 +134,7 @@ static int write_out(const struct store *store, const struct copy *copy)
 	callbacks_muted++;
 	err = cumoor_write(dev, copy->ptr, buffer->size, store->fd, store->offset, s);
 	call_end(buffer, before);
-	return err ? fail_within(err, "cannot spill %s to %s", SIZE(buffer->size),
-				 settings.spill_dir)
-		   : 0;
+	return err;
 }
 
 int store_spill(struct copy *copy)
@@ -151,9 +151,10 @@ int store_spill(struct copy *copy)
 	store->spilled = true;
 	buffer->store = store;
 	err = write_out(store, copy);
-	if (err)
-		store_forget(buffer);
-	return err;
+	if (!err)
+		return 0;
+	store_forget(buffer);
+	return fail_within(err, "cannot spill to %s", settings.spill_dir);
 }
 
 void store_forget(struct cumoor_buffer *buffer)

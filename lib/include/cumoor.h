@@ -241,7 +241,7 @@ int cumoor_poll(struct cumoor_device *dev);
  * Pinned memory
  *
  * There is one pool for each NUMA node. Blocks are aligned to 256 bytes, work with every device,
- * and are not inherited by forked children.
+ * and are not inherited by forked children unless they are shared.
  */
 
 /*
@@ -250,6 +250,9 @@ int cumoor_poll(struct cumoor_device *dev);
  */
 int cumoor_pinned_alloc(int node, size_t size, void **ptr);
 int cumoor_pinned_alloc_near(struct cumoor_device *dev, size_t size, void **ptr);
+
+/* A block that children forked later share, as with cuMemHostAlloc. It is slower to pin. */
+int cumoor_pinned_alloc_shared(struct cumoor_device *dev, size_t size, void **ptr);
 
 /* The block is reused only after its cumoor_copy() calls and its cumoor_use() streams. */
 int cumoor_pinned_free(void *ptr);

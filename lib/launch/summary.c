@@ -28,10 +28,12 @@ static struct phrase who(void)
 	return phrase;
 }
 
-static struct phrase traffic(const char *way, uint64_t bytes, uint64_t ns)
+static struct phrase traffic(const char *way, struct cumoor_traffic file,
+			     struct cumoor_traffic host)
 {
 	struct phrase phrase = { "" };
-	uint64_t tenths = bytes * 10 / max_u64(ns, 1);
+	uint64_t bytes = file.bytes + host.bytes;
+	uint64_t tenths = bytes * 10 / max_u64(file.ns + host.ns, 1);
 
 	if (bytes)
 		snprintf(phrase.s, sizeof(phrase.s), "; %s %s at %u.%u GB/s", SIZE(bytes), way,
@@ -49,8 +51,12 @@ static void summarise_device(struct cumoor_device *dev)
 		    dev->index, SIZE(own.peak_used_bytes), SIZE(own.peak_reserved_bytes),
 		    SIZE(own.limit_bytes), SIZE(pinned.peak_reserved_bytes),
 		    SIZE(pinned.limit_bytes),
-		    traffic("in", own.staged_in_bytes, own.staged_in_ns).s,
-		    traffic("out", own.staged_out_bytes, own.staged_out_ns).s);
+		    traffic("in", own.traffic[CUMOOR_FILE_TO_DEVICE],
+			    own.traffic[CUMOOR_HOST_TO_DEVICE])
+			    .s,
+		    traffic("out", own.traffic[CUMOOR_DEVICE_TO_FILE],
+			    own.traffic[CUMOOR_DEVICE_TO_HOST])
+			    .s);
 }
 
 static void summarise(void)

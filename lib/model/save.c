@@ -39,21 +39,6 @@ struct save {
 	pid_t process;
 };
 
-static int options_copy(struct cumoor_save_options *ours, const struct cumoor_save_options *theirs)
-{
-	if (!theirs)
-		return 0;
-	if (theirs->struct_size < sizeof(*ours) || theirs->struct_size > 4096)
-		return fail(-EINVAL, "struct_size is %zu: set it to the size of the struct",
-			    theirs->struct_size);
-	for (size_t i = sizeof(*ours); i < theirs->struct_size; i++)
-		if (((const char *)theirs)[i])
-			return fail(-ENOTSUP, "an option is set that cumoor %s does not have",
-				    cumoor_version());
-	*ours = *theirs;
-	return 0;
-}
-
 static bool is_sharded(const struct save *save)
 {
 	return save->options.shard_bytes || save->options.ranks;
@@ -149,7 +134,8 @@ static int save_new(struct cumoor_device *dev, const char *path,
 		return fail_no_memory();
 	save->dev = save->snapshot.dev = dev;
 	save->path = path_format("%s", path);
-	err = options_copy(&save->options, options);
+	save->options.struct_size = sizeof(save->options);
+	err = options ? struct_copy_in(&save->options, options) : 0;
 	if (err)
 		free(save);
 	else

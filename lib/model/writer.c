@@ -30,26 +30,6 @@ void writer_close(struct writer *writer)
 	writer->has_partial = false;
 }
 
-/* This finds a full disk at once, and ext4 runs direct writes that extend a file one by one. */
-static int file_reserve(int fd, uint64_t size)
-{
-	struct channel *channel;
-	int err = channel_open(fd, NEW_FILE, CHANNEL_WRITE, &channel);
-
-	if (err)
-		return err;
-	err = channel_check(channel, size);
-	channel_close(channel);
-	if (err)
-		return err;
-	do
-		err = fallocate(fd, 0, 0, (off_t)size) ? last_errno() : 0;
-	while (err == -EINTR);
-	if (err == -ENOSPC || err == -EDQUOT || err == -EFBIG || err == -EIO)
-		return fail_errno(err, "cannot reserve %s for " NEW_FILE, SIZE(size));
-	return 0;
-}
-
 static int file_get(struct writer *writer, const struct image *image, size_t number, int *fd)
 {
 	int err;
@@ -62,7 +42,7 @@ static int file_get(struct writer *writer, const struct image *image, size_t num
 	err = draft_create(writer->draft, PATH("%zu", number), fd);
 	if (err)
 		return err;
-	err = file_reserve(*fd, image->size);
+	err = file_reserve(*fd, NEW_FILE, 0, image->size);
 	if (err)
 		close(*fd);
 	return err;

@@ -10,7 +10,7 @@
 
 struct traffic {
 	_Atomic uint64_t bytes, ns;
-	uint64_t counted_ns; /* the time up to which ns has been counted */
+	_Atomic uint64_t counted_ns; /* the time up to which staging has counted ns */
 };
 
 /* The layers above keep their state here, and make it at first need. */

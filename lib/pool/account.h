@@ -67,6 +67,7 @@ struct cumoor_pool {
 	struct list lanes;
 	enum pool_state state;
 	bool plain, fixed, mixed;
+	bool inherited;	      /* a pinned pool that forked children share */
 	atomic_bool captured; /* a graph may use any of its memory, free or not */
 	int node;	      /* of a pinned pool, else -1 */
 	struct fence closed;

@@ -9,7 +9,7 @@
 #include "sys/size.h"
 #include "sys/topology.h"
 
-static struct cumoor_pool *_Atomic pools[CPU_SETSIZE];
+static struct cumoor_pool *_Atomic pools[CPU_SETSIZE][2]; /* by node, and whether inherited */
 
 static size_t piece_at(const struct region *region, size_t offset)
 {
@@ -80,13 +80,14 @@ static int region_pin(struct region *region)
 
 int pinned_region_map(struct region *region)
 {
+	const struct cumoor_pool *pool = region->arena->pool;
 	void *ptr;
 	int err = settings.pinning ? module_check_budget(region->size) : 0;
 
 	if (err && registry_shed_cache())
 		err = module_check_budget(region->size);
 	if (!err)
-		err = hostmem_map(region->arena->pool->node, region->size, &ptr);
+		err = hostmem_map(pool->node, region->size, pool->inherited, &ptr);
 	if (err)
 		return err;
 	region->addr = (uintptr_t)ptr;
@@ -141,44 +142,56 @@ void pinned_uncharge(struct pin *pin)
 	module_unpin(pin);
 }
 
-static int pool_for_node(struct account *account, int node, struct cumoor_pool **pool)
+static int pool_for_node(struct account *account, int node, bool inherited,
+			 struct cumoor_pool **pool)
 {
+	struct cumoor_pool *_Atomic *slot = &pools[node][inherited];
 	int err = 0;
 
-	*pool = pools[node];
+	*pool = *slot;
 	if (*pool)
 		return 0;
 	pthread_mutex_lock(&account->lock);
-	*pool = pools[node];
+	*pool = *slot;
 	if (!*pool)
 		err = pool_open(account, 0, node, pool);
-	pools[node] = *pool;
+	if (!err)
+		(*pool)->inherited = inherited;
+	*slot = *pool;
 	pthread_mutex_unlock(&account->lock);
 	return err;
 }
 
-int cumoor_pinned_alloc(int node, size_t size, void **ptr)
+static int alloc_on_node(int node, bool inherited, size_t size, void **ptr)
 {
 	struct cumoor_pool *pool;
 	struct account *account;
 	int err;
 
-	if (!ptr)
-		return fail_null();
 	*ptr = NULL;
 	err = account_get(NULL, &account);
 	if (err || !size)
 		return err;
-	err = pool_for_node(account, topology_usable_node(node), &pool);
+	err = pool_for_node(account, topology_usable_node(node), inherited, &pool);
 	if (err)
 		return err;
 	spin_lock(&pool->lifetime->lock);
 	return alloc_at(pool, &(struct site){ .timeline = pool->lifetime }, size, ptr);
 }
 
+int cumoor_pinned_alloc(int node, size_t size, void **ptr)
+{
+	return ptr ? alloc_on_node(node, false, size, ptr) : fail_null();
+}
+
 int cumoor_pinned_alloc_near(struct cumoor_device *dev, size_t size, void **ptr)
 {
 	return dev ? cumoor_pinned_alloc(dev->info.node, size, ptr) : fail_null();
+}
+
+int cumoor_pinned_alloc_shared(struct cumoor_device *dev, size_t size, void **ptr)
+{
+	return dev && ptr ? alloc_on_node(dev->info.node, true, size, ptr) : fail_null();
 }
 
 int cumoor_pinned_free(void *ptr)

@@ -109,6 +109,7 @@ static bool plan_piece(struct batch *batch, size_t room)
 	if (!stretches)
 		batch->ios[batch->io_count++] = (struct file_io){ .buffer = ours, .start = offset };
 	batch->ios[batch->io_count - 1].end = offset + size;
+	batch->continues[batch->piece_count] = cursor->row || cursor->at;
 	if (request->direction == TO_FILE)
 		batch->pieces[batch->piece_count++] = (struct cumoor_piece){ ours, theirs, size };
 	else
@@ -145,7 +146,10 @@ void batch_copy(const struct batch *batch)
 		memcpy(batch->pieces[i].dst, batch->pieces[i].src, batch->pieces[i].size);
 }
 
-/* Close up small pieces that are neighbours on the device, such as the rows of a slice. */
+/*
+ * Close up the small rows of a slice. Two segments stay apart even if they are neighbours on the
+ * device, since the driver refuses a copy that crosses from one allocation into the next.
+ */
 static void join_neighbours(struct batch *batch)
 {
 	struct cumoor_piece *last = batch->pieces;
@@ -154,7 +158,7 @@ static void join_neighbours(struct batch *batch)
 		struct cumoor_piece piece = batch->pieces[i];
 		char *after = (char *)last->src + last->size;
 
-		if (piece.dst != (char *)last->dst + last->size || piece.size >= SMALL_PIECE) {
+		if (!batch->continues[i] || piece.size >= SMALL_PIECE) {
 			*++last = piece;
 			continue;
 		}

@@ -14,8 +14,9 @@ struct batch {
 	char *memory;		     /* pinned, aligned to DIRECT_ALIGN */
 	struct cumoor_piece *pieces; /* pinned too, for scatter(); in the order of the slot */
 	size_t piece_count;
-	bool on_host; /* the pieces' other ends are host memory */
-	size_t bytes; /* of the request */
+	bool continues[BATCH_PIECES]; /* a file's piece is not its segment's first */
+	bool on_host;		      /* the pieces' other ends are host memory */
+	size_t bytes;		      /* of the request */
 
 	struct channel *channel;
 	struct file_io ios[RING_BATCH]; /* with no pieces, in the caller's own memory */

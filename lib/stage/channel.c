@@ -288,3 +288,22 @@ int file_move(int fd, unsigned int how, struct file_io io)
 	channel_close(channel);
 	return err;
 }
+
+int file_reserve(int fd, const char *name, uint64_t offset, uint64_t size)
+{
+	struct channel *channel;
+	int err = channel_open(fd, name, CHANNEL_WRITE, &channel);
+
+	if (err)
+		return err;
+	err = channel_check(channel, offset + size);
+	channel_close(channel);
+	if (err)
+		return err;
+	do
+		err = fallocate(fd, 0, (off_t)offset, (off_t)size) ? last_errno() : 0;
+	while (err == -EINTR);
+	if (err == -ENOSPC || err == -EDQUOT || err == -EFBIG || err == -EIO)
+		return fail_errno(err, "cannot reserve %s for %s", SIZE(size), name);
+	return 0;
+}

@@ -70,6 +70,10 @@ int channel_move(struct channel *channel, struct file_io *io, bool cold);
 /* Write what comes before the first whole page of @io, on this thread. */
 int channel_write_edge(struct channel *channel, struct file_io *io);
 
+/* Allocate a range's blocks: a full disk then fails at once, and direct writes need not take turns.
+ */
+int file_reserve(int fd, const char *name, uint64_t offset, uint64_t size);
+
 /* Read or write one range of a file, through the page cache and on this thread. */
 int file_move(int fd, unsigned int how, struct file_io io);
 

@@ -351,16 +351,41 @@ bool stager_claim(struct stager *stager, unsigned int worker, unsigned int index
 	return claimed;
 }
 
-/* Time in which several requests were under way counts once. */
-static void count_traffic(struct cumoor_device *dev, const struct cumoor_request *request)
+static void count_staged(struct cumoor_device *dev, const struct cumoor_request *request)
 {
 	bool out = request->direction == DEVICE_TO_HOST || request->direction == TO_FILE;
-	struct traffic *traffic = out ? &dev->staged_out : &dev->staged_in;
-	uint64_t now = now_ns();
 
+	(out ? &dev->staged_out : &dev->staged_in)->bytes += request->moved;
+}
+
+static struct traffic *traffic_of(const struct cumoor_request *request)
+{
+	static const enum cumoor_direction ways[] = {
+		[FROM_FILE] = CUMOOR_FILE_TO_DEVICE,
+		[TO_FILE] = CUMOOR_DEVICE_TO_FILE,
+		[HOST_TO_DEVICE] = CUMOOR_HOST_TO_DEVICE,
+		[DEVICE_TO_HOST] = CUMOOR_DEVICE_TO_HOST,
+	};
+	struct cumoor_device *dev = device_needed(request);
+
+	if (dev)
+		return &dev->traffic[ways[request->direction]];
+	return &host_traffic[request->direction == TO_FILE ? CUMOOR_HOST_TO_FILE
+							   : CUMOOR_FILE_TO_HOST];
+}
+
+/* Time in which several requests were under way counts once. */
+void request_count(const struct cumoor_request *request)
+{
+	struct traffic *traffic = traffic_of(request);
+	uint64_t now = now_ns(), counted = atomic_exchange(&traffic->counted_ns, now);
+
+	if (request->stager && request->stager->dev)
+		count_staged(request->stager->dev, request);
+	if (!request->moved)
+		return;
 	traffic->bytes += request->moved;
-	traffic->ns += now - max_u64(request->ready_ns, traffic->counted_ns);
-	traffic->counted_ns = now;
+	traffic->ns += excess(now, max_u64(request->ready_ns, counted));
 }
 
 /* No other thread changes the request any more. */
@@ -373,8 +398,7 @@ static void complete(struct stager *stager, struct cumoor_request *request)
 	slots_release(&stager->slots);
 
 	pthread_mutex_lock(&stager->lock);
-	if (stager->dev)
-		count_traffic(stager->dev, request);
+	request_count(request);
 	request->done = true;
 	pthread_cond_broadcast(&request->finished);
 	pthread_mutex_unlock(&stager->lock);

@@ -48,6 +48,9 @@ void stager_cancel(struct cumoor_request *request);
 /* Wait for up to @ns, or for good with UINT64_MAX. True if the request is done. */
 bool stager_wait(struct cumoor_request *request, uint64_t ns);
 
+/* Add a request that has ended to the statistics. */
+void request_count(const struct cumoor_request *request);
+
 /* For workers. */
 
 /*

@@ -128,9 +128,11 @@ int transfer_start(struct cumoor_request *request, cumoor_stream s)
 
 	if (!transfer_is_small(request->total, request->count))
 		return stager_submit(request);
+	request->ready_ns = now_ns();
 	for (size_t i = 0; i < request->count && !err; i++)
 		err = move_here(request->dev, &request->segments[i], s);
-	request->moved = request->total;
+	request->moved = err ? 0 : request->total;
+	request_count(request);
 	request->done = true;
 	holds_drop(&request->holds);
 	return err;

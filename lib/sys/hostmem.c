@@ -87,10 +87,10 @@ static bool bind_to_node(int node, void *ptr, size_t size)
 	return false;
 }
 
-int hostmem_map(int node, size_t size, void **ptr)
+int hostmem_map(int node, size_t size, bool shared, void **ptr)
 {
 	char *base, *raw = mmap(NULL, size + HOSTMEM_UNIT, PROT_READ | PROT_WRITE,
-				MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+				(shared ? MAP_SHARED : MAP_PRIVATE) | MAP_ANONYMOUS, -1, 0);
 
 	if (raw == MAP_FAILED)
 		return fail(-ENOMEM, "the kernel refuses to map %s of host memory", SIZE(size));
@@ -101,7 +101,8 @@ int hostmem_map(int node, size_t size, void **ptr)
 
 	madvise(base, size, MADV_HUGEPAGE);
 	/* Otherwise fork copies pinned pages, or leaves the device with the child's. */
-	madvise(base, size, MADV_DONTFORK);
+	if (!shared)
+		madvise(base, size, MADV_DONTFORK);
 	if (populate(node, base, size, bind_to_node(node, base, size))) {
 		munmap(base, size);
 		return fail(-ENOMEM, "the kernel has no %s of host memory to give", SIZE(size));

@@ -7,8 +7,11 @@
 
 #define HOSTMEM_UNIT (2 * MIB)
 
-/* @size is a multiple of HOSTMEM_UNIT, and so is the address. Forked children do not get it. */
-int hostmem_map(int node, size_t size, void **ptr);
+/*
+ * @size is a multiple of HOSTMEM_UNIT, and so is the address. Forked children get it only if it is
+ * @shared, and then the same pages. Few kernels are set to make those huge.
+ */
+int hostmem_map(int node, size_t size, bool shared, void **ptr);
 void hostmem_unmap(void *ptr, size_t size);
 
 #endif

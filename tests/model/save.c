@@ -189,7 +189,7 @@ TEST(bad_options_and_paths_are_refused)
 
 	OK(save("m", 1, &future.known));
 	future.newer = 1;
-	FAILS(-ENOTSUP, "does not have", save("m", 2, &future.known));
+	FAILS(-ENOTSUP, "needs a newer cumoor", save("m", 2, &future.known));
 	FAILS(-EINVAL, "struct_size", save("m", 2, &(struct cumoor_save_options){ 0 }));
 	FAILS(-EINVAL, "no value",
 	      save("m", 2, OPTIONS(.metadata = (const char *[]){ "k", NULL })));

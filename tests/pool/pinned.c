@@ -189,3 +189,28 @@ TEST(a_block_is_not_reused_while_a_copy_reads_it)
 	ck_assert_ptr_ne(other, pinned);
 	ck_assert_ptr_eq(pin(0, MIB), pinned);
 }
+
+static char *inherited;
+
+static void write_to_inherited(void)
+{
+	inherited[3 * MIB] = (char)(inherited[0] + 1);
+}
+
+TEST(a_forked_child_shares_a_shared_block_and_no_other)
+{
+	void *other;
+
+	start();
+	OK(cumoor_pinned_alloc_near(dev, 4 * MIB, &other));
+	OK(cumoor_pinned_free(other));
+	OK(cumoor_pinned_alloc_shared(dev, 4 * MIB, (void **)&inherited));
+	inherited[0] = 41;
+	ck_assert_int_eq(run_in_child(write_to_inherited), 0);
+	ck_assert_int_eq(inherited[3 * MIB], 42);
+	assert_copies(inherited, 4 * MIB);
+	OK(cumoor_pinned_free(inherited));
+	OK(cumoor_pinned_alloc_near(dev, 4 * MIB, (void **)&inherited));
+	ck_assert_ptr_eq(inherited, other);
+	ck_assert_int_ne(run_in_child(write_to_inherited), 0);
+}

@@ -8,9 +8,10 @@ from pathlib import Path
 import pytest
 
 COMMANDS = ["load", "info", "replay", "report", "sample", "bench"]
+BENCHMARKS = ["load", "copy", "pool", "save", "buffer", "graph"]
 
 
-@pytest.mark.parametrize("command", ["", *COMMANDS, "bench load", "bench copy", "bench pool"])
+@pytest.mark.parametrize("command", ["", *COMMANDS, *(f"bench {name}" for name in BENCHMARKS)])
 def test_help(cumoor, command):
     assert cumoor.run(*command.split(), "--help").stdout.startswith(f"Usage: cumoor {command}")
 
@@ -98,3 +99,17 @@ def test_the_pool_benchmark_keeps_to_its_tight_limit(cumoor):
     trace = result["(synthetic)"]
     assert 1 <= trace["tight_reserved"] <= 1.02 and trace["repeat_driver_calls"] == 0
     assert result["threads"]["scaling"] > 0 and result["live_blocks"]["pair_ns_1000000"] > 0
+
+
+def test_the_buffer_benchmark_moves_all_that_it_reads(cumoor):
+    result = cumoor.json("bench", "buffer", "--runs=1", "--size=32M")
+    assert result["passes"]["moved_share"] == pytest.approx(100)
+    assert result["attached"]["read_ns"] > 0
+
+
+def test_the_graph_benchmark_moves_less_than_lru(cumoor):
+    result = cumoor.json("bench", "graph", "--runs=1", "--quick", "--size=3M")
+    assert result["memory"]["reserved_mib"] <= result["memory"]["live_mib"] + 2 * 32
+    if "matmul" not in result:
+        pytest.skip("this machine has no cuBLAS")
+    assert 0 < result["matmul"]["moved_gb"] < result["matmul"]["lru_moved_gb"]

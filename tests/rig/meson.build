@@ -1,6 +1,7 @@
 test_sources += files(
   'buffers.c',
   'files.c',
+  'graphs.c',
   'kernel.c',
   'main.c',
   'rig.c',

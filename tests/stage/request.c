@@ -242,3 +242,22 @@ TEST(a_long_read_does_not_starve_a_copy_from_the_device)
 	OK(cumoor_request_cancel(request));
 	free(segments);
 }
+
+TEST(no_copy_crosses_from_one_segment_into_its_neighbour)
+{
+	struct cumoor_request *request;
+	char *block;
+
+	spy_install();
+	prepare();
+	block = alloc(MIB, NULL);
+	spy.copy.calls = 0;
+	OK(cumoor_read_async(dev,
+			     (struct cumoor_segment[]){ { block, 8 * KIB, 0, fd },
+							{ block + 8 * KIB, 8 * KIB, 8 * KIB, fd },
+							{ block + 16 * KIB, 248 * KIB, MIB, fd } },
+			     3, NULL, &request));
+	OK(cumoor_request_wait(request, NULL));
+	ck_assert_uint_ge(spy.copy.calls, 4); /* the last is split between two slots */
+	assert_holds(block, bytes, 16 * KIB, NULL);
+}

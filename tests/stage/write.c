@@ -83,7 +83,7 @@ TEST(a_file_grows_to_the_very_byte_and_only_edges_are_cached)
 	ck_assert_uint_eq(cached_bytes(fd), getpagesize());
 	ck_assert(info.uring_error ? write_faults.calls > 1 : write_faults.calls == 1);
 	assert_file_is(fd, bytes, SIZE);
-	ck_assert_uint_eq(stats().staged_out_bytes, SIZE);
+	ck_assert_uint_eq(stats().traffic[CUMOOR_DEVICE_TO_FILE].bytes, SIZE);
 }
 
 TEST(aligned_host_memory_passes_through_no_slot)
