@@ -51,7 +51,7 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 	list one job's processes on this machine, and their sum.
 
 *top* [*--interval* _N_] [*--count* _N_]
-	Show what *ps* shows, live.
+	Show what *ps* shows, live, with the bytes, time and rate of transfers.
 
 *metrics*
 	Print what *ps* shows in Prometheus's text format.
@@ -72,7 +72,7 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 *sample* [*--size* _SIZE_] [*--tensors* _N_] _FILE_
 	Write a model of random weights.
 
-*bench* *load*|*copy*|*pool*|*register* [_OPTIONS_]
+*bench* *load*|*save*|*copy*|*pool*|*register*|*buffer*|*graph* [_OPTIONS_]
 	Measure cumoor, and in the same run the ceiling that the machine sets.
 
 # ENVIRONMENT
@@ -82,6 +82,9 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 
 *CUMOOR_DEVICE_LIMIT*, *CUMOOR_PINNED_LIMIT*
 	Bound device and pinned memory: *20G*, *90%*.
+
+*CUMOOR_SPILL_DIR*
+	Where buffers go once pinned memory is full.
 
 *CUMOOR_DEVICE*
 	Set by *run*: the number of the rank's GPU, as its program sees them.
