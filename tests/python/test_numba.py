@@ -141,7 +141,10 @@ def test_the_same_holds_for_numbas_built_in_target():
 
 @needs_gpu
 @pytest.mark.skipif(BUILT_IN, reason="the built-in target cannot compile for CUDA 13")
-def test_kernels_on_streams_and_on_mapped_memory():
+def test_kernels_on_streams_and_on_mapped_memory(monkeypatch):
+    # numba-cuda 0.30 cannot compile without this, which NumPy 2.5 has dropped.
+    monkeypatch.setattr(np, "row_stack", np.vstack, raising=False)
+
     @cuda.jit
     def double(source, target):
         target[cuda.grid(1)] = 2 * source[cuda.grid(1)]
