@@ -25,8 +25,6 @@ int cumoor_buffer_create(size_t size, struct cumoor_buffer **out)
 	if (!buffer)
 		return fail_no_memory();
 	*buffer = (struct cumoor_buffer){ .size = size, .serial = ++serials, .references = 1 };
-	pthread_mutex_init(&buffer->lock, NULL);
-	pthread_cond_init(&buffer->released, NULL);
 	pressure_evictor = evict;
 	*out = buffer;
 	return 0;
@@ -74,10 +72,9 @@ static void unwrap(const struct copy *copy)
 }
 
 /* It is locked. Once its copies are off their shelves, nobody else can find it. */
-static void destroy(struct cumoor_buffer *buffer)
+void buffer_destroy(struct cumoor_buffer *buffer)
 {
 	contents_drop(buffer, NULL);
-	pthread_mutex_unlock(&buffer->lock);
 	while (buffer->copies) {
 		struct copy *copy = buffer->copies;
 
@@ -88,17 +85,7 @@ static void destroy(struct cumoor_buffer *buffer)
 		free(copy);
 	}
 	fence_set_free(&buffer->former);
-	pthread_cond_destroy(&buffer->released);
-	pthread_mutex_destroy(&buffer->lock);
 	free(buffer);
-}
-
-void buffer_unlock(struct cumoor_buffer *buffer)
-{
-	if (unlikely(buffer->orphaned) && !buffer->leases)
-		destroy(buffer);
-	else
-		pthread_mutex_unlock(&buffer->lock);
 }
 
 struct cumoor_buffer *cumoor_buffer_ref(struct cumoor_buffer *buffer)

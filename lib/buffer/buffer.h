@@ -12,8 +12,6 @@
 #ifndef CUMOOR_BUFFER_BUFFER_H
 #define CUMOOR_BUFFER_BUFFER_H
 
-#include <pthread.h>
-
 #include "gc/fence.h"
 #include "sys/minheap.h"
 
@@ -43,7 +41,6 @@ enum want {
 };
 
 struct cumoor_buffer {
-	pthread_mutex_t lock;
 	size_t size;
 	struct copy *copies;
 	struct lease *leases;
@@ -59,16 +56,24 @@ struct cumoor_buffer {
 	bool writer; /* its lease is for writing */
 	bool constant;
 	bool orphaned; /* the last reference went while it was acquired */
-	pthread_cond_t released;
+	struct spinlock lock;
 };
 
 static inline void buffer_lock(struct cumoor_buffer *buffer)
 {
-	pthread_mutex_lock(&buffer->lock);
+	spin_lock(&buffer->lock);
 }
 
+void buffer_destroy(struct cumoor_buffer *buffer);
+
 /* An orphan that nobody has acquired ends here. */
-void buffer_unlock(struct cumoor_buffer *buffer);
+static inline void buffer_unlock(struct cumoor_buffer *buffer)
+{
+	if (unlikely(buffer->orphaned) && !buffer->leases)
+		buffer_destroy(buffer);
+	else
+		spin_unlock(&buffer->lock);
+}
 
 /* These take the lock. */
 

@@ -39,7 +39,7 @@ static struct copy *first_idle(struct search *search, struct copy **passed_over)
 
 	while (heap->count) {
 		struct copy *copy = container_of(minheap_first(heap), struct copy, shelved);
-		bool locked = !pthread_mutex_trylock(&copy->buffer->lock);
+		bool locked = spin_trylock(&copy->buffer->lock);
 		bool touched = locked && shelf_key(copy) > copy->shelved.key;
 
 		if (touched) {
@@ -53,7 +53,7 @@ static struct copy *first_idle(struct search *search, struct copy **passed_over)
 			*passed_over = copy;
 		}
 		if (locked)
-			pthread_mutex_unlock(&copy->buffer->lock);
+			spin_unlock(&copy->buffer->lock);
 	}
 	return NULL;
 }

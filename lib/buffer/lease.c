@@ -10,6 +10,28 @@
 #include "pool/alloc.h"
 #include "sys/size.h"
 
+/* Threads that wait for a release, of whichever buffer. It comes after a buffer's lock. */
+static pthread_mutex_t queue = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
+
+static void await_release(struct cumoor_buffer *buffer)
+{
+	buffer->waiters++;
+	pthread_mutex_lock(&queue);
+	spin_unlock(&buffer->lock);
+	pthread_cond_wait(&released, &queue);
+	pthread_mutex_unlock(&queue);
+	buffer_lock(buffer);
+	buffer->waiters--;
+}
+
+static void announce_release(void)
+{
+	pthread_mutex_lock(&queue);
+	pthread_cond_broadcast(&released);
+	pthread_mutex_unlock(&queue);
+}
+
 static int wait_for_turn(const struct lease *lease)
 {
 	struct cumoor_buffer *buffer = lease->buffer;
@@ -21,9 +43,7 @@ static int wait_for_turn(const struct lease *lease)
 					    "this thread has the buffer acquired for %s: "
 					    "release that first",
 					    buffer->writer ? "writing" : "reading");
-		buffer->waiters++;
-		pthread_cond_wait(&buffer->released, &buffer->lock);
-		buffer->waiters--;
+		await_release(buffer);
 	}
 	return 0;
 }
@@ -81,7 +101,7 @@ static void unclaim(const struct lease *lease)
 	lease->copy->leases--;
 	buffer->writer = false;
 	if (buffer->waiters && !buffer->leases)
-		pthread_cond_broadcast(&buffer->released);
+		announce_release();
 }
 
 static int order_read(struct spot *spot, const struct copy *copy)

@@ -3,6 +3,8 @@
 #ifndef CUMOOR_BUFFER_LEASE_H
 #define CUMOOR_BUFFER_LEASE_H
 
+#include <pthread.h>
+
 #include "buffer/buffer.h"
 #include "buffer/spot.h"
 

@@ -11,6 +11,8 @@
 #ifndef CUMOOR_GRAPH_GRAPH_H
 #define CUMOOR_GRAPH_GRAPH_H
 
+#include <pthread.h>
+
 #include "buffer/buffer.h"
 #include "sys/map.h"
 #include "sys/settings.h"

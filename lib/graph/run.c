@@ -214,6 +214,17 @@ static void task_pass(struct run *run, uint32_t step, bool ran)
 	}
 }
 
+/* A task's cost is mostly cache misses, and the launch before it is time to take them in. */
+static void warm_up(const struct cumoor_graph *graph, uint32_t step)
+{
+	if (step + (size_t)2 >= graph->task_count)
+		return;
+	task_for_each_use(use, graph, &graph->tasks[graph->schedule->order[step + 2]]) {
+		__builtin_prefetch(graph->items[use->item].buffer, 1);
+		__builtin_prefetch(&graph->items[use->item].buffer->lock, 1);
+	}
+}
+
 static void step_run(struct run *run, uint32_t step)
 {
 	const struct cumoor_graph *graph = run->graph;
@@ -222,6 +233,7 @@ static void step_run(struct run *run, uint32_t step)
 	bool starts = starts_chain(graph->chains, id), tried, ran = false;
 	int err;
 
+	warm_up(graph, step);
 	ahead_fetch(&run->ahead, step);
 	err = starts ? chain_place(run, chain, id) : 0;
 	tried = !err && !chain->failed;

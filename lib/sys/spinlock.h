@@ -22,6 +22,11 @@ static inline void spin_lock(struct spinlock *lock)
 		spin_lock_contended(lock);
 }
 
+static inline bool spin_trylock(struct spinlock *lock)
+{
+	return !atomic_exchange_explicit(&lock->held, true, memory_order_acquire);
+}
+
 static inline void spin_unlock(struct spinlock *lock)
 {
 	atomic_store_explicit(&lock->held, false, memory_order_release);
