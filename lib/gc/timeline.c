@@ -9,8 +9,8 @@
  * A stream that keeps recording asks after every QUERY_EVERY-th event, and from MAX_EVENTS on it
  * moves its newest event instead of taking another.
  */
-#define QUERY_EVERY 16
-#define MAX_EVENTS 48
+#define QUERY_EVERY 12
+#define MAX_EVENTS 32
 
 struct timeline *timeline_new(struct gc *gc)
 {
