@@ -9,7 +9,6 @@ import random
 import resource
 import sys
 import threading
-import types
 from multiprocessing.reduction import ForkingPickler
 
 import pytest
@@ -21,7 +20,7 @@ from torch import cuda
 
 KIB, MIB = 1 << 10, 1 << 20
 SIZE = 4 * MIB
-LIBC = ctypes.CDLL(None)
+PROCESS = ctypes.CDLL(None)  # libc, and the CUDA runtime or its fake
 
 
 def empty(size=SIZE, device="cuda"):
@@ -30,6 +29,13 @@ def empty(size=SIZE, device="cuda"):
 
 def painted(value, size=SIZE):
     return torch.full((size,), value, dtype=torch.uint8).cuda()
+
+
+def wiped(tensor):
+    """zero_() would launch a kernel."""
+    words = (tensor.data_ptr(), 0, tensor.nbytes, cuda.current_stream().cuda_stream)
+    assert not PROCESS.cudaMemsetAsync(*map(ctypes.c_void_p, words))
+    return tensor
 
 
 def holds(tensor, value):
@@ -51,7 +57,7 @@ def pool_used(index=0):
 def stall(stream=None):
     """Later work on the stream runs well after the host has gone on."""
     handle = ctypes.c_void_p((stream or cuda.current_stream()).cuda_stream)
-    check(lib.cumoor_stream_call(pool_device(), handle, LIBC.usleep, ctypes.c_void_p(300_000)))
+    check(lib.cumoor_stream_call(pool_device(), handle, PROCESS.usleep, ctypes.c_void_p(300_000)))
 
 
 def scribble(stream=None):
@@ -59,7 +65,7 @@ def scribble(stream=None):
     taken = []
     with cuda.stream(stream or cuda.Stream()), pytest.raises(torch.OutOfMemoryError):
         while True:
-            taken.append(empty().zero_())
+            taken.append(wiped(empty()))
     return len(taken)
 
 
@@ -286,7 +292,9 @@ def scene_an_external_stream_may_be_destroyed_before_its_tensors():
         stall()
         result.copy_(source)
         del source
-        assert len({empty().zero_().data_ptr() for _ in range(20)}) <= 2
+        with cuda.stream(cuda.default_stream()):
+            [wiped(empty()) for _ in range(2)]
+        assert len({wiped(empty()).data_ptr() for _ in range(20)}) <= 2
         assert cuda.memory_stats()["num_alloc_retries"] == 0
         kept = empty()
         cuda.current_stream().synchronize()
@@ -317,7 +325,8 @@ def scene_threads_hand_tensors_to_each_other():
     for thread in threads:
         thread.join()
     shelf.clear()
-    assert len(wrong) == 600 and not any(wrong) and pool_used() == 0
+    assert wrong == [False] * 600
+    assert pool_used() == 0
 
 
 def scene_copies_between_devices():
@@ -353,7 +362,7 @@ def scene_pinned_memory_waits_for_its_copy():
 def scene_dataloader_workers_and_pinning():
     garbage = [painted(1), torch.ones(5).pin_memory()]
     loader = torch.utils.data.DataLoader(
-        torch.arange(64).reshape(16, 4),
+        torch.arange(64).reshape(16, 4).pin_memory(),
         batch_size=2,
         num_workers=2,
         pin_memory=True,
@@ -367,7 +376,7 @@ def scene_dataloader_workers_and_pinning():
 def scene_tensors_and_graphs_outlive_the_interpreter_and_a_fork():
     graph, pool = cuda.CUDAGraph(), cuda.MemPool()
     with cuda.graph(graph):
-        sys.kept = [empty().zero_(), graph, pool]
+        sys.kept = [wiped(empty()), graph, pool]
     with cuda.stream(cuda.Stream()):
         sys.kept += [empty(), torch.empty(9, pin_memory=True)]
     if not (pid := os.fork()):
@@ -423,8 +432,9 @@ def scene_an_output_outlives_its_graph():
     del graph
     assert scribble() == 2
     with cuda.stream(cuda.Stream()):
+        wiped(source)
         stall()
-        source.zero_().copy_(output)
+        source.copy_(output)
     del output
     assert scribble() == 3 and holds(source, 1)
 
@@ -508,8 +518,11 @@ def scene_a_checkpoint_brings_a_replays_outputs_back():
     addresses = [output.data_ptr() for output in outputs]
     outputs.clear()
     cuda.synchronize()
-    with cuda.stream(stream), cuda.use_mem_pool(types.SimpleNamespace(id=pool)):
-        empty(3 * SIZE).zero_()
+    torch._C._cuda_beginAllocateCurrentThreadToPool(0, pool)
+    with cuda.stream(stream):
+        wiped(empty(3 * SIZE))
+    torch._C._cuda_endAllocateToPool(0, pool)
+    torch._C._cuda_releasePool(0, pool)
     assert torch._C._cuda_checkPoolLiveAllocations(0, pool, set())
 
     stall()
@@ -520,7 +533,7 @@ def scene_a_checkpoint_brings_a_replays_outputs_back():
     assert torch._C._cuda_checkPoolLiveAllocations(0, pool, set(addresses))
     torch._C._cuda_cudaCachingAllocator_raw_delete(addresses[1])
     with cuda.graph(second, pool, stream):
-        [empty().zero_() for _ in range(10)]
+        [wiped(empty()) for _ in range(10)]
     second.replay()
     assert holds(empty(0).set_(storage), 1)
     del storage

@@ -2,6 +2,7 @@
 """What needs kernels, and so a GPU."""
 
 import copy
+import ctypes
 import gc
 import os
 import pickle
@@ -11,7 +12,7 @@ import tempfile
 
 import torch
 from scenes import setup
-from scenes_allocator import MIB, holds, painted, pool_used
+from scenes_allocator import MIB, empty, holds, in_thread, painted, pool_used
 from torch import cuda, nn
 
 
@@ -49,6 +50,12 @@ def scene_cudnn_benchmark_near_the_limit():
     result = convolution(images)
     result.sum().backward()
     torch.testing.assert_close(result[:2], expected, rtol=1e-2, atol=1e-2)
+
+
+def scene_a_thread_has_a_context_once_it_has_allocated():
+    context = ctypes.c_void_p()
+    in_thread(lambda: (empty(), ctypes.CDLL("libcuda.so.1").cuCtxGetCurrent(ctypes.byref(context))))
+    assert context
 
 
 def scene_graphed_callables():

@@ -3,6 +3,7 @@
 
 import ctypes
 import errno
+import functools
 import threading
 from typing import Any
 
@@ -79,8 +80,11 @@ def installed() -> bool:
     return _adapter is not None and bool(_adapter.cumoor_torch_installed())
 
 
-def rebuild_cuda_tensor(*args: Any) -> Any:
+@functools.wraps(_rebuild, assigned=())
+def rebuild_cuda_tensor(*args: Any, **named: Any) -> Any:
     """Opens a shared tensor. A spawned child gets its arguments before it could call install()."""
-    if any(isinstance(arg, bytes) and arg.startswith(b"cumoor") for arg in args):
+    if any(
+        isinstance(arg, bytes) and arg.startswith(b"cumoor") for arg in (*args, *named.values())
+    ):
         install()
-    return _rebuild(*args)
+    return _rebuild(*args, **named)

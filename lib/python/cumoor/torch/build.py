@@ -69,7 +69,8 @@ def file_name() -> str:
     facts += [path.stat().st_size for path in libraries if path.exists()]
     digest = hashlib.sha256(repr(facts).encode())
     headers = [_torch_dir() / "include" / name for name in _INTERFACES]
-    for path in [*sorted(_SOURCES.rglob("*.[ch]*")), include_dir() / "cumoor.h", *headers]:
+    sources = sorted([*_SOURCES.rglob("*.cpp"), *_SOURCES.rglob("*.h")])
+    for path in [*sources, include_dir() / "cumoor.h", *headers]:
         with contextlib.suppress(FileNotFoundError):
             digest.update(path.read_bytes())
     return f"adapter-{digest.hexdigest()[:24]}.so"

@@ -103,11 +103,29 @@ void *Device::alloc_after_failure(const Block &block, int err)
 	return ptr;
 }
 
+/*
+ * cumoor leaves a thread's context alone, but code that follows an allocation with the driver's
+ * calls counts on cudaMalloc's having made one current. Any call that needs a context does that.
+ */
+static void bind_context(cudaStream_t stream)
+{
+	static thread_local bool bound;
+	cudaStreamCaptureStatus status;
+
+	if (C10_LIKELY(bound))
+		return;
+	bound = true;
+	c10::cuda::SetTargetDevice();
+	if (cudaStreamIsCapturing(stream, &status))
+		C10_CUDA_CLEAR_ERROR();
+}
+
 void *Device::alloc(size_t size, cudaStream_t stream, bool pooled)
 {
 	Block block;
 	void *ptr;
 
+	bind_context(stream);
 	block.requested = size;
 	block.stream = streams.identify(stream, pooled);
 	block.pool = pools.route(stream);

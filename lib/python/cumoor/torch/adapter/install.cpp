@@ -27,6 +27,14 @@ static const char *obstacle(api::CUDAAllocator &current)
 	return nullptr;
 }
 
+/* A call with too low a priority is ignored, and that of PyTorch's own differs between releases. */
+template <class Set, class Get, class Ours> static void outrank(Set set, Get get, Ours *ours)
+{
+	for (unsigned int priority = 0; priority <= UINT8_MAX && get(c10::kCUDA) != ours;
+	     priority++)
+		set(c10::kCUDA, ours, priority);
+}
+
 static const char *install()
 {
 	api::CUDAAllocator *current = api::get();
@@ -39,8 +47,8 @@ static const char *install()
 	if (current->initialized())
 		installed->init(c10::cuda::device_count());
 	api::allocator = installed;
-	c10::SetAllocator(c10::kCUDA, installed);
-	at::setHostAllocator(c10::kCUDA, pinned_allocator());
+	outrank(c10::SetAllocator, c10::GetAllocator, installed);
+	outrank(at::setHostAllocator, at::getHostAllocator, pinned_allocator());
 	return nullptr;
 }
 

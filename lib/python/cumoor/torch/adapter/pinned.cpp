@@ -110,11 +110,11 @@ private:
 		void *ptr;
 
 		std::call_once(watching, [&] { pages = new Pages(nullptr, -1); });
-		int err = cumoor_pinned_alloc_near(device.dev, size, &ptr);
+		int err = cumoor_pinned_alloc_shared(device.dev, size, &ptr);
 		/* Graphs that are gone may still hold some. */
 		if (is_full(err)) {
 			device.pools.collect(device.chores);
-			err = cumoor_pinned_alloc_near(device.dev, size, &ptr);
+			err = cumoor_pinned_alloc_shared(device.dev, size, &ptr);
 		}
 		TORCH_CHECK_WITH(OutOfMemoryError, !is_full(err), "cumoor: ", cumoor_error());
 		check(err);
