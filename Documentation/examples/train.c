@@ -210,7 +210,7 @@ static void find_gradients(void)
 					    NULL,	  NULL };
 
 		check(cumoor_buffer_discard(dw[i].buffer));
-		check(cumoor_tape_leaf(tape, &leaf));
+		check(cumoor_tape_add_leaf(tape, &leaf));
 	}
 	loss = forward();
 	check(cumoor_backward(tape, loss, NULL, 0, dev, NULL));

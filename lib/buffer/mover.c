@@ -24,11 +24,11 @@ static struct movers {
 
 static int stream_get(struct cumoor_device *dev, cumoor_stream *kept, cumoor_stream *s)
 {
-	int err = *kept ? 0 : device_call(dev, stream_create, true, s);
+	int err;
 
-	if (*kept)
-		*s = *kept;
-	else if (!err)
+	*s = *kept;
+	err = *s ? 0 : device_call(dev, stream_create, true, s);
+	if (!err)
 		*kept = *s;
 	return err;
 }

@@ -56,6 +56,7 @@ static int run_operation(const struct cumoor_access *accesses, cumoor_stream s, 
 	size_t given = operation->output_count + operation->saved_count;
 	void **pointers = step->pass->pointers;
 	struct cumoor_gradients gradients = {
+		.struct_size = sizeof(gradients),
 		.outputs = (const void *const *)pointers,
 		.saved = (const void *const *)pointers + operation->output_count,
 		.inputs = pointers + given,
@@ -123,7 +124,7 @@ static int add_hooks(struct pass *pass)
 			break;
 		err = task_add(pass, task, NULL, &id);
 		if (!err && pass->hooked)
-			err = cumoor_graph_edge(pass->graph, pass->last_hook, id);
+			err = cumoor_graph_add_edge(pass->graph, pass->last_hook, id);
 		if (err)
 			return err;
 		pass->last_hook = id;
@@ -155,7 +156,8 @@ static int temporary_for(struct pass *pass, uint32_t value, enum cumoor_mode mod
 			 struct cumoor_access *access)
 {
 	access->mode = mode;
-	return cumoor_graph_temporary(pass->graph, pass->tape->values[value].size, &access->buffer);
+	return cumoor_graph_add_temporary(pass->graph, pass->tape->values[value].size,
+					  &access->buffer);
 }
 
 static int add_operation(struct pass *pass, const struct operation *operation)

@@ -82,13 +82,14 @@ static int temporary_add(struct cumoor_graph *graph, struct cumoor_buffer *rows,
 	return graph_unlock(graph, 0);
 }
 
-int cumoor_graph_temporary(struct cumoor_graph *graph, size_t size, struct cumoor_buffer **buffer)
+int cumoor_graph_add_temporary(struct cumoor_graph *graph, size_t size,
+			       struct cumoor_buffer **buffer)
 {
 	return temporary_add(graph, NULL, size, buffer);
 }
 
-int cumoor_graph_sparse(struct cumoor_graph *graph, struct cumoor_buffer *rows, size_t size,
-			struct cumoor_buffer **values)
+int cumoor_graph_add_sparse(struct cumoor_graph *graph, struct cumoor_buffer *rows, size_t size,
+			    struct cumoor_buffer **values)
 {
 	return rows ? temporary_add(graph, rows, size, values) : fail_null();
 }
@@ -144,28 +145,36 @@ static void note_needs(struct cumoor_graph *graph, const struct task *task)
 	graph->most_arguments = max_u64(graph->most_arguments, task->argument_count);
 }
 
-static int task_add(struct cumoor_graph *graph, const struct cumoor_task *given, bool file,
-		    struct cumoor_access *scratch)
+static int task_add(struct cumoor_graph *graph, const struct cumoor_task *given,
+		    const struct file_range *file, struct cumoor_access *scratch)
 {
 	size_t count = expand(graph, given, scratch), name_bytes = strlen(given->name) + 1;
 	struct cumoor_access *merged = scratch + count;
 	long uses = accesses_merge(scratch, count, merged);
 	int err = uses < 0 ? (int)uses : task_reserve(graph, count, name_bytes);
+	void *data = given->data;
 	struct task *task;
 
+	if (!err && file) {
+		data = malloc(sizeof(*file));
+		if (data)
+			memcpy(data, file, sizeof(*file));
+		else
+			err = fail_no_memory();
+	}
 	if (err)
 		return fail_within(err, "task \"%s\"", given->name);
 	task = &graph->tasks[graph->task_count++];
 	*task = (struct task){
 		.fn = given->fn,
-		.data = given->data,
+		.data = data,
 		.dev = given->dev,
 		.name = graph->name_bytes,
 		.first_use = graph->use_count,
 		.use_count = uses,
 		.first_argument = graph->argument_count,
 		.argument_count = count,
-		.file = file,
+		.file = file != NULL,
 	};
 	memcpy(graph->names + graph->name_bytes, given->name, name_bytes);
 	graph->name_bytes += name_bytes;
@@ -181,7 +190,8 @@ static int task_add(struct cumoor_graph *graph, const struct cumoor_task *given,
 	return 0;
 }
 
-static int add(struct cumoor_graph *graph, const struct cumoor_task *task, bool file, size_t *id)
+static int add(struct cumoor_graph *graph, const struct cumoor_task *task,
+	       const struct file_range *file, size_t *id)
 {
 	struct cumoor_access *scratch;
 	int err;
@@ -205,7 +215,7 @@ int cumoor_graph_add(struct cumoor_graph *graph, const struct cumoor_task *given
 	struct cumoor_task task = { .struct_size = sizeof(task) };
 	int err = struct_copy_in(&task, given);
 
-	return err ? err : add(graph, &task, false, id);
+	return err ? err : add(graph, &task, NULL, id);
 }
 
 static int move_file(const struct cumoor_access *access, cumoor_stream s, void *data)
@@ -227,19 +237,11 @@ static int add_file(struct cumoor_graph *graph, const char *name, struct cumoor_
 	struct cumoor_task task = {
 		.name = name, .dev = range.dev, .fn = move_file, .accesses = &access, .count = 1
 	};
-	int err;
 
 	if (!access.buffer)
 		return fail(-EINVAL, "a file task needs a buffer");
 	range.size = access.buffer->size;
-	task.data = malloc(sizeof(range));
-	if (!task.data)
-		return fail_no_memory();
-	memcpy(task.data, &range, sizeof(range));
-	err = add(graph, &task, true, id);
-	if (err)
-		free(task.data);
-	return err;
+	return add(graph, &task, &range, id);
 }
 
 int cumoor_graph_add_read(struct cumoor_graph *graph, const char *name, struct cumoor_device *dev,
@@ -256,7 +258,7 @@ int cumoor_graph_add_write(struct cumoor_graph *graph, const char *name, struct 
 			(struct file_range){ dev, fd, offset, 0 }, id);
 }
 
-int cumoor_graph_edge(struct cumoor_graph *graph, size_t before, size_t after)
+int cumoor_graph_add_edge(struct cumoor_graph *graph, size_t before, size_t after)
 {
 	int err = graph_lock(graph);
 

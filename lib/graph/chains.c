@@ -143,7 +143,7 @@ static void thin_edges_of(struct work *work, uint32_t task)
 		if (work->latest[path] != *parent)
 			continue;
 		work->latest[path] = NONE;
-		work->edges.items[work->edges.count++] = (struct edge){ *parent, task };
+		edges_add(&work->edges, *parent, task); /* in place of one that was there */
 		if (work->tail[path] == *parent && path < work->path[task])
 			work->path[task] = path;
 	}

@@ -7,17 +7,38 @@
 #include "graph/schedule.h"
 #include "sys/size.h"
 
-static int check_inputs(const struct cumoor_graph *graph)
+static int check_tasks(struct cumoor_graph *graph)
 {
-	const struct chains *chains = graph->chains;
+	struct chains *chains = graph->chains;
+	int err = chains ? 0 : chains_find(graph, &chains);
 
+	if (err)
+		return err;
+	graph->chains = chains;
 	for (size_t i = 0; i < chains->input_count; i++)
 		if (!buffer_has_contents(graph->items[chains->input_items[i]].buffer))
 			return fail_never_written(graph, chains->inputs[i], chains->input_items[i]);
 	return 0;
 }
 
-/* Idle buffers make room, whether they are the graph's or not; other blocks do not. */
+/*
+ * Idle buffers make room, whether they are the graph's or not; other blocks do not. The card may
+ * have less than the limit, but the driver is not asked for a run that fits in what is reserved.
+ */
+static uint64_t room_on(const struct cumoor_graph *graph, struct cumoor_device *dev,
+			const struct cumoor_stats *stats)
+{
+	uint64_t taken = excess(stats->used_bytes, shelf_bytes(dev)), most = stats->limit_bytes;
+	const struct schedule *last = graph->schedule;
+	bool fits = last && !last->narrowed && last->peak <= last->budget &&
+		    taken + last->peak <= stats->reserved_bytes;
+	uint64_t available;
+
+	if (dev && !fits && !dev->ops->available(dev->ctx, &available))
+		most = min_u64(most, stats->reserved_bytes + available);
+	return excess(most, taken);
+}
+
 static int check_place(const struct cumoor_graph *graph, struct cumoor_device *dev, uint64_t *room)
 {
 	const struct largest *largest = &graph->largest[dev ? dev->index : HOST_PLACE];
@@ -27,7 +48,7 @@ static int check_place(const struct cumoor_graph *graph, struct cumoor_device *d
 
 	if (err)
 		return err;
-	*room = excess(stats.limit_bytes, excess(stats.used_bytes, shelf_bytes(dev)));
+	*room = room_on(graph, dev, &stats);
 	if (shares || excess(largest->bytes, dev ? settings.overflow : 0) <= stats.limit_bytes)
 		return 0;
 	if (!dev)
@@ -42,11 +63,9 @@ static int check_place(const struct cumoor_graph *graph, struct cumoor_device *d
 int graph_prepare(struct cumoor_graph *graph, uint64_t *budget)
 {
 	unsigned int devices = __builtin_popcountll(graph->devices);
-	int err = graph->chains ? 0 : chains_find(graph, &graph->chains);
+	int err = check_tasks(graph);
 	uint64_t room = 0;
 
-	if (!err)
-		err = check_inputs(graph);
 	if (!err && graph->largest[HOST_PLACE].bytes)
 		err = check_place(graph, NULL, &room);
 	/* The plan has one memory, so it goes by the device with the least. */

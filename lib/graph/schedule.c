@@ -118,19 +118,19 @@ static int rehearse(struct rehearsal *rehearsal)
 
 static int schedule_fill(const struct cumoor_graph *graph, struct schedule *schedule)
 {
-	struct rehearsal rehearsal = { .graph = graph, .schedule = schedule };
+	struct resident *items = calloc(graph->item_count + 1, sizeof(*items));
+	struct rehearsal rehearsal = { .graph = graph, .schedule = schedule, .items = items };
 	bool *needed = calloc(graph->item_count + 1, sizeof(*needed));
 	int err;
 
-	rehearsal.items = calloc(graph->item_count + 1, sizeof(*rehearsal.items));
-	if (needed && rehearsal.items) {
+	if (needed && items) {
 		link_uses(graph, schedule, needed);
 		err = rehearse(&rehearsal);
 	} else {
 		err = fail_no_memory();
 	}
 	free(rehearsal.idle.nodes);
-	free(rehearsal.items);
+	free(items);
 	free(needed);
 	return err;
 }

@@ -125,7 +125,7 @@ static int leaf_add(struct cumoor_tape *tape, const struct cumoor_leaf *leaf)
 	return 0;
 }
 
-int cumoor_tape_leaf(struct cumoor_tape *tape, const struct cumoor_leaf *given)
+int cumoor_tape_add_leaf(struct cumoor_tape *tape, const struct cumoor_leaf *given)
 {
 	struct cumoor_leaf leaf = { .struct_size = sizeof(leaf) };
 	int err = struct_copy_in(&leaf, given);

@@ -9,9 +9,9 @@ static _Atomic cumoor_stream streams[MAX_DEVICES][MAX_GRAPH_STREAMS];
 static int stream_make(struct cumoor_device *dev, _Atomic cumoor_stream *kept)
 {
 	cumoor_stream s;
-	int err = *kept ? 0 : cumoor_stream_create(dev, &s);
+	int err = cumoor_stream_create(dev, &s);
 
-	if (err || *kept)
+	if (err)
 		return err;
 	err = cumoor_stream_attach(dev, s);
 	if (err)
@@ -31,7 +31,7 @@ static int track_open(struct tracks *tracks, unsigned int number)
 		return 0;
 	if (!*s) {
 		pthread_mutex_lock(&lock);
-		err = stream_make(tracks->dev, s);
+		err = *s ? 0 : stream_make(tracks->dev, s);
 		pthread_mutex_unlock(&lock);
 	}
 	if (!err)

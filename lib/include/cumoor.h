@@ -2,12 +2,20 @@
 /*
  * cumoor: a GPU job's memory, from disk to device. This header is the reference.
  *
- * Errors    Calls return 0 or a negative errno, and cumoor_error() then says why. The library never
- *           aborts or exits, and prints only a warning where it falls back to something slower.
+ * Arguments The device or object comes first, a destination before its source, and the stream
+ *           last but for the results. Sizes are bytes.
+ * Errors    Calls return 0 or a negative errno, and cumoor_error() then says why. -EINVAL is a
+ *           mistake in the call, -ENOMEM a limit or the machine, and -EIO the driver or the disk.
+ *           The library never aborts or exits, and prints only a warning where it falls back to
+ *           something slower.
+ * Ownership Strings and arrays that you pass are copied, or not needed after the call. What a
+ *           _create or _open call gives is yours to destroy, close or unref, and those that return
+ *           nothing ignore NULL. Strings that you get are never yours to free.
  * Threads   Every call is thread-safe, needs no current CUDA context, and leaves the caller's as it
  *           was. In a child forked after first use calls return -ECHILD; once exit() has begun to
  *           take the driver down they return -ESHUTDOWN.
- * Structs   One that may grow starts with struct_size. Set that to sizeof wherever you supply it.
+ * Structs   One that may grow starts with struct_size. Set that to sizeof wherever you supply it,
+ *           and zero what you do not use. The others never change.
  */
 #ifndef CUMOOR_H
 #define CUMOOR_H
@@ -329,11 +337,6 @@ struct cumoor_stats {
 	uint64_t failures;     /* allocations that found no room */
 	uint64_t pages_moved;  /* to another address */
 	uint64_t driver_calls; /* that make, map, unmap or release memory */
-	/* Files and pageable memory that workers moved, and how long any of that was under way. */
-	uint64_t staged_in_bytes;
-	uint64_t staged_in_ns;
-	uint64_t staged_out_bytes;
-	uint64_t staged_out_ns;
 	/* Staged transfers and buffers' moves. The pinned pools have those that no device is in. */
 	struct cumoor_traffic traffic[CUMOOR_DIRECTIONS];
 };
@@ -701,14 +704,15 @@ int cumoor_graph_create(struct cumoor_graph **graph);
 void cumoor_graph_destroy(struct cumoor_graph *graph);
 
 /* A buffer of the graph's own. Each run frees it at its last use; all other buffers are kept. */
-int cumoor_graph_temporary(struct cumoor_graph *graph, size_t size, struct cumoor_buffer **buffer);
+int cumoor_graph_add_temporary(struct cumoor_graph *graph, size_t size,
+			       struct cumoor_buffer **buffer);
 
 /*
  * A sparse value: temporary @values for the @rows that a kept buffer lists. A task that names
  * @values also gets @rows, in the same mode, as the access that follows.
  */
-int cumoor_graph_sparse(struct cumoor_graph *graph, struct cumoor_buffer *rows, size_t size,
-			struct cumoor_buffer **values);
+int cumoor_graph_add_sparse(struct cumoor_graph *graph, struct cumoor_buffer *rows, size_t size,
+			    struct cumoor_buffer **values);
 
 /*
  * Queue the task's work on @s, and return 0 or a negative errno. @accesses are the task's,
@@ -737,7 +741,7 @@ int cumoor_graph_add_write(struct cumoor_graph *graph, const char *name, struct 
 			   struct cumoor_buffer *buffer, int fd, uint64_t offset, size_t *id);
 
 /* Order two tasks that no buffer orders, such as a write and a read of one file. */
-int cumoor_graph_edge(struct cumoor_graph *graph, size_t before, size_t after);
+int cumoor_graph_add_edge(struct cumoor_graph *graph, size_t before, size_t after);
 
 /*
  * Run the graph after the work on @s and after its own last run, and make @s wait for it. This
@@ -813,10 +817,11 @@ struct cumoor_leaf {
  * Add it before recording its uses. In every pass each hook fires once, when its gradient is whole
  * (zeros if nothing reached it), and in the reverse of the order of these calls.
  */
-int cumoor_tape_leaf(struct cumoor_tape *tape, const struct cumoor_leaf *leaf);
+int cumoor_tape_add_leaf(struct cumoor_tape *tape, const struct cumoor_leaf *leaf);
 
 /* What a backward function gets, in the order of its operation's lists. */
 struct cumoor_gradients {
+	size_t struct_size;
 	void *const *inputs;	    /* to overwrite; NULL for those that nobody wants */
 	const void *const *outputs; /* zeros for those that the root does not depend on */
 	const void *const *saved;

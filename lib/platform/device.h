@@ -23,7 +23,6 @@ struct cumoor_device {
 	struct account *_Atomic account;
 	struct stager *_Atomic stager;
 	struct traffic traffic[CUMOOR_DIRECTIONS];
-	struct traffic staged_in, staged_out; /* written under the stager's lock */
 };
 
 /* Between files and host memory, which is no device's. */

@@ -33,13 +33,14 @@ int alloc_commit(struct account *account, struct block *block, size_t size, void
 }
 
 static int alloc_with_mutex(struct cumoor_pool *pool, const struct site *site, size_t size,
-			    void **ptr)
+			    bool hasty, void **ptr)
 {
 	struct account *account = pool->account;
 	struct order order = {
 		.stream = site->stream,
 		.size = round_up(size, BLOCK_ALIGN),
 		.capturing = site->graph_pool,
+		.hasty = hasty,
 	};
 	struct block *block;
 	int err;
@@ -85,20 +86,35 @@ bool pressure_relieve(struct cumoor_device *dev, size_t size)
 	return (account->gc && defer_run(account->gc)) || run_pressure_callback(account, size);
 }
 
-/* True if something may have been freed. @stuck gets why an idle buffer could not leave. */
-static bool relieve(struct account *account, const struct site *site, size_t size,
-		    struct error_text *stuck)
+static bool is_full(int err)
 {
-	int (*evict)(struct cumoor_device * dev, size_t size) = pressure_evictor;
-	int evicted = 0;
+	return err == -ENOSPC || err == -EDQUOT;
+}
 
-	if (account->gc && !site->graph_pool && defer_run(account->gc))
-		return true;
-	if (evict && !site->graph_pool && !pressure_muted)
-		evicted = evict(account->dev, size);
-	if (evicted < 0)
-		error_save(stuck);
-	return evicted > 0 || run_pressure_callback(account, size);
+/* @stuck gets why an idle buffer could not leave. */
+static int alloc_under_pressure(struct cumoor_pool *pool, const struct site *site, size_t size,
+				struct error_text *stuck, void **ptr)
+{
+	int (*evict)(struct cumoor_device * dev, size_t size) =
+		site->graph_pool || pressure_muted ? NULL : pressure_evictor;
+	struct account *account = pool->account;
+	bool hasty = evict && account->dev;
+
+	for (;;) {
+		int err = alloc_with_mutex(pool, site, size, hasty, ptr), evicted = 0;
+
+		if (!is_full(err))
+			return err;
+		if (account->gc && !site->graph_pool && defer_run(account->gc))
+			continue;
+		if (evict)
+			evicted = evict(account->dev, size);
+		if (evicted < 0)
+			error_save(stuck);
+		if (evicted <= 0 && !hasty && !run_pressure_callback(account, size))
+			return err;
+		hasty &= evicted > 0;
+	}
 }
 
 static noinline int alloc_slowly(struct cumoor_pool *pool, struct site *site, size_t size,
@@ -111,13 +127,11 @@ static noinline int alloc_slowly(struct cumoor_pool *pool, struct site *site, si
 	stuck.s[0] = '\0';
 	timeline->users++;
 	spin_unlock(&timeline->lock);
-	do
-		err = size > MAX_BLOCK ? -ENOSPC : alloc_with_mutex(pool, site, size, ptr);
-	while ((err == -ENOSPC || err == -EDQUOT) && relieve(pool->account, site, size, &stuck));
+	err = size > MAX_BLOCK ? -ENOSPC : alloc_under_pressure(pool, site, size, &stuck, ptr);
 	spin_lock(&timeline->lock);
 	timeline->users--;
 	spin_unlock(&timeline->lock);
-	if (err != -ENOSPC && err != -EDQUOT)
+	if (!is_full(err))
 		return err;
 	err = err == -EDQUOT ? module_fail_budget(size) : fail_full(pool->account, size);
 	return stuck.s[0]

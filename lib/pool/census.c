@@ -75,10 +75,6 @@ void account_stats(struct account *account, struct cumoor_stats *stats)
 		.failures = account->failures,
 		.pages_moved = account->pages_moved,
 		.driver_calls = account->driver_calls,
-		.staged_in_bytes = dev ? dev->staged_in.bytes : 0,
-		.staged_in_ns = dev ? dev->staged_in.ns : 0,
-		.staged_out_bytes = dev ? dev->staged_out.bytes : 0,
-		.staged_out_ns = dev ? dev->staged_out.ns : 0,
 	};
 	for (int i = 0; i < CUMOOR_DIRECTIONS; i++)
 		stats->traffic[i] = (struct cumoor_traffic){ traffic[i].bytes, traffic[i].ns };

@@ -11,6 +11,7 @@ struct order {
 	cumoor_stream stream;
 	size_t size; /* rounded */
 	bool capturing;
+	bool hasty;	  /* near the limit, fail rather than wait or overflow: buffers can leave */
 	bool refused;	  /* the driver has refused memory that it reported as free */
 	bool over_budget; /* the job's budget has refused */
 };

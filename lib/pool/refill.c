@@ -99,14 +99,15 @@ static bool make_room(struct order *order, enum arena_kind kind, struct settling
 	uint64_t lacking = excess(round_up(order->size, step), account_room(account, 0));
 	uint64_t keep = excess(account->reserved, max_u64(lacking, step));
 
-	return reclaim(account, keep, 0) || settle(account, settling, keep, 0);
+	return reclaim(account, keep, 0) || (!order->hasty && settle(account, settling, keep, 0));
 }
 
 static bool may_overflow(const struct order *order)
 {
 	const struct cumoor_pool *pool = order->lane->pool;
 
-	return settings.overflow && !pool->plain && pool->account->dev->info.host_pages;
+	return settings.overflow && !order->hasty && !pool->plain &&
+	       pool->account->dev->info.host_pages;
 }
 
 static int fill_from_device(struct order *order, struct block **block)
@@ -146,10 +147,20 @@ static int fill_from_overflow(struct order *order, struct block **block)
 	return err;
 }
 
+/* With more room than this, evicting would not be what helps. */
+static bool is_near_limit(const struct order *order)
+{
+	struct account *account = account_of(order);
+
+	return used_bytes(account) + 2 * order->size + 4 * account->page_size >
+	       account->reserved + account_room(account, 0);
+}
+
 int refill(struct order *order, struct block **block)
 {
 	int err = find_own(order, arena_for(order->size), block);
 
+	order->hasty = order->hasty && err == -ENOSPC && is_near_limit(order);
 	if (err == -ENOSPC && could_fit(order, account_of(order)->overflow))
 		err = fill_from_device(order, block);
 	if (err == -ENOSPC && may_overflow(order) && could_fit(order, settings.overflow))

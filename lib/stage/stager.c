@@ -351,13 +351,6 @@ bool stager_claim(struct stager *stager, unsigned int worker, unsigned int index
 	return claimed;
 }
 
-static void count_staged(struct cumoor_device *dev, const struct cumoor_request *request)
-{
-	bool out = request->direction == DEVICE_TO_HOST || request->direction == TO_FILE;
-
-	(out ? &dev->staged_out : &dev->staged_in)->bytes += request->moved;
-}
-
 static struct traffic *traffic_of(const struct cumoor_request *request)
 {
 	static const enum cumoor_direction ways[] = {
@@ -380,8 +373,6 @@ void request_count(const struct cumoor_request *request)
 	struct traffic *traffic = traffic_of(request);
 	uint64_t now = now_ns(), counted = atomic_exchange(&traffic->counted_ns, now);
 
-	if (request->stager && request->stager->dev)
-		count_staged(request->stager->dev, request);
 	if (!request->moved)
 		return;
 	traffic->bytes += request->moved;

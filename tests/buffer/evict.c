@@ -82,13 +82,20 @@ TEST(clean_copies_are_just_dropped)
 	ck_assert_uint_eq(moved(dev, CUMOOR_DEVICE_TO_HOST), 0);
 }
 
-TEST(eviction_does_not_hold_up_the_host)
+/* Also where the bytes would fit but the pages do not, and where host pages could stand in. */
+TEST_LOOP(eviction_does_not_hold_up_the_host, 3)
 {
+	uint64_t seed = 1;
 	struct gate *gate;
 	void *pinned;
 
+	configure("CUMOOR_OVERFLOW", _i == 2 ? "64M" : "0");
 	set_up("1G", false);
-	OK(cumoor_pinned_alloc_near(dev, MANY * SIZE, &pinned));
+	for (int i = 0; _i && i < MANY; i++) {
+		cumoor_buffer_unref(buffers[i]);
+		buffers[i] = new_buffer(MIB + random_next(&seed) % 2048 * KIB);
+	}
+	OK(cumoor_pinned_alloc_near(dev, SIZE * MANY * 4, &pinned));
 	OK(cumoor_pinned_free(pinned));
 	write_first(4);
 	gate = gate_close(s);
@@ -97,6 +104,7 @@ TEST(eviction_does_not_hold_up_the_host)
 		read_buffer(dev, buffers[i], i + 1, s);
 	gate_open(gate);
 	assert_intact(s);
+	ck_assert_uint_eq(stats().overflow_bytes, 0);
 }
 
 TEST(a_plain_allocation_evicts_idle_buffers_but_never_acquired_ones)

@@ -66,7 +66,7 @@ static struct cumoor_buffer *leaf(struct cumoor_value value, const char *hook)
 				     hook ? note_hook : NULL,
 				     (void *)hook };
 
-	OK(cumoor_tape_leaf(tape, &given));
+	OK(cumoor_tape_add_leaf(tape, &given));
 	return given.gradient;
 }
 
@@ -171,9 +171,9 @@ TEST(leaves_accumulate_over_retained_passes_and_tapes_until_they_are_reset)
 	ck_assert(value_of(dx) == 6);
 
 	set_up();
-	OK(cumoor_tape_leaf(tape,
-			    &(struct cumoor_leaf){
-				    .struct_size = sizeof(struct cumoor_leaf), F64(x), dx, dev }));
+	OK(cumoor_tape_add_leaf(
+		tape, &(struct cumoor_leaf){
+			      .struct_size = sizeof(struct cumoor_leaf), F64(x), dx, dev }));
 	OK(backward(of(x, '+', x), 0));
 	ck_assert(value_of(dx) == 8);
 }
@@ -288,7 +288,7 @@ TEST(a_hook_fires_as_soon_as_its_gradient_is_whole)
 	late.gradient = new_buffer(sizeof(double));
 	late.dev = dev;
 	late.data = &seen;
-	OK(cumoor_tape_leaf(tape, &late));
+	OK(cumoor_tape_add_leaf(tape, &late));
 	OK(backward(of(of(x, '*', x), '*', late.value.buffer), 0));
 	ck_assert_uint_eq(seen, 1);
 }
@@ -450,13 +450,13 @@ TEST(misuse_is_refused_and_leaves_the_tape_whole)
 
 	set_up();
 	dx = leaf(F64(x = number(3)), NULL);
-	FAILS(-EINVAL, "no buffer", cumoor_tape_leaf(tape, &given));
+	FAILS(-EINVAL, "no buffer", cumoor_tape_add_leaf(tape, &given));
 	given.value = F64(new_buffer(12));
-	FAILS(-EINVAL, "no whole number", cumoor_tape_leaf(tape, &given));
+	FAILS(-EINVAL, "no whole number", cumoor_tape_add_leaf(tape, &given));
 	given = (struct cumoor_leaf){ .struct_size = sizeof(given), F64(x), new_buffer(16), dev };
-	FAILS(-EINVAL, "of its own size", cumoor_tape_leaf(tape, &given));
+	FAILS(-EINVAL, "of its own size", cumoor_tape_add_leaf(tape, &given));
 	given.gradient = dx;
-	FAILS(-EEXIST, "already", cumoor_tape_leaf(tape, &given));
+	FAILS(-EEXIST, "already", cumoor_tape_add_leaf(tape, &given));
 	operation.input_count = 1;
 	FAILS(-EINVAL, "operation \"bad\"", cumoor_tape_record(tape, &operation));
 	operation.inputs = &(struct cumoor_value){ x, CUMOOR_F32 };

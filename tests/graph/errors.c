@@ -15,9 +15,9 @@ TEST(a_cycle_names_a_task_that_is_on_it)
 	outside = ADD(dev, 0, 1, W(temporary(SIZE)));
 	ADD(dev, 0, 1, W(buffer = temporary(SIZE)));
 	ADD(dev, 1, 0, R(buffer));
-	OK(cumoor_graph_edge(graph, 2, 0));
+	OK(cumoor_graph_add_edge(graph, 2, 0));
 	run_graph();
-	OK(cumoor_graph_edge(graph, 2, 1));
+	OK(cumoor_graph_add_edge(graph, 2, 1));
 	FAILS(-ELOOP, "\"chore 2\" is in a cycle: it must run both before and after \"chore 1\"",
 	      cumoor_graph_run(graph, dev, NULL));
 	ck_assert_uint_eq(outside->calls, 1);
@@ -119,7 +119,7 @@ TEST(misuse_is_refused_and_adds_nothing)
 	FAILS(-EINVAL, "needs a name",
 	      cumoor_graph_add(graph, &(struct cumoor_task){ .struct_size = sizeof(task) }, &id));
 	FAILS(-EINVAL, "struct_size", cumoor_graph_add(graph, &(struct cumoor_task){ 0 }, &id));
-	FAILS(-EINVAL, "no task 0", cumoor_graph_edge(graph, 0, 0));
+	FAILS(-EINVAL, "no task 0", cumoor_graph_add_edge(graph, 0, 0));
 	FAILS(-EINVAL, "from 1 to 32", cumoor_graph_set(graph, CUMOOR_GRAPH_STREAMS, 0));
 	FAILS(-EINVAL, "no graph option", cumoor_graph_set(graph, 99, 0));
 	FAILS(-EINVAL, "graph is NULL", cumoor_graph_run(NULL, dev, NULL));

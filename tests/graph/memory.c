@@ -37,7 +37,7 @@ TEST(a_temporary_lasts_until_its_slowest_reader_is_done)
 	ADD(dev, 0, 1, W(shared = temporary(SIZE)));
 	slow = ADD(dev, 1, 0, R(shared));
 	last = ADD(dev, 1, 0, R(shared));
-	OK(cumoor_graph_edge(graph, last->id, ADD(dev, 0, 2, W(temporary(SIZE)))->id));
+	OK(cumoor_graph_add_edge(graph, last->id, ADD(dev, 0, 2, W(temporary(SIZE)))->id));
 	slow->delay_us = 30000;
 	run_graph();
 	ck_assert(!pinned_stats().peak_used_bytes);
@@ -86,7 +86,7 @@ TEST(a_sparse_values_last_use_frees_its_values_and_not_its_rows)
 	task.dev = dev;
 	task.data = rows = new_buffer(KIB);
 	result = new_buffer(KIB);
-	OK(cumoor_graph_sparse(graph, rows, SIZE, &values));
+	OK(cumoor_graph_add_sparse(graph, rows, SIZE, &values));
 	task.fn = fill_sparse;
 	task.accesses = (struct cumoor_access[]){ W(values) };
 	task.count = 1;
@@ -159,9 +159,19 @@ static uint64_t bytes_for_passes(bool lru)
 	return moved(dev, CUMOOR_HOST_TO_DEVICE) - before;
 }
 
-TEST(what_is_needed_latest_is_evicted_first)
+/* Under a limit, and on a card of which somebody else has the rest. */
+TEST_LOOP(what_is_needed_latest_is_evicted_first, 2)
 {
-	start_with_limit("34M");
+	void *foreign;
+
+	if (_i) {
+		use_host();
+		configure("CUMOOR_HOST_MEMORY", "1G");
+		start();
+		OK(PLATFORM(region_alloc, GIB - 34 * MIB, &foreign));
+	} else {
+		start_with_limit("34M");
+	}
 	ck_assert_uint_eq(bytes_for_passes(true), SIZE * 24 * 5);
 	/* The least is 56 moves, and the four that are fetched ahead leave less to keep. */
 	ck_assert_uint_le(bytes_for_passes(false), 76 * SIZE);
@@ -190,7 +200,7 @@ TEST_LOOP(data_is_fetched_ahead_of_need, 2)
 		task.data = buffers[(i < 39 ? i + 1 : i) % 20];
 		OK(cumoor_graph_add(graph, &task, NULL));
 		if (i)
-			OK(cumoor_graph_edge(graph, i - 1, i));
+			OK(cumoor_graph_add_edge(graph, i - 1, i));
 	}
 	run_graph();
 }

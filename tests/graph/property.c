@@ -77,7 +77,7 @@ static void add_step(size_t id, bool *written)
 		written[step->buffers[i]] = true;
 	OK(cumoor_graph_add(graph, &task, NULL));
 	if (id && !draw(8))
-		OK(cumoor_graph_edge(graph, draw(id), id));
+		OK(cumoor_graph_add_edge(graph, draw(id), id));
 }
 
 static void run_in_order(void)

@@ -160,8 +160,8 @@ TEST(an_explicit_edge_orders_tasks_that_share_nothing)
 	second = ADD(dev, 0, 1, W(temporary(SIZE)));
 	ADD(dev, 0, 1, W(temporary(SIZE)));
 	first = ADD(dev, 0, 1, W(temporary(SIZE)));
-	OK(cumoor_graph_edge(graph, first->id, second->id));
-	OK(cumoor_graph_edge(graph, first->id, 1));
+	OK(cumoor_graph_add_edge(graph, first->id, second->id));
+	OK(cumoor_graph_add_edge(graph, first->id, 1));
 	first->stalls = true;
 	OK(cumoor_graph_run(graph, dev, NULL));
 	ck_assert(first->order < second->order && !drains(dev, second->stream));
@@ -217,7 +217,7 @@ TEST_LOOP(file_tasks_read_and_write_in_order, 2)
 	OK(cumoor_graph_add_write(graph, "store", NULL, first, fd, size, &store));
 	OK(cumoor_graph_add_write(graph, "again", dev, second, fd, 2 * size, NULL));
 	FAILS(-ENODATA, "task \"reload\"", cumoor_graph_run(graph, dev, NULL));
-	OK(cumoor_graph_edge(graph, store, load));
+	OK(cumoor_graph_add_edge(graph, store, load));
 	run_graph();
 	memcpy(bytes + size, bytes, size);
 	memcpy(bytes + 2 * size, bytes, size);

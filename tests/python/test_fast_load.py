@@ -48,9 +48,9 @@ def test_a_model_is_the_same_and_comes_through_cumoor(monkeypatch, kind, dtype):
     keywords = {"device_map": torch_device(monkeypatch), "dtype": dtype}
     expected = load(**keywords)
     fast_load.install()
-    before = cumoor.stats()["staged_in_bytes"]
+    before = cumoor.stats()["file_to_device_bytes"]
     assert_same(load(**keywords), expected)
-    assert cumoor.stats()["staged_in_bytes"] - before >= 4 * expected.num_parameters()
+    assert cumoor.stats()["file_to_device_bytes"] - before >= 4 * expected.num_parameters()
 
 
 @pytest.mark.parametrize("offload", [False, True])

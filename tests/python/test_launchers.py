@@ -183,6 +183,14 @@ def test_site_defaults_yield_to_the_environment_and_that_to_options(cluster):
     assert cluster.probe(f"{SRUN} --cumoor=off")["device"] == ["", ""]
 
 
+def test_only_a_job_that_asks_gets_pythons_hook(cluster):
+    cluster.plug_in("default=on")
+    show = "printenv CUMOOR_PYTHON PYTHONPATH"
+    asked = cluster.run(f"{SRUN} --cumoor {show}").stdout
+    assert asked.split().count("on") == asked.count("share/cumoor/python") == 2
+    assert "cumoor/python" not in cluster.run(f"{SRUN} {show}", status=None).stdout
+
+
 def test_a_bad_option_stops_the_submission(cluster):
     result = cluster.run("srun --cumoor-pinned-limit=lots echo ran", status=None)
     assert result.returncode and not result.stdout and '"lots" is not a size' in result.stderr

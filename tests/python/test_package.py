@@ -281,6 +281,6 @@ def test_ctrl_c_ends_a_load_and_frees_its_memory():
                 cumoor.load("big")
             except KeyboardInterrupt:
                 stats = cumoor.stats()
-                print(stats["used_bytes"], stats["staged_in_bytes"] < 4 << 30)
+                print(stats["used_bytes"], stats["file_to_device_bytes"] < 4 << 30)
     """
     assert python(script).stdout == "0 True\n"

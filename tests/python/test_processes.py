@@ -109,7 +109,8 @@ def test_transfers_are_shown_by_direction(cumoor, holder):
 def test_metrics_are_well_formed(cumoor, holder):
     label = r'\w+="(?:[^"\\\x00-\x1f]|\\["\\])*"'
     samples = [line for line in cumoor.run("metrics").stdout.splitlines() if line[0] != "#"]
-    assert all(re.fullmatch(rf"cumoor_\w+({{{label}(,{label})*}})? [\d.]+", line) for line in samples)
+    sample = rf"cumoor_\w+({{{label}(,{label})*}})? [\d.]+"
+    assert all(re.fullmatch(sample, line) for line in samples)
     ours = {line.split("{")[0]: line for line in samples if f'pid="{holder["pid"]}"' in line}
     assert ours["cumoor_device_used_bytes"].endswith(f" {12 << 20}")
     assert ours["cumoor_pinned_bytes"].endswith(f'job_id="44?11",rank="2"}} {6 << 20}')

@@ -2,18 +2,26 @@
 """Usage, `info`, the benchmarks, and which platform a machine gets."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
-
-COMMANDS = ["load", "info", "replay", "report", "sample", "bench"]
-BENCHMARKS = ["load", "copy", "pool", "save", "buffer", "graph"]
+from conftest import BUILD, ROOT, Tool
 
 
-@pytest.mark.parametrize("command", ["", *COMMANDS, *(f"bench {name}" for name in BENCHMARKS)])
-def test_help(cumoor, command):
-    assert cumoor.run(*command.split(), "--help").stdout.startswith(f"Usage: cumoor {command}")
+def test_every_command_has_help_with_an_example(cumoor):
+    pending, examples = [[]], 0
+    for command in pending:
+        text = cumoor.run(*command, "--help").stdout
+        assert text.startswith(" ".join(["Usage: cumoor", *command]))
+        if "Example" in text:
+            examples += 1
+        else:
+            below = re.findall(r"^  ([a-z]+)  +\S", text, re.M)
+            assert below, command
+            pending += [[*command, name] for name in below]
+    assert examples >= 17
 
 
 @pytest.mark.parametrize(
@@ -113,3 +121,12 @@ def test_the_graph_benchmark_moves_less_than_lru(cumoor):
     if "matmul" not in result:
         pytest.skip("this machine has no cuBLAS")
     assert 0 < result["matmul"]["moved_gb"] < result["matmul"]["lru_moved_gb"]
+
+
+def test_one_command_runs_the_benchmarks_and_names_those_that_fail(cumoor):
+    everything = Tool(ROOT / "tools/bench/all")
+    result = everything.run("--runs", "1", "register", BUILD=BUILD, TMPDIR=os.getcwd())
+    assert "$ cumoor bench register --runs 1" in result.stdout and not os.listdir()
+    result = everything.run("torch", "register", status=1, BUILD=BUILD, PYTHON="false")
+    assert "this failed: false torch_jobs.py limits" in result.stderr and "staged" in result.stdout
+    assert "no part lode" in everything.run("lode", status=2).stderr

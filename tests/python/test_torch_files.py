@@ -58,7 +58,7 @@ def assert_same(found, expected, device="cpu"):
 
 
 def staged():
-    return cumoor.stats()["staged_in_bytes"]
+    return cumoor.stats()["file_to_device_bytes"]
 
 
 @pytest.mark.parametrize("backend", ["mmap", "pread"])
@@ -369,7 +369,7 @@ def test_ctrl_c_is_answered_while_the_library_waits(tensors, call):
         with Gate(ours._tensors.queue_of(torch.device(device)).stream) as gate:
             with pytest.raises(KeyboardInterrupt):
                 {call}
-        print(cumoor.stats()["staged_in_bytes"] < 2 << 30)
+        print(cumoor.stats()["file_to_device_bytes"] < 2 << 30)
     """
     assert python(script).stdout == "True\n"
     assert_same(reference.load_file("m"), tensors)

@@ -24,7 +24,7 @@ struct cumoor_buffer *temporary(size_t size)
 {
 	struct cumoor_buffer *buffer;
 
-	OK(cumoor_graph_temporary(graph, size, &buffer));
+	OK(cumoor_graph_add_temporary(graph, size, &buffer));
 	return buffer;
 }
 

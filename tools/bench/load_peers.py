@@ -6,15 +6,13 @@ Each runs in a process of its own. A run lasts from opening the file, with PyTor
 emptied, until the device is idle; making the CUDA context is not counted.
 """
 
-import argparse
-import os
 import statistics
-import subprocess
-import sys
 import time
 from collections.abc import Callable
 from functools import partial
 from typing import Any
+
+from peers import compare
 
 Tensors = dict[str, Any]
 
@@ -85,24 +83,5 @@ def measure(peer: str, path: str, runs: int) -> None:
     print(f"first {first:5.1f} GB/s, later {statistics.median(later):5.1f} GB/s")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file")
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--peer", choices=PEERS, help="measure this one, in this process")
-    args = parser.parse_args()
-    if not os.path.isfile(args.file):
-        parser.error(f"{args.file} is not a file")
-    if args.peer:
-        measure(args.peer, args.file, args.runs)
-        return
-    cache(args.file)
-    for peer in PEERS:
-        command = [sys.executable, __file__, args.file, f"--runs={args.runs}", f"--peer={peer}"]
-        child = subprocess.run(command, capture_output=True, text=True, check=False)
-        lines = (child.stderr if child.returncode else child.stdout).splitlines() or ["no output"]
-        print(f"{peer:32}{'would not run: ' if child.returncode else ''}{lines[-1]}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    compare(__doc__, PEERS, cache, measure)

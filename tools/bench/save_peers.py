@@ -6,17 +6,16 @@ Each runs in a process of its own. A run lasts from the call until a new file in
 /var/tmp has been through fsync. Host memory is how far the runs raise the resident set.
 """
 
-import argparse
 import contextlib
 import os
 import statistics
-import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
+
+from peers import compare
 
 Tensors = dict[str, Any]
 
@@ -75,26 +74,5 @@ def measure(peer: str, path: str, runs: int) -> None:
     print(f"{median:5.2f} GB/s, {process_mib('VmHWM:') - before:6.0f} MiB of host memory")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("file")
-    parser.add_argument("--runs", type=int, default=5)
-    parser.add_argument("--peer", choices=PEERS, help="measure this one, in this process")
-    args = parser.parse_args()
-    if not os.path.isfile(args.file):
-        parser.error(f"{args.file} is not a file")
-    if args.runs < 1:
-        parser.error("--runs must be at least 1")
-    if args.peer:
-        measure(args.peer, args.file, args.runs)
-        return
-    fsync(args.file)
-    for peer in PEERS:
-        command = [sys.executable, __file__, args.file, f"--runs={args.runs}", f"--peer={peer}"]
-        child = subprocess.run(command, capture_output=True, text=True, check=False)
-        lines = (child.stderr if child.returncode else child.stdout).splitlines() or ["no output"]
-        print(f"{peer:32}{'would not run: ' if child.returncode else ''}{lines[-1]}", flush=True)
-
-
 if __name__ == "__main__":
-    main()
+    compare(__doc__, PEERS, fsync, measure)

@@ -182,6 +182,7 @@ const struct command bench_buffer_command = {
 	"Time the acquire and release of a current buffer against a kernel launch. Then\n"
 	"read four times the device's limit from pinned memory, again and again.\n"
 	"\n"
-	"  --size SIZE  the limit, not 2G\n" BENCH_OPTIONS_HELP,
+	"  --size SIZE  the limit, not 2G\n" BENCH_OPTIONS_HELP "\n"
+	"Example: cumoor bench buffer --size 1G\n",
 	run,
 };

@@ -92,6 +92,7 @@ const struct command bench_copy_command = {
 	"Copy pageable memory to the device and back, and measure the link's own rate\n"
 	"and the driver's in the same run.\n"
 	"\n"
-	"  --size SIZE  copy this much, not 1G\n" BENCH_OPTIONS_HELP,
+	"  --size SIZE  copy this much, not 1G\n" BENCH_OPTIONS_HELP "\n"
+	"Example: cumoor bench copy --size 256M --json\n",
 	run,
 };

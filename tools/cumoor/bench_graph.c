@@ -37,7 +37,7 @@ static void add_chain(struct trial *trial, size_t tasks, size_t size, cumoor_tas
 		check(cumoor_graph_create(&trial->graph));
 	for (size_t i = 0; i < tasks; i++, task.count = 2) {
 		both[1].buffer = both[0].buffer;
-		check(cumoor_graph_temporary(trial->graph, size, &both[0].buffer));
+		check(cumoor_graph_add_temporary(trial->graph, size, &both[0].buffer));
 		check(cumoor_graph_add(trial->graph, &task, NULL));
 	}
 }
@@ -179,6 +179,7 @@ const struct command bench_graph_command = {
 	"device's limit.\n"
 	"\n"
 	"  --size SIZE  the limit for the product, not 3G\n"
-	"  --quick      stop at 10,000 tasks\n" BENCH_OPTIONS_HELP,
+	"  --quick      stop at 10,000 tasks\n" BENCH_OPTIONS_HELP "\n"
+	"Example: cumoor bench graph --quick --runs 3\n",
 	run,
 };

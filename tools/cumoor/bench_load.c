@@ -144,6 +144,7 @@ const struct command bench_load_command = {
 	"With no PATH it writes a model of its own in TMPDIR or /var/tmp.\n"
 	"\n"
 	"  --size SIZE  make that model this large, not 8G\n"
-	"  --quick      only the cached loads\n" BENCH_OPTIONS_HELP,
+	"  --quick      only the cached loads\n" BENCH_OPTIONS_HELP "\n"
+	"Example: cumoor bench load --quick models/llama-3-8b\n",
 	run,
 };

@@ -340,6 +340,7 @@ const struct command bench_pool_command = {
 	"its free: against the driver's pool, on 8 threads, and among many live blocks.\n"
 	"With no TRACE it makes one up.\n"
 	"\n"
-	"  --quick      only the traces\n" BENCH_OPTIONS_HELP,
+	"  --quick      only the traces\n" BENCH_OPTIONS_HELP "\n"
+	"Example: cumoor bench pool train.trace.gz\n",
 	run,
 };

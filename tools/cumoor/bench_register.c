@@ -113,6 +113,7 @@ const struct command bench_register_command = {
 	"Time one copy of the caller's memory: registered beforehand, registered for the\n"
 	"copy, and through the cache as a hit and as a miss. The cache needs the module.\n"
 	"\n"
-	"  --size SIZE  copy this much, not 64M\n" BENCH_OPTIONS_HELP,
+	"  --size SIZE  copy this much, not 64M\n" BENCH_OPTIONS_HELP "\n"
+	"Example: cumoor bench register --size 1G\n",
 	run,
 };

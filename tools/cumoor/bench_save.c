@@ -206,6 +206,7 @@ const struct command bench_save_command = {
 	"a model of its own there.\n"
 	"\n"
 	"  --size SIZE  make that model this large, not 4G\n"
-	"  --quick      leave out the small tensors\n" BENCH_OPTIONS_HELP,
+	"  --quick      leave out the small tensors\n" BENCH_OPTIONS_HELP "\n"
+	"Example: TMPDIR=/scratch cumoor bench save\n",
 	run,
 };

@@ -94,9 +94,13 @@ static int run(int argc, char **argv)
 		run_set
 	};
 	static const struct command list = { "list", "show each budget and what counts against it",
-					     "[--json]\n", run_list };
-	static const struct command remove = { "remove", "remove a budget", "CGROUP\n",
-					       run_remove };
+					     "[--json]\n\nExample: cumoor budget list --json\n",
+					     run_list };
+	static const struct command remove = {
+		"remove", "remove a budget",
+		"CGROUP\n\nExample: cumoor budget remove /system.slice/trainer.service\n",
+		run_remove
+	};
 	static const struct command *const commands[] = { &set, &list, &remove, NULL };
 
 	return dispatch("cumoor budget", commands, argc, argv);

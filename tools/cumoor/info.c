@@ -182,6 +182,8 @@ const struct command info_command = {
 	"show devices, NUMA nodes and I/O, with advice",
 	"[--json]\n"
 	"\n"
-	"Show what cumoor finds on this machine, and what will be slow there.\n",
+	"Show what cumoor finds on this machine, and what will be slow there.\n"
+	"\n"
+	"Example: cumoor info --json\n",
 	run,
 };

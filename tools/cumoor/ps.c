@@ -178,6 +178,8 @@ const struct command ps_command = {
 	"\n"
 	"  --job ID    only that job's processes, and their sum\n"
 	"  --details   also each device, its tags and its largest blocks\n"
-	"  --json      print one JSON object, with all details\n",
+	"  --json      print one JSON object, with all details\n"
+	"\n"
+	"Example: cumoor ps --job 4411 --details\n",
 	run,
 };

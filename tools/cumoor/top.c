@@ -153,6 +153,8 @@ const struct command top_command = {
 	"d shows details, and p and r sort by pinned and by reserved memory.\n"
 	"\n"
 	"  --interval N   refresh every N seconds, not every second\n"
-	"  --count N      print N frames as plain text, and end\n",
+	"  --count N      print N frames as plain text, and end\n"
+	"\n"
+	"Example: cumoor top --interval 5\n",
 	run,
 };

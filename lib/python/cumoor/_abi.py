@@ -51,6 +51,15 @@ class DeviceInfo(Growable):
     ]
 
 
+DIRECTIONS = (
+    "host_to_device",
+    "device_to_host",
+    "peer_to_device",
+    "file_to_device",
+    "device_to_file",
+    "file_to_host",
+    "host_to_file",
+)
 STATS = (
     "used_bytes",
     "peak_used_bytes",
@@ -64,15 +73,15 @@ STATS = (
     "failures",
     "pages_moved",
     "driver_calls",
-    "staged_in_bytes",
-    "staged_in_ns",
-    "staged_out_bytes",
-    "staged_out_ns",
 )
 
 
+class Traffic(ctypes.Structure):
+    _fields_ = [("bytes", c_uint64), ("ns", c_uint64)]
+
+
 class Stats(Growable):
-    _fields_ = [(name, c_uint64) for name in STATS]
+    _fields_ = [*((name, c_uint64) for name in STATS), ("traffic", Traffic * len(DIRECTIONS))]
 
 
 class Tensor(Growable):

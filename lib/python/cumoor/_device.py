@@ -107,9 +107,16 @@ def when_dropped(owner: object, function: Callable[..., object], *arguments: obj
 
 
 def stats(device: int = 0) -> dict[str, int]:
-    """The figures of a logical device's pool, named as in cumoor.h's struct cumoor_stats."""
+    """The figures of a logical device's pool, named as in cumoor.h's struct cumoor_stats.
+
+    Its traffic is by direction: file_to_device_bytes, file_to_device_ns, and so on.
+    """
     figures = Device(device).stats()
-    return {name: getattr(figures, name) for name in _abi.STATS}
+    result = {name: getattr(figures, name) for name in _abi.STATS}
+    for direction, traffic in zip(_abi.DIRECTIONS, figures.traffic, strict=True):
+        if "device" in direction:
+            result |= {f"{direction}_bytes": traffic.bytes, f"{direction}_ns": traffic.ns}
+    return result
 
 
 def trim(device: int = 0) -> None:
