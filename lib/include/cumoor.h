@@ -71,7 +71,8 @@ int cumoor_use(struct cumoor_device *dev, void *ptr, cumoor_stream s);
 /*
  * Copy between any two of device, pinned and pageable memory, in order on @s. With pageable memory
  * the call waits for the work already on @s, and that memory is the caller's again on return.
- * Otherwise it only queues the copy. The ranges must not overlap.
+ * Otherwise it only queues the copy, though from pinned to pinned memory the driver waits for it.
+ * The ranges must not overlap. To capture a copy between cards, call cumoor_peer_enable() first.
  */
 int cumoor_copy(struct cumoor_device *dev, void *dst, const void *src, size_t size,
 		cumoor_stream s);
@@ -253,8 +254,8 @@ int cumoor_poll(struct cumoor_device *dev);
  */
 
 /*
- * A negative @node, or one without usable memory, means the first usable node. -ENOMEM past the
- * pinned limit, and -EDQUOT past the job's budget.
+ * A negative @node means the first usable node, and one without usable memory the nearest. -ENOMEM
+ * past the pinned limit, and -EDQUOT past the job's budget.
  */
 int cumoor_pinned_alloc(int node, size_t size, void **ptr);
 int cumoor_pinned_alloc_near(struct cumoor_device *dev, size_t size, void **ptr);

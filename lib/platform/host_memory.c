@@ -158,6 +158,7 @@ int host_host_unregister(void *ctx, void *ptr)
 	return plain_range_remove(ptr, CUMOOR_MEMORY_PINNED) ? 0 : -EINVAL;
 }
 
+/* Like the driver, this goes by where a page is, and not by whose addresses it backs. */
 int host_classify(void *ctx, const void *ptr, enum cumoor_memory *kind)
 {
 	const struct range *range;
@@ -248,12 +249,13 @@ int host_page_release(void *ctx, uint64_t page)
 int host_page_map(void *ctx, void *ptr, size_t size, uint64_t handle)
 {
 	struct host_page *page = (struct host_page *)handle;
+	bool on_host = !page->charged && !page->imported;
 	int err = page->imported || page->size == size ? host_chance_failure() : -EINVAL;
 
 	if (err)
 		return err;
 	pthread_mutex_lock(&lock);
-	err = range_add(ptr, size, CUMOOR_MEMORY_DEVICE, page);
+	err = range_add(ptr, size, on_host ? CUMOOR_MEMORY_PINNED : CUMOOR_MEMORY_DEVICE, page);
 	if (!err &&
 	    mmap(ptr, size, PROT_NONE, MAP_SHARED | MAP_FIXED, page->fd, page->offset) != ptr) {
 		range_remove(range_find(ptr, 1));

@@ -106,6 +106,13 @@ bool range_is_pooled_pinned(const void *ptr)
 	return pool && !pool->account->dev;
 }
 
+bool range_is_pooled_device(const void *ptr)
+{
+	const struct cumoor_pool *pool = pool_at(ptr);
+
+	return pool && pool->account->dev;
+}
+
 int holds_add(struct holds *holds, const void *ptr)
 {
 	struct claims *claims;

@@ -21,6 +21,9 @@ int range_check(const void *ptr, size_t size);
 /* Whether @ptr is in a pinned pool's live block. */
 bool range_is_pooled_pinned(const void *ptr);
 
+/* Whether it is in a device's. */
+bool range_is_pooled_device(const void *ptr);
+
 /* Blocks that a request writes to. They may be freed, but are not reused. Starts zeroed. */
 struct holds {
 	struct claims **items;

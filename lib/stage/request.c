@@ -64,7 +64,10 @@ int range_classify(struct cumoor_device *dev, const void *ptr, size_t size,
 	enum cumoor_memory last;
 	int err = range_check(ptr, size);
 
-	*kind = CUMOOR_MEMORY_PAGEABLE;
+	/* The driver calls an overflow page host memory, though only a device can reach it. */
+	*kind = range_is_pooled_device(ptr) ? CUMOOR_MEMORY_DEVICE : CUMOOR_MEMORY_PAGEABLE;
+	if (*kind == CUMOOR_MEMORY_DEVICE)
+		return err;
 	if (!err && !registry_vet(ptr, size))
 		err = device_call(dev, classify, ptr, kind);
 	if (err || *kind == CUMOOR_MEMORY_PAGEABLE)
