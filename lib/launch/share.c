@@ -7,12 +7,15 @@
 #include "sys/error.h"
 #include "sys/topology.h"
 
+#define MARK_JOB 48 /* characters of a job's name */
+
 static struct share_mark mark_format(const struct rank *rank, long first, long count, long visible)
 {
+	const char *job = job_scheduled();
 	struct share_mark mark;
 
-	snprintf(mark.s, sizeof(mark.s), "%ld,%ld,%ld,%s:%d/%d", first, count, visible,
-		 rank->launcher, rank->rank, rank->ranks);
+	snprintf(mark.s, sizeof(mark.s), "%ld,%ld,%ld,%s:%d/%d%s%.*s", first, count, visible,
+		 rank->launcher, rank->rank, rank->ranks, *job ? "@" : "", MARK_JOB, job);
 	return mark;
 }
 
@@ -30,13 +33,21 @@ static long mark_field(const char **text)
 	return number;
 }
 
+/* A job that a rank submits inherits its environment, but has devices of its own. */
+static bool mark_is_of_this_job(const char *mark)
+{
+	const char *job = strchr(mark, '@');
+
+	return !strncmp(job ? job + 1 : "", job_scheduled(), MARK_JOB);
+}
+
 /* An earlier plan's devices bound this one's, unless the list that it counted in has changed. */
 static void mark_read(struct share *share)
 {
 	const char *mark = secure_getenv(SHARE_MARK), *text = mark;
 	long first, count, visible;
 
-	if (!mark || !*mark)
+	if (!mark || !*mark || !mark_is_of_this_job(mark))
 		return;
 	first = mark_field(&text);
 	count = mark_field(&text);

@@ -191,6 +191,11 @@ int rank_get(void)
 	return launcher ? number_get(launcher->rank) : -1;
 }
 
+int rank_device(void)
+{
+	return count_get("CUMOOR_DEVICE");
+}
+
 /* Outermost first: an admin knows a job by its scheduler's number, whatever runs inside it. */
 static const char *const job_variables[] = {
 	"SLURM_JOB_ID",
@@ -204,9 +209,11 @@ static const char *const job_variables[] = {
 	"TORCHELASTIC_RUN_ID",
 };
 
-const char *job_get(void)
+#define SCHEDULERS 4 /* the first of those; the rest are launchers */
+
+static const char *job_find(size_t variables)
 {
-	for (size_t i = 0; i < ARRAY_SIZE(job_variables); i++) {
+	for (size_t i = 0; i < variables; i++) {
 		const char *text = secure_getenv(job_variables[i]);
 
 		/* torchrun's name for a job that was given none. */
@@ -214,4 +221,14 @@ const char *job_get(void)
 			return text;
 	}
 	return "";
+}
+
+const char *job_get(void)
+{
+	return job_find(ARRAY_SIZE(job_variables));
+}
+
+const char *job_scheduled(void)
+{
+	return job_find(SCHEDULERS);
 }

@@ -26,4 +26,10 @@ int rank_get(void);
 /* The scheduler's name for the job or, with no scheduler, the launcher's; "" outside a job. */
 const char *job_get(void);
 
+/* The same, but only from a batch scheduler: no launcher inside the job changes it. */
+const char *job_scheduled(void);
+
+/* The device that a plan gave this rank, or 0. */
+int rank_device(void);
+
 #endif

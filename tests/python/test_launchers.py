@@ -219,6 +219,17 @@ def test_a_batch_script_is_bound_to_all_its_gpus(cluster, crossed):
     assert "launcher  none" in text and address(0) in text and " device=0 " in text
 
 
+def test_a_job_that_a_task_submits_gets_all_its_gpus(cluster):
+    Path("probe").write_text(PROBE)
+    Path("job").write_text("#!/bin/sh\nsrun -n2 --cpu-bind=none sh probe\n")
+    Path("save").write_text('[ "$SLURM_PROCID" != 0 ] || export -p >exports\n')
+    cluster.run(f"{SRUN} --cumoor bash save")
+    cluster.run(
+        "bash -c", ". ./exports; sbatch --wait -n2 --gpus=2 --exclusive --cumoor -o out job"
+    )
+    assert sorted(re.findall(r"device=(\d)", Path("out").read_text())) == ["0", "1"]
+
+
 def assert_both_halves_loaded(text):
     assert sorted(re.findall(r"Rank (\d) of 2: Loaded .* into device (\d)", text)) == [
         ("0", "0"),

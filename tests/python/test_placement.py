@@ -276,6 +276,15 @@ def test_an_inner_launcher_divides_the_outer_ranks_share(cumoor, two_sockets):
     assert exported(plans, "CUMOOR_PINNED_LIMIT") == [str(2 * GIB)] * 4
 
 
+def test_a_job_that_a_rank_submits_is_planned_afresh(cumoor, reversed_nodes):
+    inherited = reversed_nodes.plan(cumoor, **slurm(1, 4))["environment"]
+    plans = [
+        reversed_nodes.plan(cumoor, **{**slurm(rank, 4), "SLURM_JOB_ID": 70}, **inherited)
+        for rank in range(4)
+    ]
+    assert column(plans, "device") == [0, 1, 2, 3] and disjoint(plans)
+
+
 @pytest.mark.parametrize("mode", ["all", "first", "only"])
 def test_planning_twice_divides_once(cumoor, reversed_nodes, mode):
     first = reversed_nodes.plan(cumoor, "--visible", mode, **torchrun(5, 8))

@@ -81,6 +81,9 @@ static const char *place_task(spank_t spank)
 
 	if (spank_get_item(spank, S_JOB_STEPID, &step))
 		return "Slurm does not say which step this is";
+	/* A script that a task submitted inherits that task's step, and would pass for a rank. */
+	if (step == SLURM_BATCH_SCRIPT)
+		spank_unsetenv(spank, "SLURM_STEP_ID");
 	if (!config_export(spank, step > SLURM_MAX_NORMAL_STEP_ID))
 		return "Slurm refuses to change the task's environment";
 	/* A site's default places tasks, but does not change the allocators of their programs. */
