@@ -5,10 +5,16 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <pthread.h>
+#include <stdatomic.h>
 
 #include "platform/cuda_context.h"
 #include "platform/platform.h"
+#include "sys/settings.h"
 #include "sys/util.h"
+
+/* The primary contexts of the cards that are open, by ordinal. */
+static _Atomic CUcontext cards[MAX_DEVICES];
+static atomic_int card_count;
 
 static bool has(CUdevice device, CUdevice_attribute attribute)
 {
@@ -91,6 +97,8 @@ static int cuda_open(int ordinal, void **ctx)
 	c->host_memory_mapped =
 		has(c->device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
 	pthread_mutex_init(&c->lock, NULL);
+	if (ordinal < MAX_DEVICES && !atomic_exchange(&cards[ordinal], c->primary))
+		card_count++;
 	*ctx = c;
 	return 0;
 }
@@ -222,8 +230,34 @@ static int cuda_event_sync(void *ctx, void *event)
 	return RELAXED(ctx, cuEventSynchronize(event));
 }
 
+/* NULL unless @ptr is the memory of an open card. */
+static CUcontext card_of(void *ctx, const void *ptr)
+{
+	CUpointer_attribute attributes[] = { CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+					     CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL };
+	unsigned int type = 0;
+	int ordinal = -1;
+	void *results[] = { &type, &ordinal };
+
+	if (IN_CONTEXT(ctx, cuPointerGetAttributes(2, attributes, results, (CUdeviceptr)ptr)) ||
+	    type != CU_MEMORYTYPE_DEVICE || ordinal < 0 || ordinal >= MAX_DEVICES)
+		return NULL;
+	return cards[ordinal];
+}
+
+/*
+ * Between cards, the plain call reaches mapped pages only where both have been given access. The
+ * peer call needs none, but a graph cannot record it.
+ */
 static int cuda_copy(void *ctx, void *dst, const void *src, size_t size, cumoor_stream s)
 {
+	CUcontext to = card_count > 1 ? card_of(ctx, dst) : NULL;
+	CUcontext from = to ? card_of(ctx, src) : NULL;
+	uint64_t capture;
+
+	if (from && from != to && !cuda_stream_capture(ctx, s, &capture) && !capture)
+		return RELAXED(ctx, cuMemcpyPeerAsync((CUdeviceptr)dst, to, (CUdeviceptr)src, from,
+						      size, s));
 	return RELAXED(ctx, cuMemcpyAsync((CUdeviceptr)dst, (CUdeviceptr)src, size, s));
 }
 
@@ -307,17 +341,11 @@ static int cuda_page_import(void *ctx, int fd, uint64_t *page)
 static int cuda_peer_enable(void *ctx, void *owner_ctx)
 {
 	const struct context *c = ctx, *owner = owner_ctx;
-	CUresult result;
-	int pushed;
+	int err = 0;
 
-	if (c->primary == owner->primary)
-		return 0;
-	pushed = enter(c);
-	if (pushed < 0)
-		return pushed;
-	result = driver.cuCtxEnablePeerAccess(owner->primary, 0);
-	return leave(pushed,
-		     result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED ? CUDA_SUCCESS : result);
+	if (c->primary != owner->primary)
+		err = RELAXED(ctx, cuCtxEnablePeerAccess(owner->primary, 0));
+	return err == -EALREADY ? 0 : err;
 }
 
 static int cuda_graph_begin(void *ctx, cumoor_stream s)

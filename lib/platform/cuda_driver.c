@@ -56,6 +56,8 @@ int driver_errno(CUresult result)
 {
 	if (result == CUDA_ERROR_NOT_READY)
 		return -EAGAIN;
+	if (result == CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+		return -EALREADY;
 	if (driver.cuGetErrorString(result, &platform_cause) != CUDA_SUCCESS)
 		platform_cause = "an unknown CUDA error";
 
@@ -65,12 +67,14 @@ int driver_errno(CUresult result)
 	case CUDA_ERROR_INVALID_VALUE:
 	case CUDA_ERROR_INVALID_HANDLE:
 	case CUDA_ERROR_INVALID_CONTEXT:
+	case CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED:
 		return -EINVAL;
 	case CUDA_ERROR_NO_DEVICE:
 	case CUDA_ERROR_INVALID_DEVICE:
 		return -ENODEV;
 	case CUDA_ERROR_NOT_SUPPORTED:
 	case CUDA_ERROR_PEER_ACCESS_UNSUPPORTED:
+	case CUDA_ERROR_TOO_MANY_PEERS:
 	case CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED:
 	case CUDA_ERROR_STREAM_CAPTURE_IMPLICIT:
 		return -ENOTSUP;

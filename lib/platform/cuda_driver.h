@@ -56,6 +56,7 @@
 	X(cuEventSynchronize, 2000)                 \
 	X(cuEventElapsedTime, 2000)                 \
 	X(cuMemcpyAsync, 4000)                      \
+	X(cuMemcpyPeerAsync, 4000)                  \
 	X(cuMemsetD8Async, 3020)                    \
 	X(cuModuleLoadData, 2000)                   \
 	X(cuModuleGetFunction, 2000)                \

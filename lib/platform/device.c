@@ -3,6 +3,7 @@
 
 #include "platform/platform.h"
 #include "sys/process.h"
+#include "sys/rank.h"
 #include "sys/settings.h"
 #include "sys/topology.h"
 #include "sys/trace.h"
@@ -165,12 +166,17 @@ struct cumoor_device *device_if_open(int index)
 
 int device_any(struct cumoor_device **dev)
 {
+	int own, err;
+
 	for (int i = 0; i < MAX_DEVICES; i++) {
 		*dev = devices[i];
 		if (*dev)
 			return 0;
 	}
-	return cumoor_device_get(0, dev);
+	/* A context on another rank's card would take its memory, or be refused. */
+	err = library_start();
+	own = rank_device();
+	return err ? err : cumoor_device_get(own < logical.count ? own : 0, dev);
 }
 
 int device_check_from(const struct cumoor_device *dev, const char *caller)

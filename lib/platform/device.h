@@ -38,7 +38,7 @@ int device_count(void);
 /* The device @index, below MAX_DEVICES, or NULL if it has not been opened. */
 struct cumoor_device *device_if_open(int index);
 
-/* Some open device, for operations that concern all of them. Opens device 0 if none is. */
+/* Some open device, for operations that concern all of them. Opens the rank's if none is. */
 int device_any(struct cumoor_device **dev);
 
 /* How every public call on a device begins. */

@@ -11,6 +11,7 @@
 
 static cpu_set_t usable; /* a set of nodes; never empty */
 static int nodes;
+static short nearest_usable[CPU_SETSIZE]; /* for each node */
 
 void topology_online_nodes(cpu_set_t *set)
 {
@@ -102,6 +103,8 @@ void topology_load(void)
 	for (int node = 0; node < CPU_SETSIZE; node++)
 		if (CPU_ISSET(node, &online) || CPU_ISSET(node, &usable))
 			nodes = node + 1;
+	for (int node = 0; node < nodes; node++)
+		nearest_usable[node] = (short)topology_nearest(node, &usable);
 }
 
 int topology_nodes(void)
@@ -111,8 +114,8 @@ int topology_nodes(void)
 
 int topology_usable_node(int node)
 {
-	if (node >= 0 && node < nodes && CPU_ISSET(node, &usable))
-		return node;
+	if (node >= 0 && node < nodes && nearest_usable[node] >= 0)
+		return nearest_usable[node];
 	for (node = 0; !CPU_ISSET(node, &usable);)
 		node++;
 	return node;

@@ -29,7 +29,7 @@ void topology_load(void);
 /* One more than the highest node. */
 int topology_nodes(void);
 
-/* @node if the process may take memory from it, else the first node where it may. */
+/* The nearest to @node that the process may take memory from; the first, if @node is unknown. */
 int topology_usable_node(int node);
 
 /* The process's CPUs on @node; none is possible. */
