@@ -1,6 +1,7 @@
-# A thin front for Meson. Settings: PREFIX, DESTDIR, CUDA_HOME, BUILD, MESON_FLAGS.
+# A thin front for Meson. Settings: PREFIX, DESTDIR, CUDA_HOME, BUILD, MESON_FLAGS, PACKAGES.
 
 BUILD ?= build
+PACKAGES ?= build-packages
 PREFIX ?= /usr/local
 
 # The one that tools/quickstart sets up, if it has.
@@ -8,7 +9,7 @@ PYTHON ?= $(abspath $(wildcard $(BUILD)/venv/bin/python))
 
 OPTIONS := --prefix='$(abspath $(PREFIX))' -Dtoolkit='$(CUDA_HOME)' $(MESON_FLAGS)
 
-.PHONY: all configure install uninstall check lint clean
+.PHONY: all configure install uninstall check lint packages check-packages clean
 
 all: configure
 	@meson compile -C $(BUILD)
@@ -31,6 +32,12 @@ check: all
 
 lint: all
 	@PYTHON='$(PYTHON)' tools/lint $(BUILD)
+
+packages:
+	@tools/packaging/build '$(PACKAGES)' $(FORMATS)
+
+check-packages:
+	@tools/packaging/check '$(PACKAGES)'
 
 include kmod/module.mk
 

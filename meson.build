@@ -88,6 +88,9 @@ if have_cuda and cuda_include != '/usr/include'
   cuda_args += ['-isystem', cuda_include]
 endif
 
+# The loader searches /usr by itself, and distributions forbid a run path there.
+needs_rpath = get_option('prefix') != '/usr'
+
 subdir('lib')
 subdir('lib/python')
 subdir('tools')
@@ -99,6 +102,7 @@ if get_option('tests').allowed()
   subdir('tests/slurm')
 endif
 subdir('Documentation')
+subdir('tools/packaging')
 
 # With this folder on PYTHONPATH the package needs no installing.
 custom_target('python',

@@ -5,43 +5,10 @@
 
 RIG=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/cumoor
+SPEAKER=vm
 
-say() {
-	echo "vm: $*" >&2
-}
-
-die() {
-	say "$@"
-	exit 1
-}
-
-as_root() {
-	if [ "$(id -u)" = 0 ]; then "$@"; else sudo "$@"; fi
-}
-
-# Package lists go out of date, so refresh them once in a run that needs them.
-apt_update() {
-	[ -n "${APT_UPDATED:-}" ] || as_root apt-get -qq update >&2
-	APT_UPDATED=1
-}
-
-need_packages() {
-	local package missing=()
-
-	if ! command -v apt-get >/dev/null; then
-		say "no apt here; assuming the equivalents of: $*"
-		return
-	fi
-	for package; do
-		dpkg-query -W -f '${Status}' "$package" 2>/dev/null | grep -q 'ok installed' ||
-			missing+=("$package")
-	done
-	[ ${#missing[@]} -gt 0 ] || return 0
-	say "installing ${missing[*]}"
-	apt_update
-	as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 install \
-		--no-install-recommends "${missing[@]}" >/dev/null
-}
+# shellcheck source=tools/packaging/apt.sh
+. "$RIG/../../tools/packaging/apt.sh"
 
 # unpack_packages DIR PACKAGE...: without installing them, so that nothing lands in /boot.
 unpack_packages() {

@@ -16,5 +16,5 @@ shared_module('cumoor', files('budget.c', 'config.c', 'plugin.c'),
   dependencies: cumoor,
   install: true,
   install_dir: get_option('libdir') / 'slurm',
-  install_rpath: '$ORIGIN' / '..',
+  install_rpath: needs_rpath ? '$ORIGIN' / '..' : '',
 )
