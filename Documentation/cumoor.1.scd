@@ -99,3 +99,7 @@ The manual's settings page lists the rest.
 0 on success, 1 on failure with the cause on standard error, and 2 for a
 mistake in the command line. Once *run* has started its command, the status is
 the command's; it is 127 if there is no such command, and 126 if it cannot be run.
+
+# SEE ALSO
+
+*libcumoor*(3)

@@ -35,7 +35,7 @@ tool = executable('cumoor',
   include_directories: module_include,
   dependencies: [cumoor, threads, libdl, libm, jansson, zlib],
   install: true,
-  install_rpath: '$ORIGIN' / '..' / get_option('libdir'),
+  install_rpath: needs_rpath ? '$ORIGIN' / '..' / get_option('libdir') : '',
 )
 
 subdir('slurm')

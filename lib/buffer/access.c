@@ -171,12 +171,14 @@ int cumoor_prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer)
 	if (err)
 		return err;
 	buffer_lock(buffer);
-	if (!buffer->writer && contents_beside(buffer, NULL)) {
+	if (!buffer->writer && !buffer->pause && contents_beside(buffer, NULL)) {
 		err = copy_get(buffer, dev, &copy);
 		if (!err && (copy->current || !copy_to_share(buffer, dev)))
 			err = fetch(copy);
-		if (!err)
+		if (!err) {
+			copy->unread = true;
 			shelf_touch(copy);
+		}
 	}
 	buffer_unlock(buffer);
 	return err;

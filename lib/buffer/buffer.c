@@ -5,6 +5,7 @@
 #include "buffer/evict.h"
 #include "buffer/shelf.h"
 #include "buffer/store.h"
+#include "gc/defer.h"
 #include "pool/alloc.h"
 #include "pool/block.h"
 #include "pool/use.h"
@@ -49,6 +50,7 @@ void contents_drop(struct cumoor_buffer *buffer, const struct copy *except)
 
 void contents_discard(struct cumoor_buffer *buffer)
 {
+	buffer_await_resume(buffer);
 	if (buffer->leases)
 		return;
 	contents_drop(buffer, NULL);
@@ -156,18 +158,18 @@ static int lock_for(struct cumoor_buffer *buffer, const char *caller)
 	return err;
 }
 
-int cumoor_buffer_set_constant(struct cumoor_buffer *buffer)
+int cumoor_buffer_set_constant(struct cumoor_buffer *buffer, bool constant)
 {
 	int err = lock_for(buffer, __func__);
 
 	if (err)
 		return err;
-	if (buffer->writer)
+	if (constant && buffer->writer)
 		err = fail(-EBUSY, "the buffer is acquired for writing");
-	else if (!contents_beside(buffer, NULL))
+	else if (constant && !contents_beside(buffer, NULL))
 		err = fail(-ENODATA, "the buffer needs its contents before it can be constant");
 	else
-		buffer->constant = true;
+		buffer->constant = constant;
 	buffer_unlock(buffer);
 	return err;
 }
@@ -178,7 +180,9 @@ int cumoor_buffer_discard(struct cumoor_buffer *buffer)
 
 	if (err)
 		return err;
-	if (buffer->leases)
+	if (!callbacks_muted)
+		buffer_await_resume(buffer);
+	if (buffer->leases || buffer->pause)
 		err = fail(-EBUSY, "the buffer is acquired");
 	else if (buffer->constant)
 		err = fail(-EROFS, "a constant buffer cannot be discarded");

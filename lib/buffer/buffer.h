@@ -5,9 +5,9 @@
  * A lease is one acquire that has not been released. Its copy stays where it is. Between threads,
  * leases exclude each other as readers and a writer do; between streams, fences do.
  *
- * A buffer's lock guards all of it, and comes before every lock of the layers below. It is held
- * while data is queued or a file is read, but not while a thread waits for the data. A thread that
- * has one buffer's lock only ever tries another's.
+ * A buffer's lock guards all of it, and comes before every lock of the layers below. Whatever may
+ * take long, such as allocating or using a file, happens in a pause, with the lock dropped. Ready
+ * copies can be read meanwhile; all else waits for the pause to end.
  */
 #ifndef CUMOOR_BUFFER_BUFFER_H
 #define CUMOOR_BUFFER_BUFFER_H
@@ -23,6 +23,7 @@ struct copy {
 	void *ptr;
 	bool current;  /* it has the contents, once `request` is done and `written` has passed */
 	bool wrapped;  /* the memory is the caller's, and stays */
+	bool unread;   /* since it was prefetched */
 	bool pageable; /* and not pinned */
 	unsigned int leases;
 	struct fence written;
@@ -33,11 +34,12 @@ struct copy {
 	struct copy *passed_over; /* under the shelf's lock */
 };
 
-/* What the holder of a buffer's lock may be waiting for room in. See evict.c. */
-enum want {
-	WANT_NOTHING,
-	WANT_PINNED,
-	WANT_ANYTHING
+/* What a thread that has paused may be waiting for. See evict.c. */
+enum pause {
+	NOT_PAUSED,
+	PAUSED_FOR_IO,
+	PAUSED_FOR_PINNED,
+	PAUSED_FOR_ANYTHING
 };
 
 struct cumoor_buffer {
@@ -51,11 +53,11 @@ struct cumoor_buffer {
 	uint64_t due;		 /* its next use in a graph run, from 1; or 0 */
 	uint64_t serial;	 /* never reused */
 	atomic_uint references;
-	_Atomic enum want want;
+	enum pause pause;
 	unsigned int waiters;
 	bool writer; /* its lease is for writing */
 	bool constant;
-	bool orphaned; /* the last reference went while it was acquired */
+	bool orphaned; /* the last reference went while it was acquired or paused */
 	struct spinlock lock;
 };
 
@@ -69,7 +71,7 @@ void buffer_destroy(struct cumoor_buffer *buffer);
 /* An orphan that nobody has acquired ends here. */
 static inline void buffer_unlock(struct cumoor_buffer *buffer)
 {
-	if (unlikely(buffer->orphaned) && !buffer->leases)
+	if (unlikely(buffer->orphaned) && !buffer->leases && !buffer->pause)
 		buffer_destroy(buffer);
 	else
 		spin_unlock(&buffer->lock);
@@ -86,13 +88,18 @@ void buffer_expect(struct cumoor_buffer *buffer, uint64_t due);
 
 /* The rest need it. */
 
-/* Returns what it was. */
-static inline enum want buffer_want(struct cumoor_buffer *buffer, enum want want)
-{
-	enum want before = atomic_load_explicit(&buffer->want, memory_order_relaxed);
+/* Drop the lock and take it again. The caller's own callbacks are muted in between. */
+void buffer_pause(struct cumoor_buffer *buffer, enum pause pause);
+void buffer_resume(struct cumoor_buffer *buffer);
 
-	atomic_store_explicit(&buffer->want, want, memory_order_relaxed);
-	return before;
+/* Sleep until a lease or a pause may have ended; and tell those who do. */
+void buffer_await(struct cumoor_buffer *buffer);
+void buffer_announce(void);
+
+static inline void buffer_await_resume(struct cumoor_buffer *buffer)
+{
+	while (unlikely(buffer->pause))
+		buffer_await(buffer);
 }
 
 /* Whether the store, or a copy other than @except, has the contents. */

@@ -2,7 +2,7 @@
 #include "buffer/copy.h"
 
 #include "buffer/shelf.h"
-#include "gc/defer.h"
+#include "gc/gc.h"
 #include "pool/alloc.h"
 #include "pool/use.h"
 
@@ -62,18 +62,18 @@ static void memory_free(struct copy *copy)
 int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s)
 {
 	struct cumoor_buffer *buffer = copy->buffer;
-	enum want before = buffer_want(buffer, copy->dev ? WANT_ANYTHING : WANT_PINNED);
+	void *ptr;
 	int err;
 
-	callbacks_muted++;
+	buffer_pause(buffer, copy->dev ? PAUSED_FOR_ANYTHING : PAUSED_FOR_PINNED);
 	if (copy->dev)
-		err = cumoor_alloc(copy->dev, buffer->size, s, &copy->ptr);
+		err = cumoor_alloc(copy->dev, buffer->size, s, &ptr);
 	else
-		err = cumoor_pinned_alloc(near ? near->info.node : -1, buffer->size, &copy->ptr);
-	callbacks_muted--;
-	buffer_want(buffer, before);
+		err = cumoor_pinned_alloc(near ? near->info.node : -1, buffer->size, &ptr);
+	buffer_resume(buffer);
 	if (err)
 		return err;
+	copy->ptr = ptr;
 	err = shelf_add(copy);
 	if (err) {
 		memory_free(copy);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT
 /*
- * A copy whose buffer another thread has locked is waited for, unless that thread may itself be
+ * A copy whose buffer another thread has paused is waited for, unless that thread may itself be
  * waiting for the same kind of room. Room on a device may take pinned memory, but never the other
  * way round, so these waits form no cycle.
  */
@@ -9,17 +9,22 @@
 
 #include "buffer/copy.h"
 #include "buffer/fetch.h"
+#include "buffer/lease.h"
 #include "buffer/shelf.h"
 #include "buffer/store.h"
-#include "pool/account.h"
+#include "pool/census.h"
 
-#define PAUSE_NS (50 * NS_PER_US)
+#define PATIENCE_NS (50 * NS_PER_US)
+
+/* How many copies that streams are still using are passed over for one that they are not. */
+#define BUSY_CANDIDATES 8
 
 struct search {
 	struct shelf *shelf;
-	enum want room;
-	bool only_clean;
-	bool coming; /* another thread has a copy in hand, and will let go of it */
+	enum pause room;
+	size_t below;  /* of those that must be saved: a copy of this size could not be */
+	bool homeless; /* nor could one that has wrapped memory to go to */
+	bool coming;   /* another thread has a copy in hand, and will let go of it */
 };
 
 static bool is_clean(const struct copy *copy)
@@ -27,35 +32,87 @@ static bool is_clean(const struct copy *copy)
 	return !copy_is_ready(copy) || contents_beside(copy->buffer, copy);
 }
 
-static bool is_idle(const struct search *search, const struct copy *copy)
+static bool has_home(const struct copy *copy)
 {
-	return !copy->leases && !copy->buffer->writer && (!search->only_clean || is_clean(copy));
+	const struct copy *host = copy_find(copy->buffer, NULL);
+
+	return host && host->wrapped;
 }
 
-/* The first copy that can leave, with its buffer locked. The shelf is locked. */
-static struct copy *first_idle(struct search *search, struct copy **passed_over)
+static bool can_leave(struct search *search, const struct copy *copy)
+{
+	const struct cumoor_buffer *buffer = copy->buffer;
+
+	/* Beside a writer nothing may move, but what its copy has too can be dropped. */
+	if (copy->leases || (buffer->writer && !copy_is_ready(buffer->leases->copy)))
+		return false;
+	search->coming |= buffer->pause && buffer->pause < search->room;
+	if (buffer->pause)
+		return false;
+	return is_clean(copy) ||
+	       (has_home(copy) ? !search->homeless : buffer->size < search->below);
+}
+
+/* @lagging is a fence that was found not to have passed, to spare asking about later ones. */
+static bool has_passed(struct fence fence, struct fence *lagging)
+{
+	if (fence_passed(fence))
+		return true;
+	if ((fence.timeline != lagging->timeline || fence.seq < lagging->seq) && !fence_poll(fence))
+		return true;
+	*lagging = fence;
+	return false;
+}
+
+static bool is_at_rest(const struct copy *copy, struct fence *lagging)
+{
+	for (size_t i = 0; i < copy->readers.count; i++)
+		if (!has_passed(copy->readers.fences[i], lagging))
+			return false;
+	return has_passed(copy->written, lagging);
+}
+
+/* The next copy that can leave, off the heap and with its buffer locked. The shelf is locked. */
+static struct copy *next_idle(struct search *search, struct copy **passed_over)
 {
 	struct minheap *heap = &search->shelf->copies;
 
 	while (heap->count) {
 		struct copy *copy = container_of(minheap_first(heap), struct copy, shelved);
 		bool locked = spin_trylock(&copy->buffer->lock);
-		bool touched = locked && shelf_key(copy) > copy->shelved.key;
 
-		if (touched) {
+		search->coming |= !locked;
+		if (locked && shelf_key(copy) > copy->shelved.key) {
 			minheap_rekey(heap, &copy->shelved, shelf_key(copy));
-		} else if (locked && is_idle(search, copy)) {
-			return copy;
 		} else {
-			search->coming |= !locked && copy->buffer->want < search->room;
 			minheap_remove(heap, &copy->shelved);
 			copy->passed_over = *passed_over;
 			*passed_over = copy;
+			if (locked && can_leave(search, copy))
+				return copy;
 		}
 		if (locked)
 			spin_unlock(&copy->buffer->lock);
 	}
 	return NULL;
+}
+
+/* Its memory's next owner waits for its streams, so one that is stalled should not be chosen. */
+static struct copy *best_idle(struct search *search, struct copy **passed_over)
+{
+	struct copy *first = next_idle(search, passed_over), *other;
+	struct fence lagging = { 0 };
+
+	if (!first || first->buffer->due || is_at_rest(first, &lagging))
+		return first;
+	for (int i = 0; i < BUSY_CANDIDATES && (other = next_idle(search, passed_over)); i++) {
+		if (!other->buffer->due && !other->unread && is_at_rest(other, &lagging)) {
+			spin_unlock(&first->buffer->lock);
+			return other;
+		}
+		spin_unlock(&other->buffer->lock);
+	}
+	return first;
 }
 
 static struct copy *victim_lock(struct search *search)
@@ -65,7 +122,7 @@ static struct copy *victim_lock(struct search *search)
 	struct copy *victim, *passed_over = NULL;
 
 	spin_lock(&shelf->lock);
-	victim = first_idle(search, &passed_over);
+	victim = best_idle(search, &passed_over);
 	for (; passed_over; passed_over = passed_over->passed_over)
 		minheap_add(&shelf->copies, &passed_over->shelved);
 	/* Another thread may have made room since this one's allocation failed. */
@@ -88,13 +145,17 @@ static int save(struct copy *copy)
 	return is_no_room(err) ? store_spill(copy) : err;
 }
 
-/* Unlocks its buffer. */
-static int victim_evict(struct copy *victim)
+/* Unlocks its buffer. A reader may come while it is being saved, and it then stays. */
+static int victim_evict(struct search *search, struct copy *victim)
 {
 	struct cumoor_buffer *buffer = victim->buffer;
 	int err = is_clean(victim) ? 0 : save(victim);
 
-	if (!err) {
+	if (err && has_home(victim))
+		search->homeless = true;
+	else if (err)
+		search->below = buffer->size;
+	if (!err && !victim->leases) {
 		fences_keep(&buffer->former, victim->written);
 		for (size_t i = 0; i < victim->readers.count; i++)
 			fences_keep(&buffer->former, victim->readers.fences[i]);
@@ -104,37 +165,41 @@ static int victim_evict(struct copy *victim)
 	return err;
 }
 
-static bool could_ever_fit(struct cumoor_device *dev, size_t size)
+/* Were every buffer to leave. */
+static bool could_fit(struct cumoor_device *dev, size_t size)
 {
+	uint64_t shelved = shelf_bytes(dev);
+	struct cumoor_stats stats;
 	struct account *account;
-	uint64_t limit;
 
 	if (account_get(dev, &account))
 		return false;
 	pthread_mutex_lock(&account->lock);
-	limit = account->limit;
+	account_stats(account, &stats);
 	pthread_mutex_unlock(&account->lock);
-	return size <= limit;
+	shelved = max_u64(shelved, shelf_bytes(dev));
+	return excess(stats.used_bytes, shelved) + size <=
+	       stats.limit_bytes + (dev ? settings.overflow : 0);
 }
 
 int evict(struct cumoor_device *dev, size_t size)
 {
-	struct search search = { .shelf = shelf_of(dev),
-				 .room = dev ? WANT_ANYTHING : WANT_PINNED };
+	struct search search = {
+		.shelf = shelf_of(dev),
+		.room = dev ? PAUSED_FOR_ANYTHING : PAUSED_FOR_PINNED,
+		.below = SIZE_MAX,
+	};
 	struct copy *victim;
 	int err = 0;
 
-	if (!could_ever_fit(dev, size))
+	if (!could_fit(dev, size))
 		return 0;
-	victim = victim_lock(&search);
-	if (victim) {
-		err = victim_evict(victim);
-		search.only_clean = true;
-		victim = err ? victim_lock(&search) : NULL;
-		if (!err || (victim && !victim_evict(victim)))
+	while ((victim = victim_lock(&search))) {
+		err = victim_evict(&search, victim);
+		if (!err)
 			return 1;
 	}
 	if (search.coming)
-		sleep_ns(PAUSE_NS);
+		sleep_ns(PATIENCE_NS);
 	return search.coming ? 1 : err;
 }

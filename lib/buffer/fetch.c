@@ -5,9 +5,9 @@
 #include "buffer/mover.h"
 #include "buffer/shelf.h"
 #include "buffer/store.h"
-#include "gc/defer.h"
 #include "gc/meter.h"
 #include "gc/stamp.h"
+#include "stage/request.h"
 
 static enum cumoor_direction direction_of(const struct copy *to, const struct copy *from)
 {
@@ -16,25 +16,41 @@ static enum cumoor_direction direction_of(const struct copy *to, const struct co
 	return from->dev ? CUMOOR_PEER_TO_DEVICE : CUMOOR_HOST_TO_DEVICE;
 }
 
-/* Pageable memory is staged, which counts its own traffic and may need pinned memory. */
+/* This waits for the stream. Staging counts its own traffic, and small pieces need no slots. */
+static int copy_pageable(const struct spot *spot, const struct copy *to, const struct copy *from)
+{
+	size_t size = to->buffer->size;
+	int err;
+
+	buffer_pause(to->buffer, PAUSED_FOR_PINNED);
+	err = cumoor_copy(spot->dev, to->ptr, from->ptr, size, spot->stream);
+	if (is_no_room(err)) {
+		err = 0;
+		for (size_t at = 0; at < size && !err; at += INLINE_BYTES)
+			err = cumoor_copy(spot->dev, (char *)to->ptr + at, (char *)from->ptr + at,
+					  min_u64(size - at, INLINE_BYTES), spot->stream);
+	}
+	buffer_resume(to->buffer);
+	return err;
+}
+
 static int queue_copy(const struct spot *spot, const struct copy *to, const struct copy *from,
 		      struct fence *done)
 {
-	const struct copy *host = to->dev ? from : to;
 	struct reading reading = { .direction = direction_of(to, from), .bytes = to->buffer->size };
-	enum want before = buffer_want(to->buffer, WANT_PINNED);
-	bool staged = !host->dev && host->pageable;
 	struct gc *gc = spot->dev->gc;
 	int err;
 
-	reading.start = staged ? NULL : stamp_record(gc, spot->stream);
-	callbacks_muted++;
+	if (to->pageable || from->pageable) {
+		err = copy_pageable(spot, to, from);
+		*done = spot_fence(spot);
+		return err;
+	}
+	reading.start = stamp_record(gc, spot->stream);
 	err = cumoor_copy(spot->dev, to->ptr, from->ptr, reading.bytes, spot->stream);
-	callbacks_muted--;
-	buffer_want(to->buffer, before);
 	reading.end = reading.start && !err ? stamp_record(gc, spot->stream) : NULL;
 	reading.after = *done = spot_fence(spot);
-	if (err || staged)
+	if (err)
 		stamp_put(gc, reading.start);
 	else
 		meter_add(gc, &reading);

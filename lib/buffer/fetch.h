@@ -5,7 +5,7 @@
 
 #include "buffer/buffer.h"
 
-/* Make @copy current, from wherever is nearest. A file read may still be under way on return. */
+/* Make @copy current, from wherever is nearest. It may pause, and leave a file read under way. */
 int fetch(struct copy *copy);
 
 /* Another device's copy that CUMOOR_PEER has @dev use in place, or NULL. */

@@ -7,43 +7,22 @@
 #include "buffer/fetch.h"
 #include "buffer/shelf.h"
 #include "buffer/store.h"
+#include "gc/defer.h"
 #include "pool/alloc.h"
 #include "sys/size.h"
-
-/* Threads that wait for a release, of whichever buffer. It comes after a buffer's lock. */
-static pthread_mutex_t queue = PTHREAD_MUTEX_INITIALIZER;
-static pthread_cond_t released = PTHREAD_COND_INITIALIZER;
-
-static void await_release(struct cumoor_buffer *buffer)
-{
-	buffer->waiters++;
-	pthread_mutex_lock(&queue);
-	spin_unlock(&buffer->lock);
-	pthread_cond_wait(&released, &queue);
-	pthread_mutex_unlock(&queue);
-	buffer_lock(buffer);
-	buffer->waiters--;
-}
-
-static void announce_release(void)
-{
-	pthread_mutex_lock(&queue);
-	pthread_cond_broadcast(&released);
-	pthread_mutex_unlock(&queue);
-}
 
 static int wait_for_turn(const struct lease *lease)
 {
 	struct cumoor_buffer *buffer = lease->buffer;
 
-	while (mode_writes(lease->mode) ? buffer->leases != NULL : buffer->writer) {
+	while (mode_writes(lease->mode) ? buffer->leases || buffer->pause : buffer->writer) {
 		for (const struct lease *other = buffer->leases; other; other = other->next)
 			if (pthread_equal(other->thread, lease->thread))
 				return fail(-EDEADLK,
 					    "this thread has the buffer acquired for %s: "
 					    "release that first",
 					    buffer->writer ? "writing" : "reading");
-		await_release(buffer);
+		buffer_await(buffer);
 	}
 	return 0;
 }
@@ -101,7 +80,7 @@ static void unclaim(const struct lease *lease)
 	lease->copy->leases--;
 	buffer->writer = false;
 	if (buffer->waiters && !buffer->leases)
-		announce_release();
+		buffer_announce();
 }
 
 static int order_read(struct spot *spot, const struct copy *copy)
@@ -138,6 +117,7 @@ static int order(struct spot *spot, struct lease *lease)
 					       : order_read(spot, lease->copy);
 	lease->placed = !err;
 	lease->ptr = lease->copy->ptr;
+	lease->copy->unread = false;
 	shelf_touch(lease->copy);
 	return err;
 }
@@ -147,6 +127,9 @@ static int place(struct spot *spot, struct lease *lease)
 	struct copy *copy = lease->copy;
 	int err = 0;
 
+	buffer_await_resume(lease->buffer);
+	if (lease->mode == CUMOOR_OVERWRITE && copy->request)
+		copy_drop(copy);
 	lease->blank = lease->mode == CUMOOR_WRITE && !contents_beside(lease->buffer, NULL);
 	if (lease->mode != CUMOOR_OVERWRITE && !lease->blank)
 		err = fetch(copy);
@@ -187,23 +170,32 @@ static int zero(const struct spot *spot, const struct lease *lease)
 	return 0;
 }
 
-static void abandon(const struct spot *spot, const struct lease *lease)
+void lease_abandon(struct lease *lease, struct fence fence)
 {
 	struct copy *copy = lease->copy;
 
-	buffer_lock(lease->buffer);
-	lease->buffer->version -= mode_writes(lease->mode);
-	if (!copy->current) {
-		if (lease->blank)
-			fences_keep(&copy->readers, spot_fence(spot));
+	if (mode_writes(lease->mode)) {
+		lease->buffer->version--;
+		lease->buffer->run = 0;
+	}
+	if (mode_writes(lease->mode) && !copy->current) {
+		fences_keep(&copy->readers, fence);
 		copy_drop(copy);
 	}
 	unclaim(lease);
+}
+
+static void abandon(const struct spot *spot, struct lease *lease)
+{
+	struct fence fence = lease->blank ? spot_fence(spot) : (struct fence){ 0 };
+
+	buffer_lock(lease->buffer);
+	lease_abandon(lease, fence);
 	buffer_unlock(lease->buffer);
 }
 
 /* Claiming them all first keeps room for one from being made by evicting another. */
-int leases_take(struct spot *spot, struct lease *const *leases, size_t count)
+static int take(struct spot *spot, struct lease *const *leases, size_t count)
 {
 	size_t claimed = 0;
 	int err = 0;
@@ -231,6 +223,39 @@ int leases_take(struct spot *spot, struct lease *const *leases, size_t count)
 	return err;
 }
 
+/* Their own copies may lie so that the rest cannot fit. Room for all in one piece moves them. */
+static noinline bool make_room_for_all(const struct spot *spot, struct lease *const *leases,
+				       size_t count)
+{
+	struct error_text why;
+	size_t bytes = 0;
+	void *all;
+	int err;
+
+	for (size_t i = 0; i < count; i++)
+		if (!buffer_is_wrapped_on(leases[i]->buffer, spot->dev))
+			bytes += round_up(leases[i]->buffer->size, BLOCK_ALIGN);
+	error_save(&why);
+	err = cumoor_alloc(spot->dev, bytes, spot->stream, &all);
+	if (!err && all)
+		free_untouched(spot->dev, all);
+	error_restore(&why);
+	return !err;
+}
+
+int leases_take(struct spot *spot, struct lease *const *leases, size_t count)
+{
+	int err;
+
+	if (unlikely(callbacks_muted))
+		return fail(-EDEADLK, "a fill function cannot acquire buffers");
+	err = take(spot, leases, count);
+	if (unlikely(err == -ENOMEM) && spot->dev && count > 1 &&
+	    make_room_for_all(spot, leases, count))
+		err = take(spot, leases, count);
+	return err;
+}
+
 struct lease *lease_find(const struct cumoor_buffer *buffer, const struct spot *spot,
 			 enum cumoor_mode mode)
 {
@@ -242,7 +267,9 @@ struct lease *lease_find(const struct cumoor_buffer *buffer, const struct spot *
 			continue;
 		if (pthread_equal(lease->thread, pthread_self()))
 			return lease;
-		oldest = lease;
+		/* That handle means another stream on each thread. */
+		if (spot->stream != CUMOOR_STREAM_PER_THREAD)
+			oldest = lease;
 	}
 	return oldest;
 }

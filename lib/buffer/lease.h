@@ -58,4 +58,7 @@ struct lease *lease_find(const struct cumoor_buffer *buffer, const struct spot *
 /* Its work ends at @fence. */
 void lease_return(const struct spot *spot, struct lease *lease, struct fence fence);
 
+/* The same, but as if it had written nothing. Its copy must be stale, or untouched. */
+void lease_abandon(struct lease *lease, struct fence fence);
+
 #endif

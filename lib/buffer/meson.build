@@ -7,6 +7,7 @@ library_sources += files(
   'lease.c',
   'mover.c',
   'origin.c',
+  'pause.c',
   'shelf.c',
   'spill.c',
   'spot.c',

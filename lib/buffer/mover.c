@@ -33,7 +33,7 @@ static int stream_get(struct cumoor_device *dev, cumoor_stream *kept, cumoor_str
 	return err;
 }
 
-/* The first is for moves that can start at once, so no stalled stream ever holds those up. */
+/* The first is for moves whose data is there, which then wait for nothing but memory. */
 static struct mover *choose(struct cumoor_device *dev, struct mover *movers,
 			    const struct timeline *follows)
 {

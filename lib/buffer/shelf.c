@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "buffer/shelf.h"
 
+#include "pool/block.h"
+
 struct shelf shelves[MAX_DEVICES + 1];
 
 uint64_t shelf_bytes(const struct cumoor_device *dev)
@@ -23,7 +25,7 @@ int shelf_add(struct copy *copy)
 	copy->shelved.key = shelf_key(copy);
 	spin_lock(&shelf->lock);
 	err = minheap_add(&shelf->copies, &copy->shelved);
-	shelf->bytes += err ? 0 : copy->buffer->size;
+	shelf->bytes += err ? 0 : round_up(copy->buffer->size, BLOCK_ALIGN);
 	spin_unlock(&shelf->lock);
 	return err;
 }
@@ -34,7 +36,7 @@ void shelf_remove(struct copy *copy)
 
 	spin_lock(&shelf->lock);
 	minheap_remove(&shelf->copies, &copy->shelved);
-	shelf->bytes -= copy->buffer->size;
+	shelf->bytes -= round_up(copy->buffer->size, BLOCK_ALIGN);
 	shelf->departures++;
 	spin_unlock(&shelf->lock);
 }

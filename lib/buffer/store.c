@@ -1,91 +1,116 @@
 // SPDX-License-Identifier: MIT
 #include "buffer/store.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include "buffer/copy.h"
 #include "buffer/mover.h"
 #include "buffer/spill.h"
-#include "gc/defer.h"
-#include "stage/channel.h"
+#include "stage/request.h"
 #include "sys/settings.h"
 
-static int fences_wait(const struct copy *copy)
-{
-	int err = fence_wait(copy->written);
+/* A move between a copy's memory and a store's file, on a stream of @dev. */
+struct passage {
+	const struct store *store;
+	struct cumoor_segment whole;
+	struct cumoor_device *dev;
+	cumoor_stream stream;
+};
 
-	return err ? err : fence_set_wait(&copy->readers);
+static struct passage passage_of(const struct store *store, const struct copy *copy)
+{
+	return (struct passage){
+		store, { copy->ptr, copy->buffer->size, store->offset, store->fd }, copy->dev, NULL
+	};
 }
 
-/* The caller's functions may run, and staging may need pinned memory. */
-static enum want call_begin(struct cumoor_buffer *buffer)
+/* For when pinned memory has no room for staging slots, which small pieces do without. */
+static int pass_in_pieces(const struct passage *passage, bool writing)
 {
-	callbacks_muted++;
-	return buffer_want(buffer, WANT_ANYTHING);
+	const struct cumoor_segment *whole = &passage->whole;
+	int err = 0;
+
+	for (size_t at = 0; at < whole->size && !err; at += INLINE_BYTES) {
+		size_t size = min_u64(whole->size - at, INLINE_BYTES);
+		char *ptr = (char *)whole->ptr + at;
+
+		if (writing)
+			err = cumoor_write(passage->dev, ptr, size, whole->fd, whole->offset + at,
+					   passage->stream);
+		else
+			err = cumoor_read(passage->dev, ptr, size, whole->fd, whole->offset + at,
+					  passage->stream);
+	}
+	return err;
 }
 
-static void call_end(struct cumoor_buffer *buffer, enum want before)
+static int fill_by_function(const struct passage *passage)
 {
-	buffer_want(buffer, before);
-	callbacks_muted--;
+	int err =
+		passage->store->fill(passage->whole.ptr, passage->whole.size, passage->store->data);
+
+	return err ? fail_errno(err < 0 ? err : -EIO, "a buffer's fill function failed") : 0;
 }
 
-static int fill_by_function(const struct store *store, const struct copy *copy)
+static int read_start(const struct passage *passage, struct cumoor_request **request)
 {
-	int err = store->fill(copy->ptr, copy->buffer->size, store->data);
-
-	if (err)
-		return fail_errno(err < 0 ? err : -EIO, "a buffer's fill function failed");
-	return 0;
-}
-
-static int read_start(const struct store *store, struct copy *copy, struct cumoor_device *dev,
-		      cumoor_stream s)
-{
-	struct cumoor_segment segment = { copy->ptr, copy->buffer->size, store->offset, store->fd };
+	const struct store *store = passage->store;
 	struct stat st;
+	int err;
 
 	if (!store->spilled &&
 	    (fstat(store->fd, &st) || st.st_dev != store->device || st.st_ino != store->inode))
 		return fail(-EBADF, "a buffer's file, descriptor %d, has been closed", store->fd);
-	return cumoor_read_async(dev, &segment, 1, s, &copy->request);
+	err = cumoor_read_async(passage->dev, &passage->whole, 1, passage->stream, request);
+	return is_no_room(err) ? pass_in_pieces(passage, false) : err;
 }
 
-static int read_to_host(const struct store *store, struct copy *copy)
+/* Nobody adds a fence to a stale copy, so its fences can be read in the pause. */
+static int read_on(struct copy *copy, struct cumoor_device *dev, cumoor_stream s)
 {
-	struct cumoor_device *dev = copy->dev;
-	cumoor_stream s;
-	int err = copy->ptr ? fences_wait(copy) : copy_allocate(copy, NULL, NULL);
-
-	if (err || store->fill)
-		return err ? err : fill_by_function(store, copy);
-	err = idle_stream(&dev, &s);
-	return err ? err : read_start(store, copy, dev, s);
-}
-
-/* The read starts after a stream, since only that is sure to be done with the memory's last owner.
- */
-static int read_to_device(const struct store *store, struct copy *copy)
-{
-	struct spot spot;
-	int err = mover_open(&spot, copy->dev, true, (struct fence){ 0 });
+	struct cumoor_request *request = NULL;
+	struct passage passage;
+	int err = copy->ptr ? 0 : copy_allocate(copy, NULL, s);
 
 	if (err)
 		return err;
-	err = copy->ptr ? fences_wait(copy) : copy_allocate(copy, NULL, spot.stream);
+	passage = passage_of(copy->buffer->store, copy);
+	passage.dev = dev;
+	passage.stream = s;
+	buffer_pause(copy->buffer, PAUSED_FOR_ANYTHING);
+	err = fence_wait(copy->written);
 	if (!err)
-		err = read_start(store, copy, copy->dev, spot.stream);
+		err = fence_set_wait(&copy->readers);
+	if (!err)
+		err = passage.store->fill ? fill_by_function(&passage)
+					  : read_start(&passage, &request);
+	buffer_resume(copy->buffer);
+	copy->request = request;
+	return err;
+}
+
+/* On a device it starts after a mover, the one stream that is done with the memory's last owner. */
+static int read_anywhere(struct copy *copy)
+{
+	struct spot spot = { .dev = copy->dev };
+	int err;
+
+	if (copy->dev)
+		err = mover_open(&spot, copy->dev, true, (struct fence){ 0 });
+	else
+		err = idle_stream(&spot.dev, &spot.stream);
+	if (err)
+		return err;
+	err = read_on(copy, spot.dev, spot.stream);
 	spot_close(&spot);
 	return err;
 }
 
 int store_read(struct copy *copy)
 {
-	struct cumoor_buffer *buffer = copy->buffer;
-	enum want before = call_begin(buffer);
-	int err = (copy->dev ? read_to_device : read_to_host)(buffer->store, copy);
+	int err = read_anywhere(copy);
 
-	call_end(buffer, before);
 	if (err) {
 		copy_drop(copy);
 		return err;
@@ -107,34 +132,46 @@ int store_finish(struct copy *copy)
 	err = idle_stream(&dev, &s);
 	if (err)
 		return err;
+	buffer_pause(copy->buffer, PAUSED_FOR_IO);
 	err = cumoor_request_wait(copy->request, s);
-	copy->request = NULL;
 	if (!err)
 		err = device_call(dev, stream_sync, s);
+	buffer_resume(copy->buffer);
+	copy->request = NULL;
 	if (err)
 		copy_drop(copy);
 	return err;
 }
 
-static int write_out(const struct store *store, const struct copy *copy)
+/* The page cache would report a failure only once the last good copy was gone. */
+static int write_back(const struct cumoor_segment *range)
 {
-	struct cumoor_buffer *buffer = copy->buffer;
-	struct cumoor_device *dev = copy->dev;
-	enum want before;
-	cumoor_stream s;
-	int err = idle_stream(&dev, &s);
+	unsigned int flags =
+		SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE | SYNC_FILE_RANGE_WAIT_AFTER;
+	int err = sync_file_range(range->fd, (off_t)range->offset, (off_t)range->size, flags)
+			  ? last_errno()
+			  : 0;
+
+	return err == -EIO || err == -ENOSPC || err == -EDQUOT ? fail_errno(err, "the spill file")
+							       : 0;
+}
+
+static int write_out(struct passage passage, struct fence written)
+{
+	const struct cumoor_segment *whole = &passage.whole;
+	int err = idle_stream(&passage.dev, &passage.stream);
 
 	if (!err)
-		err = file_reserve(store->fd, "the spill file", store->offset, buffer->size);
+		err = file_reserve(whole->fd, "the spill file", whole->offset, whole->size);
 	if (!err)
-		err = fence_wait(copy->written);
+		err = fence_wait(written);
 	if (err)
 		return err;
-	before = buffer_want(buffer, copy->dev ? WANT_PINNED : WANT_NOTHING);
-	callbacks_muted++;
-	err = cumoor_write(dev, copy->ptr, buffer->size, store->fd, store->offset, s);
-	call_end(buffer, before);
-	return err;
+	err = cumoor_write(passage.dev, whole->ptr, whole->size, whole->fd, whole->offset,
+			   passage.stream);
+	if (is_no_room(err))
+		err = pass_in_pieces(&passage, true);
+	return err ? err : write_back(whole);
 }
 
 int store_spill(struct copy *copy)
@@ -149,8 +186,10 @@ int store_spill(struct copy *copy)
 		return err;
 	}
 	store->spilled = true;
+	buffer_pause(buffer, copy->dev ? PAUSED_FOR_PINNED : PAUSED_FOR_IO);
+	err = write_out(passage_of(store, copy), copy->written);
+	buffer_resume(buffer);
 	buffer->store = store;
-	err = write_out(store, copy);
 	if (!err)
 		return 0;
 	store_forget(buffer);

@@ -17,7 +17,7 @@ struct store {
 	ino_t inode;
 };
 
-/* All of it needs the buffer's lock. */
+/* All of it needs the buffer's lock, and all but the last may pause. */
 
 /* Make @copy current, or start to. Only a copy on the host can be filled by a function. */
 int store_read(struct copy *copy);

@@ -5,7 +5,8 @@
 
 #include "gc/gc.h"
 
-/* Above 0 while this thread holds a lock that the caller's own functions might want. */
+/* Above 0 while this thread is in the middle of something that the caller's functions might need.
+ */
 extern _Thread_local unsigned int callbacks_muted;
 
 /* Run those that are due, with no lock held. True if any ran. */

@@ -9,7 +9,7 @@
 /* Apart from the handle, the members belong to the timeline that has the event. */
 struct event {
 	void *handle;
-	struct event *next;
+	struct event *next, *prev;
 	uint64_t seq;		 /* it covers every fence up to this one */
 	unsigned int references; /* the timeline's list, and each thread waiting on it */
 	bool exact;		 /* it must not be recorded again at a later point */

@@ -81,6 +81,7 @@ static int record_new_event(struct timeline *timeline, cumoor_stream s)
 		event_put(&gc->events, event);
 		return err;
 	}
+	event->prev = timeline->newest;
 	if (timeline->events++)
 		timeline->newest->next = event;
 	else
@@ -160,10 +161,15 @@ int timeline_cover(struct timeline *timeline, uint64_t seq)
 	return timeline_record(timeline, timeline->attached, false);
 }
 
+/* From the nearer end, since a stream that lags may have very many. */
 struct event *timeline_event(const struct timeline *timeline, uint64_t seq)
 {
-	struct event *event = seq == timeline->newest->seq ? timeline->newest : timeline->oldest;
+	struct event *event = timeline->oldest;
 
+	if (excess(seq, event->seq) > timeline->newest->seq - seq)
+		for (event = timeline->newest;
+		     event != timeline->oldest && event->prev->seq >= seq;)
+			event = event->prev;
 	while (event->seq < seq)
 		event = event->next;
 	return event;

@@ -109,6 +109,7 @@ static size_t expand(const struct cumoor_graph *graph, const struct cumoor_task 
 		if (item == NONE || graph->items[item].rows == NONE)
 			continue;
 		access.buffer = graph->items[graph->items[item].rows].buffer;
+		access.mode = access.mode == CUMOOR_OVERWRITE ? CUMOOR_WRITE : access.mode;
 		expanded[count++] = access;
 	}
 	return count;

@@ -150,7 +150,7 @@ static int task_acquire(struct run *run, const struct task *task, struct spot *s
 	return err;
 }
 
-/* What a failed task was to overwrite holds neither the old contents nor the new. */
+/* Where a failed task was writing to a fresh copy, the buffer still has its old contents. */
 static struct fence task_release(struct run *run, const struct task *task, struct spot *spot,
 				 int err)
 {
@@ -162,9 +162,11 @@ static struct fence task_release(struct run *run, const struct task *task, struc
 		bool temporary = graph->items[graph->uses[use].item].lifetime == TEMPORARY;
 
 		buffer_lock(lease->buffer);
-		lease_return(spot, lease, fence);
-		if ((temporary && graph->schedule->dies[use]) ||
-		    (err && lease->mode == CUMOOR_OVERWRITE))
+		if (unlikely(err) && !lease->copy->current)
+			lease_abandon(lease, fence);
+		else
+			lease_return(spot, lease, fence);
+		if (temporary && graph->schedule->dies[use])
 			contents_discard(lease->buffer);
 		buffer_unlock(lease->buffer);
 	}

@@ -164,7 +164,9 @@ static int find_input(const struct cumoor_tape *tape, const struct cumoor_operat
 	struct cumoor_value input = given->inputs[index];
 	int err = input.buffer ? tape_find(tape, input.buffer, value) : value_check(input);
 
-	if (err == -ESTALE && is_output(given, input.buffer))
+	/* In place, the one write since is its own. */
+	if (err == -ESTALE && is_output(given, input.buffer) &&
+	    buffer_version(input.buffer) == tape->values[*value].version + 1)
 		err = 0;
 	if (!err && *value != NONE && tape->values[*value].type != input.type)
 		err = fail(-EINVAL, "it is listed with another type than it was made with");

@@ -632,7 +632,7 @@ int cumoor_buffer_wrap(struct cumoor_device *dev, void *ptr, size_t size, cumoor
 /*
  * These are filled when they are needed, and again whenever they were dropped to make room. So
  * until the buffer is first written, its source must stay open and give the same bytes. Writing
- * never changes the source. @fill gets host memory, and must not use its own buffer.
+ * never changes the source. @fill gets host memory, and cannot acquire buffers.
  */
 int cumoor_buffer_from_file(int fd, uint64_t offset, size_t size, struct cumoor_buffer **buffer);
 int cumoor_buffer_from_tensor(const struct cumoor_tensor *tensor, struct cumoor_buffer **buffer);
@@ -643,8 +643,8 @@ int cumoor_buffer_from_callback(size_t size, int (*fill)(void *dst, size_t size,
 struct cumoor_buffer *cumoor_buffer_ref(struct cumoor_buffer *buffer);
 void cumoor_buffer_unref(struct cumoor_buffer *buffer);
 
-/* From now on writing is -EROFS, and each device that reads it keeps a copy of its own. */
-int cumoor_buffer_set_constant(struct cumoor_buffer *buffer);
+/* While it is constant, writing is -EROFS, and each device that reads it keeps its own copy. */
+int cumoor_buffer_set_constant(struct cumoor_buffer *buffer, bool constant);
 
 /* Forget the contents, and free their memory without waiting. -EBUSY while it is acquired. */
 int cumoor_buffer_discard(struct cumoor_buffer *buffer);
@@ -677,9 +677,10 @@ struct cumoor_access {
  * Acquire buffers for work on @s, all of them or none. That work comes after each buffer's last
  * write and, if it writes, after every earlier reader. A buffer may be named twice.
  *
- * The calling thread waits only for data that it asks for on the host, for files and pageable
- * memory, and for a conflicting acquire to be released: -EDEADLK if that was its own. Threads that
- * acquire all they need in one call cannot deadlock.
+ * The calling thread waits only for data that it asks for on the host; for files, fill functions
+ * and pageable memory; for room that queuing work cannot make; and for a conflicting acquire to be
+ * released: -EDEADLK if that was its own. Threads that acquire all they need in one call cannot
+ * deadlock.
  */
 int cumoor_acquire(struct cumoor_device *dev, struct cumoor_access *accesses, size_t count,
 		   cumoor_stream s);
@@ -688,7 +689,7 @@ int cumoor_acquire(struct cumoor_device *dev, struct cumoor_access *accesses, si
 int cumoor_release(struct cumoor_device *dev, const struct cumoor_access *accesses, size_t count,
 		   cumoor_stream s);
 
-/* Start moving the contents to @dev, beside the work of every stream. */
+/* Start moving the contents to @dev, beside the work of every stream, unless the buffer is busy. */
 int cumoor_prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer);
 
 /*
@@ -710,7 +711,7 @@ int cumoor_graph_add_temporary(struct cumoor_graph *graph, size_t size,
 
 /*
  * A sparse value: temporary @values for the @rows that a kept buffer lists. A task that names
- * @values also gets @rows, in the same mode, as the access that follows.
+ * @values also gets @rows as the access that follows, in the same mode but never overwritten.
  */
 int cumoor_graph_add_sparse(struct cumoor_graph *graph, struct cumoor_buffer *rows, size_t size,
 			    struct cumoor_buffer **values);
@@ -836,7 +837,7 @@ struct cumoor_operation {
 	void *data;
 	const struct cumoor_value *inputs;
 	size_t input_count;
-	const struct cumoor_value *outputs; /* in place, one is also an input */
+	const struct cumoor_value *outputs; /* in place, an input that was acquired to write once */
 	size_t output_count;
 	struct cumoor_buffer *const *saved; /* the tape takes a reference to each */
 	size_t saved_count;

@@ -235,6 +235,46 @@ TEST(another_thread_may_release)
 	assert_buffer(buffer, 3);
 }
 
+static void *release_on_own_stream(void *data)
+{
+	FAILS(-EINVAL, "on that stream",
+	      cumoor_release(dev, &(struct cumoor_access){ buffer, CUMOOR_OVERWRITE, NULL }, 1,
+			     CUMOOR_STREAM_PER_THREAD));
+	return NULL;
+}
+
+TEST(but_not_what_was_acquired_on_a_per_thread_stream)
+{
+	set_up(false);
+	acquire(dev, buffer, CUMOOR_OVERWRITE, CUMOOR_STREAM_PER_THREAD);
+	run_in_thread(release_on_own_stream, NULL);
+	let_go(dev, buffer, CUMOOR_OVERWRITE, CUMOOR_STREAM_PER_THREAD);
+}
+
+static void *read_on_host(void *data)
+{
+	assert_buffer(buffer, 1);
+	return NULL;
+}
+
+TEST(a_thread_that_waits_for_pageable_memory_holds_up_no_reader)
+{
+	struct gate *gate;
+	pthread_t thread;
+
+	set_up(true);
+	cumoor_buffer_unref(buffer);
+	OK(cumoor_buffer_wrap(NULL, random_bytes(SIZE, 1), SIZE, NULL, &buffer));
+	gate = gate_close(first);
+	write_buffer(dev, buffer, 1, first);
+	OK(pthread_create(&thread, NULL, read_on_host, NULL));
+	usleep(100000);
+	read_buffer(dev, buffer, 1, second);
+	gate_open(gate);
+	OK(pthread_join(thread, NULL));
+	assert_intact(second);
+}
+
 TEST(a_failed_acquire_takes_nothing_and_changes_nothing)
 {
 	struct cumoor_access all[3];
@@ -252,6 +292,8 @@ TEST(a_failed_acquire_takes_nothing_and_changes_nothing)
 	FAILS(-ENODATA, "never written", cumoor_acquire(dev, all, 2, first));
 	write_buffer(dev, buffer, 2, first);
 	assert_buffer(buffer, 2);
+	cumoor_buffer_unref(all[1].buffer);
+	cumoor_buffer_unref(all[2].buffer);
 }
 
 TEST_LOOP(the_last_drop_does_not_wait_and_frees_only_after_the_work, BOTH_KINDS)
@@ -311,7 +353,7 @@ TEST(misuse_is_refused_with_a_reason)
 	access = (struct cumoor_access){ buffer, CUMOOR_READ_WRITE, NULL };
 	FAILS(-EINVAL, "0 bytes", cumoor_buffer_create(0, &access.buffer));
 	FAILS(-ENODATA, "never written", cumoor_acquire(NULL, &access, 1, NULL));
-	FAILS(-ENODATA, "needs its contents", cumoor_buffer_set_constant(buffer));
+	FAILS(-ENODATA, "needs its contents", cumoor_buffer_set_constant(buffer, true));
 	FAILS(-EINVAL, "not acquired", cumoor_release(dev, &access, 1, first));
 	FAILS(-EINVAL, "no buffer", cumoor_acquire(dev, &(struct cumoor_access){ 0 }, 1, first));
 	FAILS(-EINVAL, "no valid mode",

@@ -277,3 +277,109 @@ TEST(the_pressure_callback_makes_room_for_buffers_too)
 	ck_assert_ptr_null(block);
 	read_first(1);
 }
+
+TEST(where_the_oldest_is_too_large_to_leave_a_smaller_one_does)
+{
+	set_up("2M", false);
+	cumoor_buffer_unref(buffers[0]);
+	buffers[0] = new_buffer(2 * SIZE);
+	write_first(4);
+	ck_assert(info_of(buffers[0]).devices && info_of(buffers[1]).host);
+}
+
+/* What is being acquired fills pinned memory, so there is none for staging. */
+TEST_LOOP(spilling_and_reading_back_need_no_pinned_memory, 2)
+{
+	struct cumoor_access all[4];
+
+	set_up("8M", true);
+	for (int i = 0; i < 4; i++) {
+		write_buffer(NULL, buffers[4 + i], i + 5, NULL);
+		all[i] = (struct cumoor_access){ buffers[4 + i],
+						 _i ? CUMOOR_READ_WRITE : CUMOOR_READ, NULL };
+	}
+	write_first(4);
+	OK(cumoor_acquire(dev, all, 4, s));
+	OK(cumoor_release(dev, all, 4, s));
+	OK(cumoor_acquire(NULL, all, 4, NULL));
+	read_first(4);
+	OK(cumoor_release(NULL, all, 4, NULL));
+	read_first(8);
+}
+
+TEST(buffers_that_fit_together_are_acquired_however_they_lie)
+{
+	struct cumoor_access all[4];
+
+	set_up("1G", false);
+	for (int i = 0; i <= 8; i++) {
+		cumoor_buffer_unref(buffers[i]);
+		buffers[i] = new_buffer(i < 8 ? MIB : 4 * MIB);
+	}
+	write_first(8);
+	for (int i = 0; i < 3; i++)
+		all[i] = (struct cumoor_access){ buffers[2 * i + 1], CUMOOR_READ, NULL };
+	all[3] = (struct cumoor_access){ buffers[8], CUMOOR_OVERWRITE, NULL };
+	OK(cumoor_acquire(dev, all, 4, s));
+	paint(all[3].ptr, 4 * MIB, 9, s);
+	OK(cumoor_release(dev, all, 4, s));
+	read_first(9);
+}
+
+TEST(an_allocation_that_cannot_fit_evicts_nothing)
+{
+	void *block;
+
+	set_up("1G", false);
+	alloc(4 * MIB, s);
+	write_first(2);
+	FAILS(-ENOMEM, "out of memory", cumoor_alloc(dev, 6 * MIB, s, &block));
+	ck_assert(info_of(buffers[0]).devices && info_of(buffers[1]).devices);
+}
+
+TEST(a_copy_with_a_stalled_reader_is_passed_over)
+{
+	cumoor_stream stalled;
+	struct gate *gate;
+
+	set_up("1G", false);
+	stalled = new_stream(false);
+	for (int i = 0; i < MANY; i++)
+		write_buffer(NULL, buffers[i], i + 1, NULL);
+	gate = gate_close(stalled);
+	read_buffer(dev, buffers[0], 1, stalled);
+	for (int i = 1; i < MANY; i++) {
+		read_buffer(dev, buffers[i], i + 1, s);
+		assert_intact(s);
+	}
+	gate_open(gate);
+	assert_intact(stalled);
+}
+
+static void *write_another(void *data)
+{
+	write_buffer(dev, buffers[1], 2, NULL);
+	return NULL;
+}
+
+TEST_LOOP(a_buffer_can_be_dropped_or_read_while_another_thread_spills_it, 2)
+{
+	struct gate *gate;
+	pthread_t thread;
+
+	set_up("2M", true);
+	cumoor_buffer_unref(buffers[0]);
+	buffers[0] = new_buffer(8 * MIB);
+	gate = gate_close(s);
+	write_first(1);
+	OK(pthread_create(&thread, NULL, write_another, NULL));
+	usleep(100000);
+	if (_i)
+		read_buffer(dev, buffers[0], 1, s);
+	cumoor_buffer_unref(buffers[0]);
+	gate_open(gate);
+	OK(pthread_join(thread, NULL));
+	assert_buffer(buffers[1], 2);
+	assert_intact(s);
+	ck_assert_uint_eq(stats().used_bytes, SIZE);
+}

@@ -171,12 +171,13 @@ TEST(a_tensor_is_a_buffer)
 
 static int fills, fill_result;
 
-/* As a decompressor would, it reads another buffer. */
-static int expand(void *dst, size_t size, void *packed)
+/* Acquiring another buffer here could deadlock with a thread that acquires both. */
+static int expand(void *dst, size_t size, void *other)
 {
+	FAILS(-EDEADLK, "fill function",
+	      cumoor_acquire(NULL, &(struct cumoor_access){ other, CUMOOR_READ, NULL }, 1, NULL));
 	fills++;
-	paint_here(dst, size, *(uint32_t *)acquire(NULL, packed, CUMOOR_READ, NULL));
-	let_go(NULL, packed, CUMOOR_READ, NULL);
+	paint_here(dst, size, 6);
 	return fill_result;
 }
 
@@ -263,7 +264,7 @@ TEST(a_constant_is_copied_once_to_each_device)
 	second = start_two_devices();
 	buffer = new_buffer(SIZE);
 	write_buffer(NULL, buffer, 1, NULL);
-	OK(cumoor_buffer_set_constant(buffer));
+	OK(cumoor_buffer_set_constant(buffer, true));
 	for (int i = 0; i < 6; i++)
 		read_buffer(i % 2 ? second : dev, buffer, 1, NULL);
 	OK(cumoor_sync(second, NULL));
@@ -272,4 +273,7 @@ TEST(a_constant_is_copied_once_to_each_device)
 	FAILS(-EROFS, "constant",
 	      cumoor_acquire(dev, &(struct cumoor_access){ buffer, CUMOOR_WRITE, NULL }, 1, NULL));
 	FAILS(-EROFS, "constant", cumoor_buffer_discard(buffer));
+	OK(cumoor_buffer_set_constant(buffer, false));
+	write_buffer(dev, buffer, 2, NULL);
+	assert_buffer(buffer, 2);
 }

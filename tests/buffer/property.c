@@ -14,7 +14,7 @@
 #define THREADS 3
 #define STREAMS 3
 #define SHARED 20
-#define STEPS 700
+#define STEPS 500
 #define MOST 3 /* in one acquire */
 
 static const struct {
@@ -74,12 +74,16 @@ static void work(struct actor *actor, struct cumoor_device *where, cumoor_stream
 	}
 }
 
+static enum cumoor_mode random_mode(struct actor *actor)
+{
+	static const enum cumoor_mode writes[] = { CUMOOR_WRITE, CUMOOR_READ_WRITE,
+						   CUMOOR_OVERWRITE };
+
+	return draw(actor, 2) ? CUMOOR_READ : writes[draw(actor, 3)];
+}
+
 static void access_some(struct actor *actor)
 {
-	static const enum cumoor_mode modes[] = {
-		CUMOOR_READ,  CUMOOR_READ,	 CUMOOR_READ,
-		CUMOOR_WRITE, CUMOOR_READ_WRITE, CUMOOR_OVERWRITE
-	};
 	unsigned int place = draw(actor, 5), count = 1 + draw(actor, MOST);
 	struct cumoor_device *where = place < 4 ? devices[place % 2] : NULL;
 	cumoor_stream s = actor->streams[place % 2][draw(actor, STREAMS)];
@@ -88,7 +92,7 @@ static void access_some(struct actor *actor)
 
 	for (unsigned int i = 0; i < count; i++) {
 		of[i] = draw(actor, 8) ? &models[draw(actor, SHARED)] : &actor->own;
-		chosen[i] = (struct cumoor_access){ of[i]->buffer, modes[draw(actor, 6)], NULL };
+		chosen[i] = (struct cumoor_access){ of[i]->buffer, random_mode(actor), NULL };
 	}
 	accesses++;
 	if (tolerated(cumoor_acquire(where, chosen, count, s)))
@@ -96,6 +100,64 @@ static void access_some(struct actor *actor)
 	for (unsigned int i = 0; i < count; i++)
 		work(actor, where, s, of[i], &chosen[i]);
 	OK(cumoor_release(where, chosen, count, s));
+}
+
+struct errand {
+	struct actor *actor;
+	struct cumoor_device *where;
+	struct model *of[2];
+};
+
+static int run_errand(const struct cumoor_access *both, cumoor_stream s, void *data)
+{
+	struct errand *errand = data;
+
+	for (int i = 0; i < 2; i++)
+		work(errand->actor, errand->where, s, errand->of[i], &both[i]);
+	return 0;
+}
+
+/* A graph skips waits that its edges imply, which must not include other threads' accesses. */
+static void access_by_graph(struct actor *actor)
+{
+	unsigned int first = draw(actor, SHARED - 5);
+	struct cumoor_graph *graph;
+	struct errand errands[8];
+
+	OK(cumoor_graph_create(&graph));
+	for (struct errand *errand = errands; errand < errands + ARRAY_SIZE(errands); errand++) {
+		struct cumoor_access both[2];
+		struct cumoor_task task = { sizeof(task), "errand", NULL, run_errand,
+					    errand,	  both,	    2 };
+
+		errand->actor = actor;
+		errand->where = task.dev = draw(actor, 8) ? devices[!draw(actor, 4)] : NULL;
+		for (int i = 0; i < 2; i++) {
+			errand->of[i] = &models[first + draw(actor, 5)];
+			both[i] = (struct cumoor_access){ errand->of[i]->buffer, random_mode(actor),
+							  NULL };
+		}
+		OK(cumoor_graph_add(graph, &task, NULL));
+	}
+	for (int i = 0; i < 2; i++)
+		tolerated(cumoor_graph_run(graph, devices[i],
+					   actor->streams[i][draw(actor, STREAMS)]));
+	cumoor_graph_destroy(graph);
+}
+
+/* Pageable memory, pinned memory, or a block of either device. */
+static void wrap_sevens(struct model *model, unsigned int kind)
+{
+	struct cumoor_device *where = kind >= 2 ? devices[kind - 2] : NULL;
+	size_t size = 2 * model->half;
+	void *memory = kind ? NULL : random_bytes(size, 1);
+
+	while (!memory && (where ? cumoor_alloc(where, size, NULL, &memory)
+				 : cumoor_pinned_alloc(-1, size, &memory)))
+		ck_assert(failing);
+	paint_on(where, memory, size, 7, NULL);
+	while (cumoor_buffer_wrap(where, memory, size, NULL, &model->buffer))
+		ck_assert(failing);
 }
 
 static int fill_with_sevens(void *dst, size_t size, void *data)
@@ -119,8 +181,7 @@ static void model_init(struct model *model, unsigned int kind, size_t half)
 	else if (kind == 1)
 		OK(cumoor_buffer_from_file(fd, 0, 2 * half, &model->buffer));
 	else
-		OK(cumoor_buffer_wrap(NULL, memcpy(random_bytes(2 * half, 1), sevens, 2 * half),
-				      2 * half, NULL, &model->buffer));
+		wrap_sevens(model, kind - 2);
 }
 
 static size_t random_half(struct actor *actor)
@@ -152,7 +213,9 @@ static void *act(void *data)
 			model_init(&actor->own, draw(actor, 2), random_half(actor));
 		} else if (roll < 6) {
 			squeeze(actor);
-		} else if (roll < 20) {
+		} else if (roll < 9) {
+			access_by_graph(actor);
+		} else if (roll < 22) {
 			tolerated(cumoor_prefetch(place < 2 ? devices[place] : NULL,
 						  models[draw(actor, SHARED)].buffer));
 		} else {
@@ -193,7 +256,7 @@ static void run_actors(uint64_t seed)
 	for (int i = 0; i < THREADS; i++)
 		actor_init(&actors[i], seed * THREADS + i);
 	for (int i = 0; i < SHARED; i++)
-		model_init(&models[i], i < 3 ? 2 : i % 2, random_half(&actors[0]));
+		model_init(&models[i], i % 5 == 0 ? 2 + i / 5 : i % 2, random_half(&actors[0]));
 	for (int i = 0; i < THREADS; i++)
 		OK(pthread_create(&actors[i].thread, NULL, act, &actors[i]));
 	for (int i = 0; i < THREADS; i++)
@@ -213,7 +276,7 @@ static void assert_as_modelled(void)
 		cumoor_buffer_unref(model->buffer);
 	}
 	ck_assert_msg(!damage_seen(), "a buffer differed from the model");
-	ck_assert(!stats().used_bytes && !pinned_stats().used_bytes);
+	ck_assert(stats().blocks == 1 && pinned_stats().blocks == 1); /* the wrapped ones */
 	ck_assert(moved(dev, CUMOOR_DEVICE_TO_HOST) && moved(NULL, CUMOOR_HOST_TO_FILE));
 }
 

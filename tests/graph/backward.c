@@ -238,6 +238,18 @@ TEST(a_result_that_is_changed_off_the_tape_is_refused)
 	leaf(F64(x = number(3)), NULL);
 	store(y = of(x, '+', x), &(double){ 1 });
 	FAILS(-ESTALE, "the root: a recorded operation's result", backward(y, 0));
+	store(y, &(double){ 2 });
+	FAILS(-ESTALE, "operation \"in place\": input 0",
+	      cumoor_tape_record(tape, &(struct cumoor_operation){
+					       .struct_size = sizeof(struct cumoor_operation),
+					       "in place",
+					       NULL,
+					       go_back,
+					       NULL,
+					       &F64(y),
+					       1,
+					       &F64(y),
+					       1 }));
 	OK(cumoor_tape_stop(tape, y));
 	FAILS(-EINVAL, "no leaf", backward(y, 0));
 }

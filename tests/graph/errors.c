@@ -71,14 +71,14 @@ TEST(so_is_one_that_other_blocks_leave_no_room_for)
 
 TEST_LOOP(a_failing_task_stops_its_dependents_and_the_graph_runs_again, 2)
 {
-	struct cumoor_buffer *root, *middle, *lost, *untouched, *other;
+	struct cumoor_buffer *root, *middle, *elsewhere, *untouched, *other;
 	struct chore *failing, *next, *grandchild, *independent;
 
 	graph_start();
-	write_buffer(dev, lost = new_buffer(SIZE), 9, NULL);
+	write_buffer(_i ? NULL : dev, elsewhere = new_buffer(SIZE), 9, NULL);
 	write_buffer(dev, untouched = new_buffer(SIZE), 9, NULL);
 	ADD(dev, 0, 1, W(root = temporary(SIZE)));
-	failing = ADD(_i ? dev : NULL, 1, 2, R(root), W(middle = temporary(SIZE)), W(lost));
+	failing = ADD(_i ? dev : NULL, 1, 2, R(root), W(middle = temporary(SIZE)), W(elsewhere));
 	next = ADD(dev, 2, 1, RW(middle));
 	grandchild = ADD(NULL, 1, 3, R(middle), R(root), W(untouched));
 	independent = ADD(dev, 1, 4, R(root), W(other = new_buffer(SIZE)));
@@ -86,8 +86,8 @@ TEST_LOOP(a_failing_task_stops_its_dependents_and_the_graph_runs_again, 2)
 	failing->result = -EILSEQ;
 	FAILS(-EILSEQ, "\"chore 1\": its function failed", cumoor_graph_run(graph, dev, NULL));
 	ck_assert(!next->calls && !grandchild->calls && independent->calls);
-	ck_assert(stats().used_bytes == 2 * SIZE && !pinned_stats().used_bytes);
-	ck_assert(!info_of(lost).devices && !info_of(lost).host);
+	ck_assert_uint_eq(stats().used_bytes + pinned_stats().used_bytes, 3 * SIZE);
+	assert_buffer(elsewhere, 9);
 	assert_buffer(untouched, 9);
 	assert_buffer(other, 4);
 
@@ -96,6 +96,22 @@ TEST_LOOP(a_failing_task_stops_its_dependents_and_the_graph_runs_again, 2)
 	failing->result = 0;
 	run_graph();
 	assert_buffer(untouched, 3);
+}
+
+TEST(a_failed_task_leaves_the_next_run_its_input)
+{
+	struct cumoor_buffer *x, *y;
+	struct chore *failing;
+
+	graph_start();
+	write_buffer(dev, x = new_buffer(SIZE), 1, NULL);
+	ADD(dev, 1, 2, R(x), W(y = temporary(SIZE)));
+	failing = ADD(dev, 2, 1, R(y), W(x));
+	failing->result = -EILSEQ;
+	FAILS(-EILSEQ, "chore 1", cumoor_graph_run(graph, dev, NULL));
+	failing->result = 0;
+	run_graph();
+	cumoor_buffer_unref(x);
 }
 
 static int meddle(const struct cumoor_access *accesses, cumoor_stream s, void *data)

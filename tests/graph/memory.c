@@ -63,7 +63,8 @@ TEST(kept_buffers_are_left_alone_and_outlive_the_graph)
 
 static int fill_sparse(const struct cumoor_access *both, cumoor_stream s, void *rows)
 {
-	ck_assert(both[1].buffer == rows && both[1].mode == CUMOOR_OVERWRITE);
+	ck_assert(both[1].buffer == rows && both[1].mode == CUMOOR_WRITE);
+	inspect(both[1].ptr, KIB, 6, s);
 	paint(both[0].ptr, SIZE, 7, s);
 	paint(both[1].ptr, KIB, 8, s);
 	return 0;
@@ -85,6 +86,7 @@ TEST(a_sparse_values_last_use_frees_its_values_and_not_its_rows)
 	graph_start();
 	task.dev = dev;
 	task.data = rows = new_buffer(KIB);
+	write_buffer(NULL, rows, 6, NULL);
 	result = new_buffer(KIB);
 	OK(cumoor_graph_add_sparse(graph, rows, SIZE, &values));
 	task.fn = fill_sparse;
