@@ -48,7 +48,8 @@ static void memory_free(struct copy *copy)
 			use_or_wait(copy->ptr, last);
 		last = reader;
 	}
-	if (account_get(copy->dev, &account))
+	account = copy->dev ? copy->dev->account : NULL;
+	if (!account && account_get(NULL, &account))
 		return;
 	if (!last.seq && copy->dev)
 		last.timeline = copy->dev->gc->legacy;
@@ -59,18 +60,26 @@ static void memory_free(struct copy *copy)
 	free_after(account, copy->ptr, last);
 }
 
-int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s)
+static noinline int allocate_slowly(struct copy *copy, struct cumoor_device *near, cumoor_stream s,
+				    void **ptr)
 {
 	struct cumoor_buffer *buffer = copy->buffer;
-	void *ptr;
 	int err;
 
 	buffer_pause(buffer, copy->dev ? PAUSED_FOR_ANYTHING : PAUSED_FOR_PINNED);
 	if (copy->dev)
-		err = cumoor_alloc(copy->dev, buffer->size, s, &ptr);
+		err = cumoor_alloc(copy->dev, buffer->size, s, ptr);
 	else
-		err = cumoor_pinned_alloc(near ? near->info.node : -1, buffer->size, &ptr);
+		err = cumoor_pinned_alloc(near ? near->info.node : -1, buffer->size, ptr);
 	buffer_resume(buffer);
+	return err;
+}
+
+int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s)
+{
+	void *ptr = copy->dev ? alloc_if_warm(copy->dev, copy->buffer->size, s) : NULL;
+	int err = ptr ? 0 : allocate_slowly(copy, near, s, &ptr);
+
 	if (err)
 		return err;
 	copy->ptr = ptr;

@@ -24,7 +24,7 @@ static inline bool copy_is_ready(const struct copy *copy)
 	return copy->current && !copy->request;
 }
 
-/* Memory for work on @s. Host memory is near @near, which may be NULL. This pauses. */
+/* Memory for work on @s. Host memory is near @near, which may be NULL. This may pause. */
 int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s);
 
 static inline bool is_no_room(int err)

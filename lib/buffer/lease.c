@@ -140,24 +140,27 @@ static int place(struct spot *spot, struct lease *lease)
 	return err ? err : order(spot, lease);
 }
 
-/* The caller's own functions may make room too, but only with no lock held. */
+static noinline bool relieve(const struct spot *spot, const struct cumoor_buffer *buffer)
+{
+	struct error_text why;
+	bool relieved;
+
+	error_save(&why);
+	relieved = pressure_relieve(spot->dev, buffer->size);
+	error_restore(&why);
+	return relieved;
+}
+
+/* It unlocks the buffer. The caller's own functions may make room too, but only outside a pause. */
 static int place_patiently(struct spot *spot, struct lease *lease)
 {
-	struct cumoor_buffer *buffer = lease->buffer;
-	struct error_text why;
-	int err;
-
 	for (;;) {
-		buffer_lock(buffer);
-		err = place(spot, lease);
-		buffer_unlock(buffer);
-		if (!is_no_room(err))
+		int err = place(spot, lease);
+
+		buffer_unlock(lease->buffer);
+		if (likely(!is_no_room(err)) || !relieve(spot, lease->buffer))
 			return err;
-		error_save(&why);
-		if (!pressure_relieve(spot->dev, buffer->size)) {
-			error_restore(&why);
-			return err;
-		}
+		buffer_lock(lease->buffer);
 	}
 }
 
@@ -208,11 +211,17 @@ static int take(struct spot *spot, struct lease *const *leases, size_t count)
 		claimed += !err;
 		if (!err && copy_is_ready(lease->copy))
 			err = order(spot, lease);
-		buffer_unlock(lease->buffer);
+		if (!err && !lease->placed && claimed == count)
+			err = place_patiently(spot, lease);
+		else
+			buffer_unlock(lease->buffer);
 	}
-	for (size_t i = 0; i < count && !err; i++)
-		if (!leases[i]->placed)
+	for (size_t i = 0; i < count && !err; i++) {
+		if (!leases[i]->placed) {
+			buffer_lock(leases[i]->buffer);
 			err = place_patiently(spot, leases[i]);
+		}
+	}
 	if (!err && !spot->dev)
 		err = spot_settle(spot);
 	for (size_t i = 0; i < count && !err; i++)

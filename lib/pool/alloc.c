@@ -219,6 +219,14 @@ static always_inline bool alloc_quickly(const struct account *account, struct cu
 	return *ptr;
 }
 
+void *alloc_if_warm(struct cumoor_device *dev, size_t size, cumoor_stream s)
+{
+	const struct account *account = dev->account;
+	void *ptr;
+
+	return account && alloc_quickly(account, account->main, size, s, &ptr) ? ptr : NULL;
+}
+
 int cumoor_alloc(struct cumoor_device *dev, size_t size, cumoor_stream s, void **ptr)
 {
 	const struct account *account = likely(dev) ? dev->account : NULL;

@@ -17,6 +17,9 @@ extern int (*_Atomic pressure_evictor)(struct cumoor_device *dev, size_t size);
 /* Run what a failed allocation left out for callbacks_muted. True if that may have made room. */
 bool pressure_relieve(struct cumoor_device *dev, size_t size);
 
+/* From what an attached stream has in hand, with no wait and no callback; or NULL. */
+void *alloc_if_warm(struct cumoor_device *dev, size_t size, cumoor_stream s);
+
 /* Allocate at a site that is locked, and unlock it. */
 int alloc_at(struct cumoor_pool *pool, struct site *site, size_t size, void **ptr);
 

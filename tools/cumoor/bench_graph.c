@@ -78,15 +78,19 @@ static double compare_once(void *data)
 
 static void measure_chain(struct bench *bench, struct trial *trial)
 {
+	struct bench often = *bench;
+
+	/* A launch's cost wavers by more than the difference that is sought. */
+	often.runs = smaller((size_t)bench->runs * 5, MAX_RUNS);
 	add_chain(trial, CHAIN, 4 * KIB, spin, 0);
 	compare_once(trial);
 	bench_section(bench, "chain");
 	bench_result(bench, "by_hand_ns", "an empty kernel, launched by hand",
-		     1e9 * bench_median(bench, time_by_hand, trial) / CHAIN, "ns");
+		     1e9 * bench_median(&often, time_by_hand, trial) / CHAIN, "ns");
 	bench_result(bench, "graph_ns", "as a task that allocates and frees",
-		     1e9 * bench_median(bench, time_run, trial) / CHAIN, "ns");
+		     1e9 * bench_median(&often, time_run, trial) / CHAIN, "ns");
 	bench_result(bench, "ratio", "  against by hand, timed in turn",
-		     bench_median(bench, compare_once, trial), "times");
+		     bench_median(&often, compare_once, trial), "times");
 	drop_graph(trial);
 }
 
