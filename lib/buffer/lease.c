@@ -197,8 +197,25 @@ static void abandon(const struct spot *spot, struct lease *lease)
 	buffer_unlock(lease->buffer);
 }
 
+/* Those of at least @size, then of half that, and so on: small ones fill what large ones leave. */
+static int place_from(struct spot *spot, struct lease *const *leases, size_t count, size_t size)
+{
+	int err = 0;
+
+	for (;; size /= 2) {
+		for (size_t i = 0; i < count && !err; i++) {
+			if (!leases[i]->placed && leases[i]->buffer->size >= size) {
+				buffer_lock(leases[i]->buffer);
+				err = place_patiently(spot, leases[i]);
+			}
+		}
+		if (err || !size)
+			return err;
+	}
+}
+
 /* Claiming them all first keeps room for one from being made by evicting another. */
-static int take(struct spot *spot, struct lease *const *leases, size_t count)
+static int take(struct spot *spot, struct lease *const *leases, size_t count, bool packed)
 {
 	size_t claimed = 0;
 	int err = 0;
@@ -211,17 +228,13 @@ static int take(struct spot *spot, struct lease *const *leases, size_t count)
 		claimed += !err;
 		if (!err && copy_is_ready(lease->copy))
 			err = order(spot, lease);
-		if (!err && !lease->placed && claimed == count)
+		if (!err && !lease->placed && claimed == count && !packed)
 			err = place_patiently(spot, lease);
 		else
 			buffer_unlock(lease->buffer);
 	}
-	for (size_t i = 0; i < count && !err; i++) {
-		if (!leases[i]->placed) {
-			buffer_lock(leases[i]->buffer);
-			err = place_patiently(spot, leases[i]);
-		}
-	}
+	if (!err)
+		err = place_from(spot, leases, count, packed ? MAX_BLOCK : 0);
 	if (!err && !spot->dev)
 		err = spot_settle(spot);
 	for (size_t i = 0; i < count && !err; i++)
@@ -258,10 +271,10 @@ int leases_take(struct spot *spot, struct lease *const *leases, size_t count)
 
 	if (unlikely(callbacks_muted))
 		return fail(-EDEADLK, "a fill function cannot acquire buffers");
-	err = take(spot, leases, count);
+	err = take(spot, leases, count, false);
 	if (unlikely(err == -ENOMEM) && spot->dev && count > 1 &&
 	    make_room_for_all(spot, leases, count))
-		err = take(spot, leases, count);
+		err = take(spot, leases, count, true);
 	return err;
 }
 

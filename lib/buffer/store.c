@@ -57,10 +57,11 @@ static int read_start(const struct passage *passage, struct cumoor_request **req
 {
 	const struct store *store = passage->store;
 	struct stat st;
-	int err;
+	int err = !store->spilled && fstat(store->fd, &st) ? last_errno() : 0;
 
-	if (!store->spilled &&
-	    (fstat(store->fd, &st) || st.st_dev != store->device || st.st_ino != store->inode))
+	if (err && err != -EBADF)
+		return fail_errno(err, "cannot examine a buffer's file, descriptor %d", store->fd);
+	if (!store->spilled && (err || st.st_dev != store->device || st.st_ino != store->inode))
 		return fail(-EBADF, "a buffer's file, descriptor %d, has been closed", store->fd);
 	err = cumoor_read_async(passage->dev, &passage->whole, 1, passage->stream, request);
 	return is_no_room(err) ? pass_in_pieces(passage, false) : err;

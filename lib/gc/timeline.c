@@ -122,12 +122,13 @@ int timeline_fence(struct timeline *timeline, cumoor_stream s, uint64_t *seq)
 }
 
 /* The legacy stream cannot capture, but says so while a stream that it would block does. */
-static bool is_outside_capture(const struct timeline *timeline)
+static int refuse_capture(const struct timeline *timeline)
 {
 	const struct cumoor_device *dev = timeline->gc->dev;
 	uint64_t capture;
+	int err = dev->ops->stream_capture(dev->ctx, timeline->attached, &capture);
 
-	return !dev->ops->stream_capture(dev->ctx, timeline->attached, &capture) && !capture;
+	return err == -ENOTSUP || (!err && capture) ? -EBUSY : err;
 }
 
 bool timeline_may_cover(const struct timeline *timeline, uint64_t seq)
@@ -141,7 +142,7 @@ uint64_t timeline_now(struct timeline *timeline)
 {
 	if (!timeline->attached)
 		return timeline->recorded;
-	if (!timeline_may_cover(timeline, timeline->recorded + 1) && is_outside_capture(timeline) &&
+	if (!timeline_may_cover(timeline, timeline->recorded + 1) && !refuse_capture(timeline) &&
 	    !timeline_record(timeline, timeline->attached, false))
 		return timeline->recorded;
 	return timeline_issue(timeline);
@@ -149,9 +150,14 @@ uint64_t timeline_now(struct timeline *timeline)
 
 int timeline_cover(struct timeline *timeline, uint64_t seq)
 {
+	int err;
+
 	if (seq <= timeline->recorded)
 		return 0;
-	if (!timeline_may_cover(timeline, seq) || !is_outside_capture(timeline))
+	err = timeline_may_cover(timeline, seq) ? refuse_capture(timeline) : -EBUSY;
+	if (err && err != -EBUSY)
+		return device_result(timeline->gc->dev, "stream_capture", err);
+	if (err)
 		return fail(-EBUSY, "the memory is held by a graph or by a capture under way");
 	/* An event recorded now would take microseconds to pass even on an idle stream. */
 	if (!device_call(timeline->gc->dev, stream_query, timeline->attached)) {

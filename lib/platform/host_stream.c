@@ -124,6 +124,12 @@ static struct host_stream *stream_of(struct host_device *device, cumoor_stream s
 	return slot ? *slot : NULL;
 }
 
+/* Why stream_of() gave NULL: the default streams are made at their first use. */
+static int no_stream(cumoor_stream s)
+{
+	return (uintptr_t)s > (uintptr_t)CUMOOR_STREAM_PER_THREAD ? -EINVAL : -ENOMEM;
+}
+
 static int ruin(struct host_graph *graph)
 {
 	if (graph)
@@ -148,7 +154,7 @@ static int stream_outside_capture(void *ctx, cumoor_stream s, struct host_stream
 	LOCK_SCOPE();
 	stream = stream_of(ctx, s);
 	if (!stream)
-		return -EINVAL;
+		return no_stream(s);
 	*copy = *stream;
 	return stream->capture ? ruin(stream->capture) : 0;
 }
@@ -171,7 +177,7 @@ static int push(void *ctx, cumoor_stream s, const struct host_work *work)
 
 	LOCK_SCOPE();
 	stream = stream_of(ctx, s);
-	return stream ? push_locked(stream, work) : -EINVAL;
+	return stream ? push_locked(stream, work) : no_stream(s);
 }
 
 static int push_fallible(void *ctx, cumoor_stream s, const struct host_work *work)
@@ -217,7 +223,7 @@ int host_stream_capture(void *ctx, cumoor_stream s, uint64_t *id)
 	LOCK_SCOPE();
 	stream = stream_of(ctx, s);
 	*id = stream && stream->capture ? stream->capture->id : 0;
-	return stream ? 0 : -EINVAL;
+	return stream ? 0 : no_stream(s);
 }
 
 int host_stream_query(void *ctx, cumoor_stream s)
@@ -259,7 +265,7 @@ int host_stream_wait(void *ctx, cumoor_stream s, void *handle)
 	LOCK_SCOPE();
 	stream = stream_of(ctx, s);
 	if (!stream)
-		return -EINVAL;
+		return no_stream(s);
 	if (event->capture)
 		return capture_join(stream, event->capture);
 	if (stream->capture)
@@ -338,7 +344,7 @@ int host_event_record(void *ctx, void *handle, cumoor_stream s)
 	LOCK_SCOPE();
 	stream = stream_of(ctx, s);
 	if (!stream || event->device != ctx)
-		return -EINVAL;
+		return stream ? -EINVAL : no_stream(s);
 	if (event->timed &&
 	    push_locked(stream, &(struct host_work){ WORK_CALL, .call = { note_time, event } }))
 		return -ENOMEM;

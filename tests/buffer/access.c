@@ -285,7 +285,7 @@ TEST(a_failed_acquire_takes_nothing_and_changes_nothing)
 	all[0] = (struct cumoor_access){ buffer, CUMOOR_OVERWRITE, NULL };
 	all[1] = (struct cumoor_access){ new_buffer(SIZE), CUMOOR_WRITE, NULL };
 	all[2] = (struct cumoor_access){ new_buffer(8 * MIB), CUMOOR_OVERWRITE, NULL };
-	FAILS(-ENOMEM, "asked for 8.0 MiB", cumoor_acquire(dev, all, 3, first));
+	FAILS(-ENOMEM, "out of memory on device 0", cumoor_acquire(dev, all, 3, first));
 	ck_assert(!all[0].ptr && !stats().used_bytes);
 	assert_buffer(buffer, 1);
 	all[1].mode = CUMOOR_READ;

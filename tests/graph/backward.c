@@ -458,14 +458,15 @@ TEST(misuse_is_refused_and_leaves_the_tape_whole)
 		.struct_size = sizeof(operation), "bad", NULL, go_back
 	};
 	struct cumoor_leaf given = { .struct_size = sizeof(given) };
-	struct cumoor_buffer *x, *dx;
+	struct cumoor_buffer *x, *dx, *odd = new_buffer(12), *large = new_buffer(16),
+				      *blank = new_buffer(8);
 
 	set_up();
 	dx = leaf(F64(x = number(3)), NULL);
 	FAILS(-EINVAL, "no buffer", cumoor_tape_add_leaf(tape, &given));
-	given.value = F64(new_buffer(12));
+	given.value = F64(odd);
 	FAILS(-EINVAL, "no whole number", cumoor_tape_add_leaf(tape, &given));
-	given = (struct cumoor_leaf){ .struct_size = sizeof(given), F64(x), new_buffer(16), dev };
+	given = (struct cumoor_leaf){ .struct_size = sizeof(given), F64(x), large, dev };
 	FAILS(-EINVAL, "of its own size", cumoor_tape_add_leaf(tape, &given));
 	given.gradient = dx;
 	FAILS(-EEXIST, "already", cumoor_tape_add_leaf(tape, &given));
@@ -474,10 +475,12 @@ TEST(misuse_is_refused_and_leaves_the_tape_whole)
 	operation.inputs = &(struct cumoor_value){ x, CUMOOR_F32 };
 	FAILS(-EINVAL, "input 0: it is listed with another type",
 	      cumoor_tape_record(tape, &operation));
-	FAILS(-EINVAL, "its gradient has 16",
-	      cumoor_backward(tape, x, new_buffer(16), 0, dev, NULL));
-	FAILS(-ENODATA, "never written", cumoor_backward(tape, x, new_buffer(8), 0, dev, NULL));
+	FAILS(-EINVAL, "its gradient has 16", cumoor_backward(tape, x, large, 0, dev, NULL));
+	FAILS(-ENODATA, "never written", cumoor_backward(tape, x, blank, 0, dev, NULL));
 	FAILS(-EINVAL, "unknown flags", backward(x, 2));
+	cumoor_buffer_unref(odd);
+	cumoor_buffer_unref(large);
+	cumoor_buffer_unref(blank);
 	OK(backward(x, 0));
 	ck_assert(value_of(dx) == 1);
 }
