@@ -123,3 +123,21 @@ def test_the_man_pages_lose_no_word_of_the_header(prefix):
 def test_completion_is_where_bash_looks_for_it(prefix):
     script = prefix / "share/bash-completion/completions/cumoor"
     assert "-F _cumoor" in output("bash", "-c", 'source "$0"; complete -p cumoor', script)
+
+
+def test_the_packages_take_every_installed_file(prefix):
+    packaging = ROOT / "tools/packaging"
+    lists = "\n".join(path.read_text() for path in packaging.glob("debian/*.install"))
+    debian = re.findall(r"^usr/(.*)", lists.replace("lib/*/", "lib/"), re.M)
+    folders = {"data": "share", "man": "share/man"}
+    listed = re.findall(r"^%{_(\w+)dir}(.*)", (packaging / "cumoor.spec.in").read_text(), re.M)
+    rpm = [folders.get(folder, folder) + rest for folder, rest in listed]
+    files = {path for path in prefix.rglob("*") if path.is_file()}
+    for patterns in debian, rpm:
+        named = [path for pattern in patterns for path in prefix.glob(pattern)]
+        assert files <= {*named, *(below for path in named for below in path.rglob("*"))}
+
+
+def test_dkms_has_the_librarys_version(cumoor):
+    version = cumoor.run("--version").stdout.split()[1]
+    assert f'PACKAGE_VERSION="{version}"' in (ROOT / "kmod/dkms.conf").read_text()
