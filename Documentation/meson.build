@@ -4,7 +4,7 @@ endforeach
 
 # These multiply with cuBLAS where the toolkit has it, and in plain C on the host platform.
 cublas = dependency('', required: false)
-if have_cuda and fs.exists(cuda_include / 'cublas_v2.h')
+if have_cuda and not meson.is_cross_build() and fs.exists(cuda_include / 'cublas_v2.h')
   cublas = cc.find_library('cublas', dirs: [fs.parent(cuda_include) / 'lib64'], required: false)
 endif
 foreach example : ['matmul', 'train']
