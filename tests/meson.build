@@ -5,12 +5,17 @@ if not check.found()
 endif
 
 test_sources = []
-foreach folder : ['rig', 'sys', 'platform', 'gc', 'pool', 'stage', 'model', 'buffer', 'graph', 'module']
+test_libraries = [] # that tests open as they run
+foreach folder : ['rig', 'sys', 'platform', 'gc', 'pool', 'stage', 'model', 'buffer', 'graph', 'module',
+    'faults']
   subdir(folder)
 endforeach
 
-# The rig replaces pread(), so the library must see the program's symbols.
+# The rig replaces pread(), malloc() and more, so the library must see the program's symbols.
 executable('cumoor-tests', test_sources,
   dependencies: [cumoor, check, threads, libdl, libm, libnuma],
   export_dynamic: true,
+  link_depends: test_libraries,
 )
+
+subdir('fuzz')

@@ -18,11 +18,14 @@ struct undo {
 	bool visible;	 /* to readers, so it must be durable before more is undone */
 };
 
+/* Where that cannot be told, asking again would not help. */
 static bool is_still_called(int fd, const char *path)
 {
 	struct stat opened, named;
 
-	return !fstat(fd, &opened) && !lstat(path, &named) && opened.st_ino == named.st_ino;
+	if (fstat(fd, &opened) || lstat(path, &named))
+		return errno != ENOENT && errno != ESTALE;
+	return opened.st_ino == named.st_ino;
 }
 
 /* Each holder removes the file, so whoever waited for that one must start again. */

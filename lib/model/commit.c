@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "model/fs.h"
 #include "model/header.h"
 #include "model/json.h"
 #include "model/prune.h"
@@ -113,7 +114,7 @@ static int index_compose(const struct catalogue *catalogue, const struct draft_i
 	fputs("  \"weight_map\": {", out);
 	for (size_t i = 0; i < catalogue->count; i++) {
 		fputs(i ? ",\n    " : "\n    ", out);
-		whole &= json_put_string(out, catalogue->tensors[i].tensor);
+		whole &= !json_put_string(out, catalogue->tensors[i].tensor);
 		fprintf(out, ": \"%s\"",
 			shard_name(catalogue->tensors[i].shard + 1, catalogue->shard_count, id).s);
 	}
@@ -159,7 +160,9 @@ static int publish(struct change *change, const struct catalogue *catalogue,
 	}
 	if (!err)
 		err = change_replace(change, PATH("%s/" INDEX_NAME, draft->path.s), INDEX_NAME);
-	if (!err && !lstat(PATH("%s/" SINGLE_NAME, draft->folder.s), &st) && !S_ISDIR(st.st_mode))
+	if (!err)
+		err = path_examine(PATH("%s/" SINGLE_NAME, draft->folder.s), false, &st);
+	if (!err && st.st_mode && !S_ISDIR(st.st_mode))
 		err = change_remove(change, SINGLE_NAME);
 	return err;
 }

@@ -142,12 +142,14 @@ static int draft_try(struct draft *draft, const char *machine)
 	else if (file_lock(draft->lease, false) == -EAGAIN)
 		err = -ENOENT;
 	draft->started_ns = draft_started(path.s);
-	if (!err && draft->started_ns) {
+	if (!err && !draft->started_ns)
+		err = last_errno();
+	if (!err) {
 		draft->path = path;
 		return 0;
 	}
 	remove_with_lease(path.s, draft->lease);
-	return err ? err : -ENOENT;
+	return err;
 }
 
 int draft_open(struct draft *draft, const char *folder, const char *name)
@@ -158,7 +160,9 @@ int draft_open(struct draft *draft, const char *folder, const char *name)
 
 	if (err)
 		return fail_errno(err, "cannot find the folder %s", folder);
-	if (!sysfile_read(&boot, "/proc/sys/kernel/random/boot_id"))
+	if (!sysfile_read(&boot, "/proc/sys/kernel/random/boot_id") && errno == ENOMEM)
+		return fail_no_memory();
+	if (!*boot.text)
 		snprintf(boot.text, sizeof(boot.text), "%" PRIx64, random_number());
 	draft->home = path_format("%s/.cumoor-%u", draft->folder.s, geteuid());
 	do
@@ -168,11 +172,14 @@ int draft_open(struct draft *draft, const char *folder, const char *name)
 		rmdir(draft->home.s);
 		return fail_errno(err, "cannot make a draft in %s", draft->home.s);
 	}
-	if (stat(PATH("%s/%s", draft->folder.s, name ? name : SINGLE_NAME), &draft->replaced) &&
-	    (name || stat(PATH("%s/" INDEX_NAME, draft->folder.s), &draft->replaced)))
-		draft->replaced.st_mode = 0;
 	folder_walk(draft->home.s, sweep_one, &sweep);
-	return 0;
+	err = path_examine(PATH("%s/%s", draft->folder.s, name ? name : SINGLE_NAME), true,
+			   &draft->replaced);
+	if (!err && !name && !draft->replaced.st_mode)
+		err = path_examine(PATH("%s/" INDEX_NAME, draft->folder.s), true, &draft->replaced);
+	if (err)
+		draft_close(draft);
+	return err;
 }
 
 void draft_close(struct draft *draft)

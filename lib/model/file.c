@@ -58,8 +58,11 @@ static int fail_to_open(const char *path)
 static int file_examine(struct model_file *file)
 {
 	struct stat st;
+	int err = fstat(file->fd, &st) ? last_errno() : 0;
 
-	if (fstat(file->fd, &st) || !S_ISREG(st.st_mode))
+	if (err)
+		return fail_errno(err, "cannot examine it");
+	if (!S_ISREG(st.st_mode))
 		return fail(-EINVAL, "it is not a regular file");
 	file->size = st.st_size;
 	/* Opened so only because a FIFO would otherwise hang. io_uring would honour the flag. */

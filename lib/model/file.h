@@ -6,8 +6,18 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "sys/array.h"
+#include "sys/error.h"
+#include "sys/size.h"
+
 /* What the reference implementation allows a header, and so we an index. */
 #define MAX_JSON_BYTES 100000000
+
+/* As many tensors take more than that, and tinier entries would take gigabytes to hold. */
+#define MAX_ENTRIES 2000000
+#define entries_grow(items, room, count)                        \
+	((count) < MAX_ENTRIES ? array_grow(items, room, count) \
+			       : fail(-EINVAL, "it has more than %s entries", COUNT(MAX_ENTRIES)))
 
 struct model_file {
 	char *path;

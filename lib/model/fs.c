@@ -37,6 +37,18 @@ bool folder_walk(const char *path, void (*fn)(const char *folder, const char *na
 	return whole;
 }
 
+int path_examine(const char *path, bool follow, struct stat *st)
+{
+	int err = (follow ? stat(path, st) : lstat(path, st)) ? last_errno() : 0;
+
+	if (err)
+		st->st_mode = 0;
+	if (!err || err == -ENOENT ||
+	    (follow && (err == -ENOTDIR || err == -ELOOP || err == -EACCES)))
+		return 0;
+	return fail_errno(err, "%s: cannot examine it", path);
+}
+
 int folder_sync(const char *path)
 {
 	int fd = open(path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);

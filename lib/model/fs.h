@@ -4,6 +4,7 @@
 #define CUMOOR_MODEL_FS_H
 
 #include <stdbool.h>
+#include <sys/stat.h>
 
 /* Make a folder's entries durable. */
 int folder_sync(const char *path);
@@ -17,5 +18,8 @@ bool folder_walk(const char *path, void (*fn)(const char *folder, const char *na
 
 /* 0, -EAGAIN if another holds it and not @wait, or why there can be none. Closing @fd ends it. */
 int file_lock(int fd, bool wait);
+
+/* Where nothing is there, or a link leads to nothing within reach, this gives an st_mode of 0. */
+int path_examine(const char *path, bool follow, struct stat *st);
 
 #endif

@@ -115,10 +115,10 @@ static int read_field_list(struct json_cursor *cursor, struct entry *entry)
 static int read_tensor(struct json_cursor *cursor, const char *name, struct shard *shard)
 {
 	struct entry entry = { 0 };
-	int err;
+	int err = entries_grow(&shard->tensors, &shard->room, shard->count);
 
-	if (array_grow(&shard->tensors, &shard->room, shard->count))
-		return -ENOMEM;
+	if (err)
+		return err;
 	entry.tensor = &shard->tensors[shard->count++];
 	/* Until the entries are sorted, fd holds their order in the header. */
 	*entry.tensor = (struct cumoor_tensor){ .name = strdup(name), .fd = (int)shard->count };
@@ -137,9 +137,10 @@ static int read_metadatum(struct json_cursor *cursor, const char *key, void *dat
 {
 	struct shard *shard = data;
 	struct metadata *item;
+	int err = entries_grow(&shard->metadata, &shard->metadata_room, shard->metadata_count);
 
-	if (array_grow(&shard->metadata, &shard->metadata_room, shard->metadata_count))
-		return -ENOMEM;
+	if (err)
+		return err;
 	item = &shard->metadata[shard->metadata_count++];
 	*item = (struct metadata){ .key = strdup(key) };
 	return item->key ? json_take_string(cursor, "the value in __metadata__", &item->value)

@@ -34,10 +34,10 @@ static int read_assignment(struct json_cursor *cursor, const char *tensor, void 
 {
 	struct index *index = data;
 	struct assignment *entry;
-	int err;
+	int err = entries_grow(&index->entries, &index->room, index->count);
 
-	if (array_grow(&index->entries, &index->room, index->count))
-		return -ENOMEM;
+	if (err)
+		return err;
 	entry = &index->entries[index->count++];
 	*entry = (struct assignment){ .tensor = strdup(tensor) };
 	if (!entry->tensor)

@@ -9,6 +9,10 @@
 /* Of an array or object that is parsed whole. Its tree is up to a hundred times as large. */
 #define MAX_VALUE (4 * MIB)
 
+/* Of all values that nobody reads, together. Each is still parsed, and counts as this at least. */
+#define MAX_SKIPPED (16 * MIB)
+#define LEAST_SKIPPED 8
+
 char json_peek(struct json_cursor *cursor)
 {
 	for (; cursor->at < cursor->end; cursor->at++)
@@ -31,6 +35,21 @@ static int fail_syntax(const struct json_cursor *cursor, const char *problem)
 		    problem);
 }
 
+/* Jansson takes a failed allocation for bad syntax, or goes on with a character missing. */
+static int load(const char *text, size_t size, size_t flags, json_t **value, json_error_t *error)
+{
+	/* An allocation that succeeds may leave ENOMEM too, hence the second try. */
+	for (int tries = 0; tries < 2; tries++) {
+		errno = 0;
+		*value = json_loadb(text, size, flags, error);
+		if (errno != ENOMEM)
+			return 0;
+		json_decref(*value);
+	}
+	*value = NULL;
+	return fail_no_memory();
+}
+
 static int parse(struct json_cursor *cursor, size_t flags, json_t **value)
 {
 	bool is_string = json_peek(cursor) == '"';
@@ -38,7 +57,8 @@ static int parse(struct json_cursor *cursor, size_t flags, json_t **value)
 	json_error_t error;
 
 	flags |= JSON_DECODE_ANY | JSON_DISABLE_EOF_CHECK | JSON_ALLOW_NUL;
-	*value = json_loadb(cursor->at, size, flags, &error);
+	if (load(cursor->at, size, flags, value, &error))
+		return -ENOMEM;
 	if (*value) {
 		cursor->at += error.position;
 		return 0;
@@ -59,10 +79,15 @@ int json_take(struct json_cursor *cursor, json_t **value)
 
 int json_skip(struct json_cursor *cursor)
 {
+	const char *from = cursor->at;
 	json_t *value;
 	int err = parse(cursor, JSON_DECODE_INT_AS_REAL, &value);
 
 	json_decref(value);
+	cursor->skipped += max_u64(cursor->at - from, LEAST_SKIPPED);
+	if (!err && cursor->skipped > MAX_SKIPPED)
+		return fail(-EINVAL, "it has over %s of fields that are no part of the format",
+			    SIZE(MAX_SKIPPED));
 	return err;
 }
 
@@ -87,8 +112,19 @@ static char *string_copy(const json_t *string)
 	return text;
 }
 
+/* The closing quote of the string at the cursor, if that is printable ASCII with no escape. */
+static const char *plain_string_end(const struct json_cursor *cursor)
+{
+	const char *p = cursor->at + 1;
+
+	while (p < cursor->end && *p >= ' ' && *p <= '~' && *p != '"' && *p != '\\')
+		p++;
+	return p < cursor->end && *p == '"' ? p : NULL;
+}
+
 int json_take_string(struct json_cursor *cursor, const char *what, char **text)
 {
+	const char *end;
 	json_t *value;
 	int err;
 
@@ -96,6 +132,12 @@ int json_take_string(struct json_cursor *cursor, const char *what, char **text)
 	if (json_peek(cursor) != '"')
 		return fail(-EINVAL, "%s at byte %s is not a string", what,
 			    COUNT(cursor->at - cursor->start));
+	end = plain_string_end(cursor);
+	if (end) {
+		*text = strndup(cursor->at + 1, end - cursor->at - 1);
+		cursor->at = end + 1;
+		return *text ? 0 : fail_no_memory();
+	}
 	err = json_take(cursor, &value);
 	if (err)
 		return err;
@@ -135,7 +177,7 @@ int json_walk(struct json_cursor *cursor, json_member_fn fn, void *data)
 
 int json_walk_text(const char *text, size_t size, json_member_fn fn, void *data)
 {
-	struct json_cursor cursor = { text, text, text + size };
+	struct json_cursor cursor = { text, text, text + size, 0 };
 	int err = json_walk(&cursor, fn, data);
 
 	json_peek(&cursor);
@@ -143,12 +185,14 @@ int json_walk_text(const char *text, size_t size, json_member_fn fn, void *data)
 					      : fail_syntax(&cursor, "text follows the object");
 }
 
-bool json_put_string(FILE *out, const char *text)
+int json_put_string(FILE *out, const char *text)
 {
-	json_t *valid = json_string(text);
+	json_t *valid;
 
+	errno = 0;
+	valid = json_string(text);
 	if (!valid)
-		return false;
+		return errno == ENOMEM ? fail_no_memory() : fail(-EINVAL, "it is not UTF-8");
 	json_decref(valid);
 	putc_unlocked('"', out);
 	for (const char *p = text; *p; p++) {
@@ -158,5 +202,5 @@ bool json_put_string(FILE *out, const char *text)
 			putc_unlocked(*p, out);
 	}
 	putc_unlocked('"', out);
-	return true;
+	return 0;
 }

@@ -12,6 +12,7 @@
 
 struct json_cursor {
 	const char *start, *at, *end;
+	size_t skipped; /* bytes */
 };
 
 /* @fn must consume the member's value. In @key, a NUL character reads as U+2400. */
@@ -33,7 +34,7 @@ int json_skip(struct json_cursor *cursor);
 /* A malloc'ed copy of the string at the cursor. @what names it in the error. */
 int json_take_string(struct json_cursor *cursor, const char *what, char **text);
 
-/* Write @text in quotes. False if it is not UTF-8; the caller looks for errors of @out. */
-bool json_put_string(FILE *out, const char *text);
+/* Write @text in quotes. -EINVAL if it is not UTF-8; the caller looks for errors of @out. */
+int json_put_string(FILE *out, const char *text);
 
 #endif

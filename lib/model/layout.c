@@ -117,10 +117,13 @@ static int put_metadata(FILE *out, const char *const *metadata)
 {
 	fputs("\"__metadata__\":{", out);
 	for (size_t i = 0; metadata[i]; i++) {
+		int err;
+
 		if (i)
 			fputc(i % 2 ? ':' : ',', out);
-		if (!json_put_string(out, metadata[i]))
-			return fail(-EINVAL, "metadata entry %zu is not UTF-8", i / 2);
+		err = json_put_string(out, metadata[i]);
+		if (err)
+			return fail_within(err, "metadata entry %zu", i / 2);
 	}
 	fputc('}', out);
 	return 0;
@@ -129,9 +132,10 @@ static int put_metadata(FILE *out, const char *const *metadata)
 static int put_tensor(FILE *out, const struct item *item)
 {
 	const struct cumoor_tensor *tensor = &item->tensor;
+	int err = json_put_string(out, tensor->name);
 
-	if (!json_put_string(out, tensor->name))
-		return fail(-EINVAL, "the name of entry %zu is not UTF-8", item->order);
+	if (err)
+		return fail_within(err, "the name of entry %zu", item->order);
 	fprintf(out, ":{\"dtype\":\"%s\",\"shape\":[", tensor->dtype);
 	for (size_t i = 0; i < tensor->dims; i++)
 		fprintf(out, "%s%" PRIu64, i ? "," : "", tensor->shape[i]);

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 
 #include "model/folder.h"
+#include "model/fs.h"
 #include "model/header.h"
 #include "model/index.h"
 #include "sys/array.h"
@@ -153,8 +154,9 @@ static int model_read(struct cumoor_model *model, const char *path)
 	model->path = strdup(path);
 	if (!model->path)
 		return fail_no_memory();
-	err = !stat(path, &st) && S_ISDIR(st.st_mode) ? add_folder(model, path)
-						      : add_path(model, path);
+	err = path_examine(path, true, &st);
+	if (!err)
+		err = S_ISDIR(st.st_mode) ? add_folder(model, path) : add_path(model, path);
 	return err ? err : sort_names(model);
 }
 

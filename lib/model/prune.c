@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "model/prune.h"
 
+#include <errno.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -86,9 +87,12 @@ void prune_shards(const struct draft *draft)
 static void remove_if_older(const char *home, const char *name, void *data)
 {
 	struct path path = path_format("%s/%s", home, name);
+	uint64_t started_ns;
 
-	if (!strncmp(name, RANK_PREFIX, strlen(RANK_PREFIX)) &&
-	    draft_started(path.s) < *(const uint64_t *)data)
+	if (strncmp(name, RANK_PREFIX, strlen(RANK_PREFIX)) != 0)
+		return;
+	started_ns = draft_started(path.s);
+	if (started_ns ? started_ns < *(const uint64_t *)data : errno == ENOENT)
 		draft_remove(path.s);
 }
 

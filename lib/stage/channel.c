@@ -42,11 +42,14 @@ static uint64_t file_size_limit(void)
 
 static int channel_examine(struct channel *channel)
 {
-	int flags = fcntl(channel->fd, F_GETFL);
+	int flags = fcntl(channel->fd, F_GETFL), err;
 	struct stat st;
 
-	if (flags < 0 || fstat(channel->fd, &st))
+	if (flags < 0)
 		return fail(-EBADF, "it is not open");
+	err = fstat(channel->fd, &st) ? last_errno() : 0;
+	if (err)
+		return fail_errno(err, "cannot examine it");
 	if ((flags & O_ACCMODE) == (channel->writing ? O_RDONLY : O_WRONLY) || flags & O_PATH)
 		return fail(-EBADF, "it is not open for %s",
 			    channel->writing ? "writing" : "reading");

@@ -20,6 +20,9 @@
 /* A worker fills one slot while another drains. Few workers need more, to keep a disk busy. */
 #define WANTED_SLOTS 16
 
+/* Another thread may take the room that was made before the slots do. */
+#define ROOM_ATTEMPTS 100
+
 static _Atomic size_t spent;
 
 static size_t slots_bytes(const struct slots *slots)
@@ -120,20 +123,30 @@ static int try_acquire(struct slots *slots, struct cumoor_device *dev, unsigned 
 	return err;
 }
 
+/* With no lock held, let eviction and the pressure callback make room for the smallest slots. */
+static int make_room(struct cumoor_device *dev)
+{
+	void *least;
+	int err = cumoor_pinned_alloc_near(
+		dev, MAX_SLOTS * (SMALLEST_SLOT + BATCH_TABLE) + DIRECT_ALIGN, &least);
+
+	if (!err)
+		cumoor_pinned_free(least);
+	return err;
+}
+
 int slots_acquire(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
 {
-	int err = try_acquire(slots, dev, workers);
-	void *least;
+	for (int attempts = ROOM_ATTEMPTS;; attempts--) {
+		int err = try_acquire(slots, dev, workers);
 
-	/* With no lock held, let the pressure callback make room for the smallest slots. */
-	if (!dev || (err != -ENOMEM && err != -EDQUOT))
-		return err;
-	err = cumoor_pinned_alloc_near(
-		dev, MAX_SLOTS * (SMALLEST_SLOT + BATCH_TABLE) + DIRECT_ALIGN, &least);
-	if (err)
-		return fail_within(err, "cannot stage the transfer");
-	cumoor_pinned_free(least);
-	return try_acquire(slots, dev, workers);
+		if (!dev || (err != -ENOMEM && err != -EDQUOT))
+			return err;
+		if (attempts)
+			err = make_room(dev);
+		if (err)
+			return fail_within(err, "cannot stage the transfer");
+	}
 }
 
 void slots_release(struct slots *slots)

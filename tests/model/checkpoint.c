@@ -28,13 +28,30 @@ struct checkpoint *checkpoint_new(unsigned int version, size_t unit)
 			OK(cumoor_pinned_alloc(0, size, &ptr));
 		else if (dev && i != 4)
 			ptr = alloc(size, NULL);
-		if (ptr != bytes)
+		if (ptr != bytes) {
 			OK(cumoor_copy(dev, ptr, bytes, size, NULL));
+			munmap(bytes, size + 8);
+		}
 		checkpoint->entries[i] =
 			(struct cumoor_entry){ names[i], "U8", &checkpoint->sizes[i], 1, ptr };
 		checkpoint->bytes += size;
 	}
 	return checkpoint;
+}
+
+void checkpoint_free(struct checkpoint *checkpoint)
+{
+	for (size_t i = 0; i < TENSORS; i++) {
+		void *ptr = (void *)checkpoint->entries[i].ptr;
+
+		if (i == 1)
+			OK(cumoor_pinned_free(ptr));
+		else if (i == 4)
+			munmap(ptr, checkpoint->sizes[i] + 8);
+		else
+			release(ptr, NULL);
+	}
+	munmap(checkpoint, sizeof(*checkpoint));
 }
 
 unsigned int version_at(const char *path)
@@ -56,7 +73,7 @@ unsigned int version_at(const char *path)
 		expected = tensor_bytes(version, i, tensor->bytes);
 		ck_assert_msg(!memcmp(found, expected, tensor->bytes),
 			      "tensor %zu is not that of version %u", i, version);
-		munmap(expected, tensor->bytes);
+		munmap(expected, tensor->bytes + 8);
 		free(found);
 	}
 	cumoor_model_close(model);

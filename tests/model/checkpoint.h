@@ -20,6 +20,9 @@ struct checkpoint {
 /* Of about 6 times @unit bytes. Once there is a device, it is in every kind of memory. */
 struct checkpoint *checkpoint_new(unsigned int version, size_t unit);
 
+/* Of one that was made with a device. */
+void checkpoint_free(struct checkpoint *checkpoint);
+
 /* The version that @path holds, which must be whole. */
 unsigned int version_at(const char *path);
 

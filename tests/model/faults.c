@@ -113,11 +113,11 @@ TEST_LOOP(an_error_at_any_step_leaves_the_previous_checkpoint, 3 * ARRAY_SIZE(ch
 		int err;
 
 		restore(changes[_i / 3][0]);
-		before = steps.count;
+		before = steps.calls;
 		steps.fail_in = ++step;
 		err = save(new, changes[_i / 3][1]);
 		steps.fail_in = 0;
-		reached = steps.count - before >= step;
+		reached = steps.calls - before >= step;
 		in_doubt = err && steps.lasting && strstr(cumoor_error(), "may have taken effect");
 		FAILS(err ? -steps.error : 0, err ? strerror(steps.error) : "", err);
 		ck_assert(version_at("f") == (err ? 1 : 2) || in_doubt);
@@ -129,16 +129,16 @@ TEST_LOOP(an_error_at_any_step_leaves_the_previous_checkpoint, 3 * ARRAY_SIZE(ch
 /* The renames, and what is synced around them. */
 TEST_LOOP(data_is_durable_before_its_name_and_that_before_anything_goes, 2)
 {
-	char order[sizeof(steps.log)] = "";
+	char order[sizeof(step_log)] = "";
 	size_t length = 0;
 
 	prepare();
 	restore(_i ? SHARDS : ONE_FILE);
-	steps.count = 0;
+	steps.calls = 0;
 	OK(save(new, _i ? SHARDS : ONE_FILE));
-	for (unsigned int i = 0; i < steps.count; i++)
-		if (steps.log[i] != 'o' && (steps.log[i] != 'w' || order[length - !!length] != 'w'))
-			order[length++] = steps.log[i];
+	for (unsigned int i = 0; i < steps.calls; i++)
+		if (step_log[i] != 'o' && (step_log[i] != 'w' || order[length - !!length] != 'w'))
+			order[length++] = step_log[i];
 	ck_assert_msg(strstr(order, _i ? "wfwfwfrrfrf" : "wfrf"), "the steps were %s", order);
 }
 

@@ -98,7 +98,7 @@ TEST_LOOP(many_small_tensors_take_few_copies, 2)
 	free(entries);
 	free(names);
 	OK(_i ? cumoor_request_wait(request, NULL) : 0);
-	ck_assert_uint_lt(spy.copy.calls + spy.scatter.calls + steps.count, 200);
+	ck_assert_uint_lt(spy.copy.calls + spy.scatter.calls + steps.calls, 200);
 	OK(cumoor_model_open("m", &model));
 	for (size_t i = 0; i < COUNT; i++) {
 		const struct cumoor_tensor *tensor = cumoor_model_tensor(model, i);
@@ -165,7 +165,7 @@ TEST(bad_tensors_are_refused_and_nothing_is_lost)
 	OK(save("m", 1, NULL));
 	FAILS(-EINVAL, "cannot save m: there are two tensors called \"a\"",
 	      save_one("a", "U8", 1, ""));
-	FAILS(-EINVAL, "entry 1 is not UTF-8", save_one("\xed\xa0\x80", "U8", 1, ""));
+	FAILS(-EINVAL, "entry 1: it is not UTF-8", save_one("\xed\xa0\x80", "U8", 1, ""));
 	FAILS(-EINVAL, "entry 1 has no name", save_one(NULL, "U8", 1, ""));
 	FAILS(-EINVAL, "reserves", save_one("__metadata__", "U8", 1, ""));
 	FAILS(-EINVAL, "\"float\" is unknown", save_one("b", "float", 1, ""));

@@ -4,6 +4,6 @@ test_sources += files(
 )
 
 if have_cuda
-  shared_library('two-cards', 'two_cards.c', c_args: cuda_args, gnu_symbol_visibility: 'default',
+  test_libraries += shared_library('two-cards', 'two_cards.c', c_args: cuda_args, gnu_symbol_visibility: 'default',
     link_args: '-Wl,-soname,libcuda.so.1')
 endif

@@ -1,18 +1,21 @@
 // SPDX-License-Identifier: MIT
 #include "rig/files.h"
 
+#include <dirent.h>
 #include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <signal.h>
+#include <stdarg.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-char scratch_root[256];
+char scratch_root[256], memory_root[256];
 struct io_faults read_faults, write_faults;
-struct step_faults steps;
+struct spied steps, file_calls;
+char step_log[4096];
 
 void enter_scratch(void)
 {
@@ -23,6 +26,13 @@ void enter_scratch(void)
 	snprintf(folder, sizeof(folder), "%s/XXXXXX", scratch_root);
 	ck_assert(mkdtemp(folder));
 	OK(chdir(folder));
+}
+
+void enter_scratch_in_memory(void)
+{
+	if (*memory_root)
+		memcpy(scratch_root, memory_root, sizeof(scratch_root));
+	enter_scratch();
 }
 
 void write_file(const char *path, const void *bytes, size_t size)
@@ -183,17 +193,23 @@ static bool io_fails(struct io_faults *faults, int fd, size_t *size, off64_t off
 	return false;
 }
 
+static bool call_fails(void)
+{
+	return spied_fails(&file_calls) && fumble(EIO);
+}
+
 static bool step_fails(char letter)
 {
-	unsigned int number = steps.count++, left = steps.fail_in;
+	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+	bool fails;
 
-	if (number < sizeof(steps.log) - 1)
-		steps.log[number] = letter;
-	while (left && !(left == 1 && steps.lasting) &&
-	       !atomic_compare_exchange_weak(&steps.fail_in, &left, left - 1))
-		;
-	if (left != 1)
-		return false;
+	pthread_mutex_lock(&lock);
+	if (steps.calls < sizeof(step_log) - 1)
+		step_log[steps.calls] = letter;
+	fails = spied_fails(&steps);
+	pthread_mutex_unlock(&lock);
+	if (!fails)
+		return call_fails();
 	if (!steps.error)
 		kill(getpid(), SIGKILL);
 	return fumble(steps.error);
@@ -204,7 +220,7 @@ static bool step_fails(char letter)
 ssize_t pread64(int fd, void *buf, size_t nbytes, off64_t offset)
 {
 	read_faults.buffer = buf;
-	if (io_fails(&read_faults, fd, &nbytes, offset))
+	if (io_fails(&read_faults, fd, &nbytes, offset) || call_fails())
 		return -1;
 	return syscall(SYS_pread64, fd, buf, nbytes, offset);
 }
@@ -245,4 +261,68 @@ int mkdir(const char *path, mode_t mode)
 int fallocate64(int fd, int mode, off64_t offset, off64_t len)
 {
 	return step_fails('o') ? -1 : syscall(SYS_fallocate, fd, mode, offset, len);
+}
+
+int ftruncate64(int fd, off64_t length)
+{
+	return call_fails() ? -1 : NEXT(ftruncate64)(fd, length);
+}
+
+int open64(const char *file, int oflag, ...)
+{
+	mode_t mode = 0;
+	va_list args;
+
+	va_start(args, oflag);
+	if (oflag & O_CREAT || (oflag & O_TMPFILE) == O_TMPFILE)
+		mode = va_arg(args, mode_t);
+	va_end(args);
+	return call_fails() ? -1 : NEXT(open64)(file, oflag, mode);
+}
+
+FILE *fopen64(const char *filename, const char *modes)
+{
+	return call_fails() ? NULL : NEXT(fopen64)(filename, modes);
+}
+
+int mkostemp64(char *template, int flags)
+{
+	return call_fails() ? -1 : NEXT(mkostemp64)(template, flags);
+}
+
+int memfd_create(const char *name, unsigned int flags)
+{
+	return call_fails() ? -1 : NEXT(memfd_create)(name, flags);
+}
+
+int stat64(const char *file, struct stat64 *buf)
+{
+	return call_fails() ? -1 : fstatat64(AT_FDCWD, file, buf, 0);
+}
+
+int lstat64(const char *file, struct stat64 *buf)
+{
+	return call_fails() ? -1 : fstatat64(AT_FDCWD, file, buf, AT_SYMLINK_NOFOLLOW);
+}
+
+int fstat64(int fd, struct stat64 *buf)
+{
+	return call_fails() ? -1 : fstatat64(fd, "", buf, AT_EMPTY_PATH);
+}
+
+DIR *opendir(const char *name)
+{
+	return call_fails() ? NULL : NEXT(opendir)(name);
+}
+
+struct dirent64 *readdir64(DIR *dirp)
+{
+	return call_fails() ? NULL : NEXT(readdir64)(dirp);
+}
+
+int scandir64(const char *dir, struct dirent64 ***namelist,
+	      int (*selector)(const struct dirent64 *),
+	      int (*cmp)(const struct dirent64 **, const struct dirent64 **))
+{
+	return call_fails() ? -1 : scandirat64(AT_FDCWD, dir, namelist, selector, cmp);
 }

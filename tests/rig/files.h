@@ -4,11 +4,15 @@
 #define CUMOOR_RIG_FILES_H
 
 #include "rig/rig.h"
+#include "rig/spied.h"
 
-extern char scratch_root[256];
+extern char scratch_root[256], memory_root[256];
 
 /* Make a folder of the test's own the current one. The calls below do so if need be. */
 void enter_scratch(void);
+
+/* Before those: have that folder in /dev/shm, where syncing a file takes no time. */
+void enter_scratch_in_memory(void);
 
 /* Folders on the way are made. */
 void write_file(const char *path, const void *bytes, size_t size);
@@ -43,14 +47,14 @@ extern struct io_faults {
 	const char *_Atomic buffer; /* of the last call */
 } read_faults, write_faults;
 
-/* A step is a call that changes a file or a folder, or makes that durable. */
-extern struct step_faults {
-	atomic_uint fail_in; /* the step this many from now; 0 for none */
-	atomic_int error;    /* what it fails with; 0 for SIGKILL */
-	atomic_bool lasting; /* all later steps fail too */
-	char log[4096];	     /* a letter for each: w(rite), f(sync), r(ename), u(nlink), o(ther) */
-	atomic_uint count;
-} steps;
+/* A step changes a file or a folder, or makes that durable. An error of 0 stands for SIGKILL. */
+extern struct spied steps;
+
+/* A letter for each of steps.calls: w(rite), f(sync), r(ename), u(nlink), o(ther). */
+extern char step_log[4096];
+
+/* Steps, and all else that opens, examines or reads a file. They fail with EIO. */
+extern struct spied file_calls;
 
 /* The file must hold @expected and no more. */
 void assert_file_is(int fd, const void *expected, size_t size);

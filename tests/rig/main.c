@@ -49,6 +49,14 @@ static bool is_chosen(const char *suite, int argc, char **argv)
 	return argc == 1;
 }
 
+static bool is_suite(const char *name)
+{
+	for (size_t i = 0; i < test_count; i++)
+		if (!strcmp(tests[i].suite, name))
+			return true;
+	return false;
+}
+
 static void add_tests(SRunner *runner, int argc, char **argv)
 {
 	Suite *suite = NULL;
@@ -63,7 +71,7 @@ static void add_tests(SRunner *runner, int argc, char **argv)
 			srunner_add_suite(runner, suite);
 		}
 		tcase = tcase_create(tests[i].test->name);
-		tcase_set_timeout(tcase, TIMEOUT_S);
+		tcase_set_timeout(tcase, TIMEOUT_S + 2 * soak_seconds());
 		tcase_add_loop_test(tcase, tests[i].test, 0, tests[i].turns);
 		suite_add_tcase(suite, tcase);
 	}
@@ -105,6 +113,12 @@ int main(int argc, char **argv)
 				puts(tests[i].suite);
 		return 0;
 	}
+	for (int i = 1; i < argc; i++) {
+		if (!is_suite(argv[i])) {
+			fprintf(stderr, "there is no suite \"%s\": --list names them\n", argv[i]);
+			return 2;
+		}
+	}
 	setenv("CUMOOR_PLATFORM", "host", 0);
 	setvbuf(stdout, NULL, _IOLBF, 0);
 	skipped = mmap(NULL, sizeof(*skipped), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS,
@@ -115,7 +129,11 @@ int main(int argc, char **argv)
 		perror(scratch_root);
 		return 1;
 	}
+	snprintf(memory_root, sizeof(memory_root), "/dev/shm/cumoor-tests-XXXXXX");
+	if (!mkdtemp(memory_root))
+		*memory_root = '\0';
 	status = run(argc, argv);
+	nftw(memory_root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 	nftw(scratch_root, remove_entry, 16, FTW_DEPTH | FTW_PHYS);
 	return status;
 }

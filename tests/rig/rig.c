@@ -2,9 +2,15 @@
 #include "rig/rig.h"
 
 #include <glob.h>
+#include <signal.h>
 #include <stdint.h>
 #include <sys/mman.h>
 #include <sys/wait.h>
+
+#include "rig/heap.h"
+
+/* Watching the rig make its own data would be much of a sanitizer's work. */
+#define UNWATCHED __attribute__((no_sanitize("address", "thread", "undefined")))
 
 struct cumoor_device *dev;
 
@@ -138,13 +144,20 @@ uint64_t configure_seed(uint64_t seed)
 	return seed;
 }
 
-uint64_t random_next(uint64_t *state)
+unsigned int soak_seconds(void)
+{
+	const char *text = getenv("CUMOOR_TEST_SOAK");
+
+	return text ? strtoul(text, NULL, 10) : 0;
+}
+
+UNWATCHED uint64_t random_next(uint64_t *state)
 {
 	*state = *state * 6364136223846793005ULL + 1442695040888963407ULL;
 	return (*state ^ *state >> 29) * 0xbf58476d1ce4e5b9ULL >> 1;
 }
 
-unsigned char *random_bytes(size_t size, uint64_t seed)
+UNWATCHED unsigned char *random_bytes(size_t size, uint64_t seed)
 {
 	uint64_t *words =
 		mmap(NULL, size + 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
@@ -191,10 +204,14 @@ void run_in_thread(void *(*fn)(void *), void *data)
 
 int run_in_child(void (*fn)(void))
 {
+	bool threaded = count_threads("") > 1;
 	pid_t child = fork();
 	int status;
 
 	if (!child) {
+		leaks_excused = threaded;
+		if (threaded)
+			signal(SIGSEGV, SIG_DFL); /* some are meant to, and need no report */
 		fn();
 		exit(0);
 	}

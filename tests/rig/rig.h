@@ -77,6 +77,9 @@ const char *capture_log(void);
 /* Seed the host platform's delays, and return the seed: CUMOOR_TEST_SEED moves it to others. */
 uint64_t configure_seed(uint64_t seed);
 
+/* CUMOOR_TEST_SOAK, or 0. */
+unsigned int soak_seconds(void);
+
 uint64_t random_next(uint64_t *state);
 
 /* Bytes that depend on @seed. They live as long as the test. */

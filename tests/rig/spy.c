@@ -7,14 +7,11 @@ static const struct cumoor_platform *real;
 
 static int verdict(struct spied *op)
 {
-	unsigned int left = op->fail_in;
+	bool any = spied_fails(&spy.any);
 
-	op->calls++;
-	while (left && !atomic_compare_exchange_weak(&op->fail_in, &left, left - 1))
-		;
-	if (left != 1 && !op->fail_always)
+	if (!spied_fails(op) && !any)
 		return 0;
-	return op->error ? op->error : -EIO;
+	return op->error ? op->error : spy.any.error ? spy.any.error : -EIO;
 }
 
 /* Pass the call on, unless it is to fail. */
@@ -24,6 +21,62 @@ static int verdict(struct spied *op)
 		err_ ? err_ : real->op(__VA_ARGS__); \
 	})
 
+/* A driver fails these only to report an earlier fault, after which nothing runs or is held. */
+#define LATE(op, ...) late(&spy.op, real->op(__VA_ARGS__))
+
+static int late(struct spied *op, int err)
+{
+	return err ? err : verdict(op);
+}
+
+#define WRAP(how, op, parameters, ...)       \
+	static int spy_##op parameters       \
+	{                                    \
+		return how(op, __VA_ARGS__); \
+	}
+
+WRAP(PASS, init, (int *devices), devices)
+WRAP(PASS, open, (int ordinal, void **ctx), ordinal, ctx)
+WRAP(PASS, available, (void *ctx, uint64_t *bytes), ctx, bytes)
+WRAP(PASS, region_alloc, (void *ctx, size_t size, void **ptr), ctx, size, ptr)
+WRAP(LATE, region_free, (void *ctx, void *ptr), ctx, ptr)
+WRAP(PASS, classify, (void *ctx, const void *ptr, enum cumoor_memory *kind), ctx, ptr, kind)
+WRAP(PASS, stream_create, (void *ctx, bool urgent, cumoor_stream *s), ctx, urgent, s)
+WRAP(LATE, stream_destroy, (void *ctx, cumoor_stream s), ctx, s)
+WRAP(PASS, stream_id, (void *ctx, cumoor_stream s, uint64_t *id), ctx, s, id)
+WRAP(PASS, stream_capture, (void *ctx, cumoor_stream s, uint64_t *id), ctx, s, id)
+WRAP(PASS, stream_query, (void *ctx, cumoor_stream s), ctx, s)
+WRAP(LATE, stream_sync, (void *ctx, cumoor_stream s), ctx, s)
+WRAP(PASS, stream_call, (void *ctx, cumoor_stream s, void (*fn)(void *data), void *data), ctx, s,
+     fn, data)
+WRAP(PASS, event_create, (void *ctx, void **event), ctx, event)
+WRAP(PASS, event_record, (void *ctx, void *event, cumoor_stream s), ctx, event, s)
+WRAP(PASS, event_query, (void *ctx, void *event), ctx, event)
+WRAP(LATE, event_sync, (void *ctx, void *event), ctx, event)
+WRAP(PASS, copy, (void *ctx, void *dst, const void *src, size_t size, cumoor_stream s), ctx, dst,
+     src, size, s)
+WRAP(PASS, fill, (void *ctx, void *dst, uint8_t value, size_t size, cumoor_stream s), ctx, dst,
+     value, size, s)
+WRAP(PASS, address_reserve, (void *ctx, size_t size, void **ptr), ctx, size, ptr)
+WRAP(LATE, address_free, (void *ctx, void *ptr, size_t size), ctx, ptr, size)
+WRAP(PASS, page_map, (void *ctx, void *ptr, size_t size, uint64_t page), ctx, ptr, size, page)
+WRAP(PASS, page_access, (void *ctx, void *ptr, size_t size), ctx, ptr, size)
+WRAP(PASS, page_export, (void *ctx, uint64_t page, int *fd), ctx, page, fd)
+WRAP(PASS, page_import, (void *ctx, int fd, uint64_t *page), ctx, fd, page)
+WRAP(PASS, peer_enable, (void *ctx, void *owner_ctx), ctx, owner_ctx)
+WRAP(PASS, scatter, (void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s),
+     ctx, pieces, count, s)
+WRAP(PASS, graph_begin, (void *ctx, cumoor_stream s), ctx, s)
+WRAP(PASS, graph_end, (void *ctx, cumoor_stream s, void **graph), ctx, s, graph)
+WRAP(PASS, graph_launch, (void *ctx, void *graph, cumoor_stream s), ctx, graph, s)
+WRAP(LATE, graph_destroy, (void *ctx, void *graph), ctx, graph)
+WRAP(PASS, stamp_create, (void *ctx, void **event), ctx, event)
+WRAP(PASS, stamp_elapsed, (void *ctx, void *from, void *to, uint64_t *ns), ctx, from, to, ns)
+WRAP(PASS, within, (void *ctx, int (*fn)(void *data), void *data), ctx, fn, data)
+WRAP(PASS, add,
+     (void *ctx, void *dst, const void *src, size_t count, enum cumoor_float type, cumoor_stream s),
+     ctx, dst, src, count, type, s)
+
 static int tally(atomic_int *count, int change, int err)
 {
 	*count += err ? 0 : change;
@@ -32,21 +85,11 @@ static int tally(atomic_int *count, int change, int err)
 
 static int spy_describe(int ordinal, struct cumoor_device_info *info)
 {
-	int err = real->describe(ordinal, info);
+	int err = PASS(describe, ordinal, info);
 
 	if (spy.no_virtual_memory)
 		info->granularity = 0;
 	return err;
-}
-
-static int spy_available(void *ctx, uint64_t *bytes)
-{
-	return PASS(available, ctx, bytes);
-}
-
-static int spy_region_alloc(void *ctx, size_t size, void **ptr)
-{
-	return PASS(region_alloc, ctx, size, ptr);
 }
 
 static int spy_host_register(void *ctx, void *ptr, size_t size)
@@ -58,42 +101,13 @@ static int spy_host_register(void *ctx, void *ptr, size_t size)
 
 static int spy_host_unregister(void *ctx, void *ptr)
 {
-	return tally(&spy.registrations, -1, real->host_unregister(ctx, ptr));
-}
-
-static int spy_stream_create(void *ctx, bool urgent, cumoor_stream *s)
-{
-	return PASS(stream_create, ctx, urgent, s);
+	return late(&spy.host_unregister,
+		    tally(&spy.registrations, -1, real->host_unregister(ctx, ptr)));
 }
 
 static int spy_stream_wait(void *ctx, cumoor_stream s, void *event)
 {
 	return spy.drop_waits ? 0 : PASS(stream_wait, ctx, s, event);
-}
-
-static int spy_event_create(void *ctx, void **event)
-{
-	return PASS(event_create, ctx, event);
-}
-
-static int spy_event_record(void *ctx, void *event, cumoor_stream s)
-{
-	return PASS(event_record, ctx, event, s);
-}
-
-static int spy_copy(void *ctx, void *dst, const void *src, size_t size, cumoor_stream s)
-{
-	return PASS(copy, ctx, dst, src, size, s);
-}
-
-static int spy_scatter(void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s)
-{
-	return PASS(scatter, ctx, pieces, count, s);
-}
-
-static int spy_address_reserve(void *ctx, size_t size, void **ptr)
-{
-	return PASS(address_reserve, ctx, size, ptr);
 }
 
 static int spy_page_create(void *ctx, size_t size, int host_node, uint64_t *page)
@@ -103,17 +117,7 @@ static int spy_page_create(void *ctx, size_t size, int host_node, uint64_t *page
 
 static int spy_page_release(void *ctx, uint64_t page)
 {
-	return tally(&spy.pages, -1, real->page_release(ctx, page));
-}
-
-static int spy_page_map(void *ctx, void *ptr, size_t size, uint64_t page)
-{
-	return PASS(page_map, ctx, ptr, size, page);
-}
-
-static int spy_page_access(void *ctx, void *ptr, size_t size)
-{
-	return PASS(page_access, ctx, ptr, size);
+	return late(&spy.page_release, tally(&spy.pages, -1, real->page_release(ctx, page)));
 }
 
 static int spy_page_unmap(void *ctx, void *ptr, size_t size)
@@ -121,33 +125,42 @@ static int spy_page_unmap(void *ctx, void *ptr, size_t size)
 	int err = real->page_unmap(ctx, ptr, size);
 
 	spy.refused_unmaps += err != 0;
-	return err;
+	return late(&spy.page_unmap, err);
 }
+
+/* In order and without names, so that the compiler tells of an operation that is missing. */
+static const struct cumoor_platform table = { sizeof(table),	  "spy",
+					      spy_init,		  spy_describe,
+					      spy_open,		  spy_available,
+					      spy_region_alloc,	  spy_region_free,
+					      spy_host_register,  spy_host_unregister,
+					      spy_classify,	  spy_stream_create,
+					      spy_stream_destroy, spy_stream_id,
+					      spy_stream_capture, spy_stream_query,
+					      spy_stream_sync,	  spy_stream_wait,
+					      spy_stream_call,	  spy_event_create,
+					      spy_event_record,	  spy_event_query,
+					      spy_event_sync,	  spy_copy,
+					      spy_fill,		  spy_address_reserve,
+					      spy_address_free,	  spy_page_create,
+					      spy_page_release,	  spy_page_map,
+					      spy_page_access,	  spy_page_unmap,
+					      spy_page_export,	  spy_page_import,
+					      spy_peer_enable,	  spy_scatter,
+					      spy_graph_begin,	  spy_graph_end,
+					      spy_graph_launch,	  spy_graph_destroy,
+					      spy_stamp_create,	  spy_stamp_elapsed,
+					      spy_within,	  spy_add };
 
 void spy_install(void)
 {
-	struct cumoor_platform table;
+	struct cumoor_platform chosen = table;
 
 	OK(cumoor_platform_find(getenv("CUMOOR_PLATFORM"), &real));
-	table = *real;
-	table.name = "spy";
-	table.describe = spy_describe;
-	table.available = spy_available;
-	table.region_alloc = spy_region_alloc;
-	table.host_register = spy_host_register;
-	table.host_unregister = spy_host_unregister;
-	table.stream_create = spy_stream_create;
-	table.stream_wait = spy_stream_wait;
-	table.event_create = spy_event_create;
-	table.event_record = spy_event_record;
-	table.copy = spy_copy;
-	table.scatter = spy_scatter;
-	table.address_reserve = spy_address_reserve;
-	table.page_create = spy_page_create;
-	table.page_release = spy_page_release;
-	table.page_map = spy_page_map;
-	table.page_access = spy_page_access;
-	table.page_unmap = spy_page_unmap;
-	OK(cumoor_platform_register(&table));
+	for (size_t at = offsetof(struct cumoor_platform, init); at < sizeof(chosen);
+	     at += sizeof(void *))
+		if (!memcmp((const char *)real + at, &(void *){ NULL }, sizeof(void *)))
+			memset((char *)&chosen + at, 0, sizeof(void *));
+	OK(cumoor_platform_register(&chosen));
 	configure("CUMOOR_PLATFORM", "spy");
 }

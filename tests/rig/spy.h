@@ -4,18 +4,18 @@
 #define CUMOOR_RIG_SPY_H
 
 #include "rig/rig.h"
+#include "rig/spied.h"
 
-struct spied {
-	atomic_uint calls;
-	atomic_uint fail_in; /* the call this many from now fails; 0 for none */
-	atomic_bool fail_always;
-	atomic_int error; /* -EIO if 0 */
-};
-
+/* A failure is -EIO by default. A wait, or a call that gives something back, is still made. */
 extern struct spy {
-	struct spied available, region_alloc, host_register, stream_create, stream_wait,
-		event_create, event_record, copy, scatter, address_reserve, page_create, page_map,
-		page_access;
+	struct spied any; /* every operation */
+	struct spied init, describe, open, available, region_alloc, region_free, host_register,
+		host_unregister, classify, stream_create, stream_destroy, stream_id, stream_capture,
+		stream_query, stream_sync, stream_wait, stream_call, event_create, event_record,
+		event_query, event_sync, copy, fill, address_reserve, address_free, page_create,
+		page_release, page_map, page_access, page_unmap, page_export, page_import,
+		peer_enable, scatter, graph_begin, graph_end, graph_launch, graph_destroy,
+		stamp_create, stamp_elapsed, within, add;
 	atomic_bool drop_waits;		 /* stream_wait() does nothing */
 	atomic_bool no_virtual_memory;	 /* set before start() */
 	_Atomic size_t largest_register; /* larger ones fail, if not 0 */

@@ -2,6 +2,7 @@
 /* Asynchronous and vectored reads. */
 
 #include "rig/files.h"
+#include "rig/heap.h"
 #include "rig/kernel.h"
 #include "rig/spy.h"
 
@@ -80,9 +81,9 @@ TEST(a_stalled_stream_starves_no_other)
 		requests[i] = read_all(theirs, stalled);
 	OK(cumoor_read(dev, ours, SIZE, fd, 0, other));
 	assert_holds(ours, bytes, SIZE, other);
-	gate_open(gate);
 	for (size_t i = 1; i < ARRAY_SIZE(requests); i++)
 		OK(cumoor_request_cancel(requests[i]));
+	gate_open(gate);
 	OK(cumoor_request_wait(requests[0], stalled));
 	assert_holds(theirs, bytes, SIZE, stalled);
 }
@@ -232,6 +233,8 @@ TEST(a_long_read_does_not_starve_a_copy_from_the_device)
 	struct cumoor_request *request;
 	void *block;
 
+	if (under_tsan())
+		skip("its reads all go to one block, and race on purpose");
 	prepare();
 	block = alloc(SIZE, NULL);
 	for (int i = 0; i < TIMES; i++)

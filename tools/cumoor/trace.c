@@ -13,6 +13,11 @@
 #define MAX_LINE 4096
 #define MAX_DEVICES 64
 #define MAX_TOTAL ((uint64_t)1 << 62)
+/* A small gzip file can hold any number of lines, so what a trace takes to read is bounded. */
+#define MAX_MEMORY (896 * MIB)
+#define NODE_BYTES 80 /* of a tree's node and its item, with malloc's overhead */
+#define SPARE_TEXT (32 * MIB)
+#define TEXT_PER_EVENT 256
 #define BLANKS " \t\r\n"
 
 struct live_block {
@@ -23,14 +28,22 @@ struct live_block {
 
 struct reader {
 	struct trace *trace;
+	gzFile file;
 	size_t line;
-	char *rest; /* of the line */
-	char *word; /* the next one, or NULL */
+	size_t text, memory; /* bytes so far */
+	char *rest;	     /* of the line */
+	char *word;	     /* the next one, or NULL */
 	void *live;
 	uint64_t live_bytes;
 	uint16_t streams[MAX_STREAMS]; /* new numbers, plus one */
 	uint64_t reserved[MAX_DEVICES];
 };
+
+static void reader_close(const struct reader *reader)
+{
+	gzclose(reader->file);
+	tdestroy(reader->live, free);
+}
 
 static __attribute__((noreturn, format(printf, 2, 3))) void reject(const struct reader *reader,
 								   const char *format, ...)
@@ -41,7 +54,15 @@ static __attribute__((noreturn, format(printf, 2, 3))) void reject(const struct 
 	va_start(args, format);
 	vsnprintf(problem, sizeof(problem), format, args);
 	va_end(args);
+	reader_close(reader);
 	die("%s: line %zu: %s", reader->trace->path, reader->line, problem);
+}
+
+static void charge(struct reader *reader, size_t bytes)
+{
+	reader->memory += bytes;
+	if (reader->memory > MAX_MEMORY)
+		reject(reader, "the trace is too long to hold: keep the lines before this one");
 }
 
 static void advance(struct reader *reader)
@@ -110,16 +131,18 @@ static void percent_decode(char *text)
 	*to = '\0';
 }
 
-static const char *tag_store(struct trace *trace, char *tag)
+static const char *tag_store(struct reader *reader, char *tag)
 {
+	struct trace *trace = reader->trace;
 	char **node;
 
 	percent_decode(tag);
 	node = tfind(tag, &trace->tags, compare_tags);
 	if (!node) {
-		char *copy = memcpy(allocate(strlen(tag) + 1, 1), tag, strlen(tag) + 1);
+		size_t size = strlen(tag) + 1;
 
-		node = tsearch(copy, &trace->tags, compare_tags);
+		charge(reader, NODE_BYTES + size);
+		node = tsearch(memcpy(allocate(size, 1), tag, size), &trace->tags, compare_tags);
 	}
 	if (!node)
 		die("out of host memory");
@@ -148,7 +171,7 @@ static struct trace_note take_note(struct reader *reader)
 			reject(reader, "\"%.40s\" is one word too many, and not key=value", key);
 		*value++ = '\0';
 		if (!strcmp(key, "tag"))
-			note.tag = tag_store(reader->trace, value);
+			note.tag = tag_store(reader, value);
 		else if (!strcmp(key, "time"))
 			note.time = time_parse(reader, value);
 		else if ((!strcmp(key, "device") && !is_number(value, &device)) ||
@@ -182,16 +205,20 @@ static void note_live(struct trace *trace, uint64_t live_bytes)
 
 static void take_allocation(struct reader *reader, uint64_t id, struct trace_event *event)
 {
-	struct live_block *block = allocate(1, sizeof(*block)), **node;
+	struct live_block *block, **node;
 
 	event->size = take_number(reader, "the size");
 	event->block = reader->trace->allocations++;
+	charge(reader, NODE_BYTES);
+	block = allocate(1, sizeof(*block));
 	*block = (struct live_block){ id, event->size, event->block };
 	node = tsearch(block, &reader->live, compare_ids);
-	if (!node || event->block == UINT32_MAX)
+	if (!node)
 		die("out of host memory");
-	if (*node != block)
+	if (*node != block) {
+		free(block);
 		reject(reader, "block %" PRIu64 " is allocated while it is still live", id);
+	}
 	if (event->size > MAX_TOTAL - reader->live_bytes)
 		reject(reader, "the size %" PRIu64 " is beyond any device", event->size);
 	reader->live_bytes += event->size;
@@ -212,6 +239,7 @@ static void take_reference(struct reader *reader, uint64_t id, struct trace_even
 	if (event->kind != 'f')
 		return;
 	reader->live_bytes -= block->size;
+	reader->memory -= NODE_BYTES;
 	tdelete(block, &reader->live, compare_ids);
 	free(block);
 }
@@ -232,18 +260,27 @@ static void take_line(struct reader *reader, char *line)
 	id = take_number(reader, "the ID");
 	(event.kind == 'a' ? take_allocation : take_reference)(reader, id, &event);
 	event.stream = take_stream(reader, event.kind != 'u');
+	charge(reader, sizeof(event) + sizeof(struct trace_note));
 	append(reader->trace, event, take_note(reader));
 }
 
+static int read_byte(struct reader *reader)
+{
+	if (++reader->text > SPARE_TEXT + TEXT_PER_EVENT * reader->trace->count)
+		reject(reader, "%s of text so far has only %zu events: take the rest out",
+		       SIZE(reader->text), reader->trace->count);
+	return gzgetc(reader->file);
+}
+
 /* A line ends with LF, CRLF or CR. False at the end of the file. */
-static bool read_line(struct reader *reader, gzFile file, char *line)
+static bool read_line(struct reader *reader, char *line)
 {
 	size_t length = 0;
 	bool comment = false;
 	int c;
 
 	reader->line++;
-	while ((c = gzgetc(file)) >= 0 && c != '\n' && c != '\r') {
+	while ((c = read_byte(reader)) >= 0 && c != '\n' && c != '\r') {
 		if (!c)
 			reject(reader,
 			       "it has a NUL byte: a trace is ASCII or UTF-8 text, not UTF-16");
@@ -255,19 +292,19 @@ static bool read_line(struct reader *reader, gzFile file, char *line)
 	}
 	line[length] = '\0';
 	if (c == '\r') {
-		int next = gzgetc(file);
+		int next = gzgetc(reader->file);
 
 		if (next >= 0 && next != '\n')
-			gzungetc(next, file);
+			gzungetc(next, reader->file);
 	}
 	return c >= 0 || length;
 }
 
-static void check_stream(const struct reader *reader, gzFile file)
+static void check_stream(const struct reader *reader)
 {
 	int code;
 
-	gzerror(file, &code);
+	gzerror(reader->file, &code);
 	if (code == Z_ERRNO)
 		die("%s: cannot read it: %s", reader->trace->path, strerror(errno));
 	if (code != Z_OK)
@@ -277,21 +314,19 @@ static void check_stream(const struct reader *reader, gzFile file)
 
 void trace_read(struct trace *trace, const char *path)
 {
-	struct reader reader = { .trace = trace };
-	gzFile file = gzopen(path, "re");
+	struct reader reader = { .trace = trace, .file = gzopen(path, "re") };
 	char line[MAX_LINE];
 
 	*trace = (struct trace){ .path = path };
-	if (!file)
+	if (!reader.file)
 		die("%s: cannot open it: %s", path, strerror(errno));
-	while (read_line(&reader, file, line)) {
-		if (gzeof(file))
-			check_stream(&reader, file);
+	while (read_line(&reader, line)) {
+		if (gzeof(reader.file))
+			check_stream(&reader);
 		take_line(&reader, strncmp(line, "\xef\xbb\xbf", 3) ? line : line + 3);
 	}
-	check_stream(&reader, file);
-	gzclose(file);
-	tdestroy(reader.live, free);
+	check_stream(&reader);
+	reader_close(&reader);
 }
 
 /* Each step builds up activations of a random length, with temporaries, and takes them down. */

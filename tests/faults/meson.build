@@ -1,0 +1,9 @@
+test_sources += files(
+  'backward.c',
+  'graph.c',
+  'load.c',
+  'save.c',
+  'soak.c',
+  'spill.c',
+  'sweep.c',
+)

@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: MIT
+/* Loads, saves, spills and graphs at once, on threads and streams that come and go. */
+
+#include <sys/stat.h>
+#include <time.h>
+
+#include "model/checkpoint.h"
+#include "rig/buffers.h"
+#include "rig/heap.h"
+
+#define SIZE (700 * KIB)
+#define BUFFERS 24
+#define LEAST_ROUNDS 8 /* in each part of the run */
+#define PARTS 10
+#define REST_US 100000 /* between the rounds of a long soak */
+
+/*
+ * Pools grow to what the busiest moment needs, which may come late, and their records come 2 MiB at
+ * a time. So memory has some slack. But a leak, however small, shows in every part of the run.
+ */
+#define HEAP_SLACK (8 * MIB)
+#define RESIDENT_SLACK (32 * MIB)
+#define HEAP_NOISE KIB
+
+struct usage {
+	size_t threads, descriptors, heap, resident;
+};
+
+static const struct checkpoint *checkpoint;
+static unsigned char *bytes;
+static unsigned int round_number;
+
+static void load(cumoor_stream s)
+{
+	struct cumoor_part part = { 0 };
+	struct cumoor_model *model;
+
+	OK(cumoor_model_open("model.safetensors", &model));
+	part.tensor = cumoor_model_tensor(model, 0);
+	OK(cumoor_load(dev, &part, 1, NULL, NULL, s));
+	cumoor_model_close(model);
+	assert_holds(part.ptr, bytes, SIZE, s);
+	release(part.ptr, s);
+}
+
+static void save(cumoor_stream s)
+{
+	const struct cumoor_save_options *options = OPTIONS(.shard_bytes = SIZE / 2);
+	struct cumoor_request *request;
+
+	if (round_number % 2) {
+		OK(cumoor_save(dev, "f", checkpoint->entries, TENSORS, options, s));
+	} else {
+		OK(cumoor_save_async(dev, "f", checkpoint->entries, TENSORS, options, s, &request));
+		OK(cumoor_request_wait(request, s));
+	}
+	OK(version_at("f") != 1);
+}
+
+static void spill(cumoor_stream s)
+{
+	struct cumoor_buffer *buffers[BUFFERS];
+
+	for (size_t i = 0; i < BUFFERS; i++) {
+		buffers[i] = new_buffer(SIZE);
+		OK(cumoor_copy(dev, acquire(dev, buffers[i], CUMOOR_OVERWRITE, s), bytes + i, SIZE,
+			       s));
+		let_go(dev, buffers[i], CUMOOR_OVERWRITE, s);
+	}
+	for (size_t i = 0; i < BUFFERS; i++) {
+		if (i % 4 == round_number % 4) {
+			assert_holds(acquire(dev, buffers[i], CUMOOR_READ, s), bytes + i, SIZE, s);
+			let_go(dev, buffers[i], CUMOOR_READ, s);
+		}
+		cumoor_buffer_unref(buffers[i]);
+	}
+}
+
+static int duplicate(const struct cumoor_access *a, cumoor_stream s, void *data)
+{
+	return cumoor_copy(dev, a[1].ptr, a[0].ptr, SIZE, s);
+}
+
+static int fill(void *dst, size_t size, void *data)
+{
+	memcpy(dst, bytes, size);
+	return 0;
+}
+
+static void run(cumoor_stream s)
+{
+	struct cumoor_buffer *source, *middle, *result = new_buffer(SIZE);
+	struct cumoor_graph *graph;
+
+	OK(cumoor_graph_create(&graph));
+	OK(cumoor_buffer_from_callback(SIZE, fill, NULL, &source));
+	OK(cumoor_graph_add_temporary(graph, SIZE, &middle));
+	for (int i = 0; i < 2; i++) {
+		struct cumoor_access accesses[] = { { i ? middle : source, CUMOOR_READ, NULL },
+						    { i ? result : middle, CUMOOR_OVERWRITE,
+						      NULL } };
+		struct cumoor_task task = {
+			sizeof(task), "copy", dev, duplicate, NULL, accesses, 2
+		};
+
+		OK(cumoor_graph_add(graph, &task, NULL));
+	}
+	OK(cumoor_graph_run(graph, dev, s));
+	cumoor_graph_destroy(graph);
+	assert_holds(acquire(dev, result, CUMOOR_READ, s), bytes, SIZE, s);
+	let_go(dev, result, CUMOOR_READ, s);
+	cumoor_buffer_unref(source);
+	cumoor_buffer_unref(result);
+}
+
+static void (*const jobs[])(cumoor_stream s) = { load, save, spill, run };
+
+/* Each job has each kind of stream in turn: unattached, attached, and the thread's own. */
+static void *work(void *data)
+{
+	size_t job = (uintptr_t)data, kind = (job + round_number) % 3;
+	cumoor_stream s = kind == 2 ? CUMOOR_STREAM_PER_THREAD : new_stream(kind);
+
+	jobs[job](s);
+	if (kind != 2)
+		OK(cumoor_stream_destroy(dev, s));
+	return NULL;
+}
+
+static void run_rounds(unsigned int seconds)
+{
+	time_t end = time(NULL) + seconds;
+
+	for (int i = 0; i < affordable(LEAST_ROUNDS) || time(NULL) < end; i++, round_number++) {
+		pthread_t threads[ARRAY_SIZE(jobs)];
+
+		for (size_t job = 0; job < ARRAY_SIZE(jobs); job++)
+			OK(pthread_create(&threads[job], NULL, work, (void *)job));
+		for (size_t job = 0; job < ARRAY_SIZE(jobs); job++)
+			OK(pthread_join(threads[job], NULL));
+		usleep(seconds ? REST_US : 0);
+	}
+}
+
+static struct usage measure(void)
+{
+	const char *status = read_text("/proc/self/status");
+	struct usage usage = {
+		count_threads(""),
+		count_descriptors(),
+		heap_bytes(),
+		strtoul(strstr(status, "VmRSS:") + 6, NULL, 10) * KIB,
+	};
+
+	if (soak_seconds())
+		printf("after %5u rounds: %zu threads, %zu descriptors, %zu KiB of heap, %zu KiB resident\n",
+		       round_number, usage.threads, usage.descriptors, usage.heap / KIB,
+		       usage.resident / KIB);
+	return usage;
+}
+
+TEST(threads_descriptors_and_memory_stay_flat)
+{
+	struct usage first, later;
+	bool stood_still = false;
+	uint64_t blocks;
+
+	enter_scratch_in_memory();
+	OK(mkdir("spill", 0700));
+	configure("CUMOOR_SPILL_DIR", "spill");
+	configure("CUMOOR_PINNED_LIMIT", "8M");
+	configure("CUMOOR_IO_THREADS", "2");
+	capture_log();
+	start_with_limit("8M");
+	bytes = random_bytes(SIZE + BUFFERS, 1);
+	write_safetensors("model.safetensors",
+			  "{'a':{'dtype':'U8','shape':[716800],'data_offsets':[0,716800]}}", bytes,
+			  SIZE);
+	checkpoint = checkpoint_new(1, 100 * KIB);
+	OK(cumoor_sync(dev, NULL));
+	blocks = stats().blocks + pinned_stats().blocks;
+	run_rounds(soak_seconds() / PARTS);
+	first = later = measure();
+	for (unsigned int i = 1; i < PARTS; i++) {
+		size_t heap_before = later.heap;
+
+		run_rounds(soak_seconds() / PARTS);
+		later = measure();
+		/* A worker, or a stream of `host`, may start late or still be ending. */
+		ck_assert_uint_le(later.threads, first.threads + 6);
+		ck_assert_uint_le(later.descriptors, first.descriptors + 4);
+		ck_assert_uint_le(later.heap, first.heap + HEAP_SLACK);
+		stood_still |= later.heap <= heap_before + HEAP_NOISE;
+		ck_assert(sanitized() || later.resident <= first.resident + RESIDENT_SLACK);
+		ck_assert_uint_eq(stats().blocks + pinned_stats().blocks, blocks);
+	}
+	ck_assert_msg(stood_still || sanitized(), "the heap grew all along, from %zu bytes to %zu",
+		      first.heap, later.heap);
+	ck_assert(moved(dev, CUMOOR_DEVICE_TO_FILE) > checkpoint->bytes * round_number ||
+		  moved(NULL, CUMOOR_HOST_TO_FILE) > checkpoint->bytes * round_number);
+}

@@ -1,0 +1,23 @@
+# tests/fuzz/run compiles everything for libFuzzer, which then brings its own main().
+fuzzing = '-fsanitize=fuzzer-no-link' in get_option('c_args')
+
+fuzz_include = include_directories('..', '../../tools')
+fuzz_shared = static_library('target', 'target.c', fuzzing ? [] : 'replay.c',
+  include_directories: fuzz_include,
+  dependencies: cumoor,
+)
+
+foreach name, objects : {
+  'index': [],
+  'safetensors': [],
+  'size': [],
+  'trace': tool.extract_objects('cumoor/trace.c'),
+}
+  executable('fuzz-' + name, name + '.c',
+    include_directories: fuzz_include,
+    objects: objects,
+    link_with: fuzz_shared,
+    dependencies: [cumoor, jansson, zlib],
+    link_args: fuzzing ? '-fsanitize=fuzzer' : [],
+  )
+endforeach

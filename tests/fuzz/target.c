@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT
+#include "fuzz/target.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <ftw.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static char folder[256];
+
+void broken(const char *condition, const char *file, int line)
+{
+	fprintf(stderr, "%s:%d: %s is false. The last error: %s\n", file, line, condition,
+		cumoor_error());
+	abort();
+}
+
+static int remove_entry(const char *path, const struct stat *st, int type, struct FTW *walk)
+{
+	return remove(path);
+}
+
+static void remove_folder(void)
+{
+	nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
+}
+
+const char *put_file(const char *name, const void *bytes, size_t size)
+{
+	static char path[2 * sizeof(folder)];
+	int fd;
+
+	if (!*folder) {
+		const char *tmp = getenv("TMPDIR");
+
+		snprintf(folder, sizeof(folder), "%s/cumoor-fuzz-XXXXXX", tmp ? tmp : "/dev/shm");
+		REQUIRE(mkdtemp(folder) && !atexit(remove_folder));
+	}
+	snprintf(path, sizeof(path), "%s/%s", folder, name);
+	fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
+	REQUIRE(fd >= 0 && write(fd, bytes, size) == (ssize_t)size && !close(fd));
+	return path;
+}
+
+/* Where three ranks can share the tensor, their parts make up the whole. */
+static void check_shares(const struct cumoor_tensor *tensor, unsigned int dim)
+{
+	uint64_t bytes = 0;
+
+	for (unsigned int rank = 0; rank < 3; rank++) {
+		struct cumoor_part part = { .tensor = tensor };
+
+		if (cumoor_part_shard(&part, dim, rank, 3)) {
+			REQUIRE(tensor->bits < 8);
+			return;
+		}
+		bytes += part.bytes;
+	}
+	REQUIRE(bytes == tensor->bytes);
+}
+
+static void check_tensor(const struct cumoor_model *model, size_t index)
+{
+	const struct cumoor_tensor *tensor = cumoor_model_tensor(model, index), *found,
+				   *before = cumoor_model_tensor(model, index - 1);
+	uint64_t bits = tensor->bits;
+	struct stat st;
+
+	REQUIRE(!cumoor_model_find(model, tensor->name, &found) && found == tensor);
+	REQUIRE(!strncmp(tensor->file, folder, strlen(folder)) && !strstr(tensor->file, "/../"));
+	REQUIRE(!fstat(tensor->fd, &st) && tensor->offset <= (uint64_t)st.st_size);
+	REQUIRE(tensor->bytes <= st.st_size - tensor->offset);
+	if (before && before->fd == tensor->fd)
+		REQUIRE(before->offset + before->bytes <= tensor->offset);
+	for (size_t i = 0; i < tensor->dims; i++)
+		bits *= tensor->shape[i];
+	REQUIRE(bits == 8 * tensor->bytes);
+	for (unsigned int dim = 0; dim < tensor->dims && dim < 4; dim++)
+		check_shares(tensor, dim);
+}
+
+static int lowest_free_descriptor(void)
+{
+	int fd = dup(STDERR_FILENO);
+
+	close(fd);
+	return fd;
+}
+
+void try_model(const char *path)
+{
+	int unused = lowest_free_descriptor();
+	struct cumoor_model *model;
+	const char *key, *value;
+	int err = cumoor_model_open(path, &model);
+
+	if (err)
+		REQUIRE(err != -ENOMEM && !model &&
+			!strncmp(cumoor_error(), folder, strlen(folder)));
+	for (size_t i = 0; i < cumoor_model_count(model); i++)
+		check_tensor(model, i);
+	for (size_t i = 0; model && !cumoor_model_metadata(model, i, &key, &value); i++)
+		REQUIRE(key && value);
+	cumoor_model_close(model);
+	REQUIRE(lowest_free_descriptor() == unused);
+}
