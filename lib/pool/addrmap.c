@@ -20,10 +20,13 @@ static pthread_mutex_t growing = PTHREAD_MUTEX_INITIALIZER;
 		*(slot) ? 0 : fail_no_memory();                               \
 	})
 
-static void coverage_add(uintptr_t addr, size_t size, int delta)
+/* In bytes, since a range may start anywhere in a granule, and go in other pieces than it came. */
+static void coverage_add(uintptr_t addr, size_t size, int sign)
 {
-	for (uintptr_t at = round_down(addr, LARGE_BLOCK); at < addr + size; at += LARGE_BLOCK)
-		addrmap_covered(at)->covered += delta;
+	for (uintptr_t end = addr + size, next; addr < end; addr = next) {
+		next = min_u64(round_down(addr, LARGE_BLOCK) + LARGE_BLOCK, end);
+		addrmap_covered(addr)->covered += sign * (int)(next - addr);
+	}
 }
 
 int addrmap_cover(uintptr_t addr, size_t size)

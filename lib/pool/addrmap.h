@@ -22,7 +22,7 @@ struct addrmap_table {
 struct addrmap_granule {
 	struct block *_Atomic large;
 	struct addrmap_table *_Atomic small;
-	atomic_uint covered; /* by how many mapped ranges of a pool */
+	atomic_uint covered; /* how many of its bytes pools have mapped */
 };
 
 extern struct addrmap_granule *_Atomic addrmap_root[ADDRMAP_FANOUT];

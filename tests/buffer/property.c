@@ -9,6 +9,7 @@
 
 #include "rig/buffers.h"
 #include "rig/files.h"
+#include "rig/heap.h"
 #include "rig/spy.h"
 
 #define THREADS 3
@@ -205,7 +206,7 @@ static void *act(void *data)
 {
 	struct actor *actor = data;
 
-	for (int step = 0; step < STEPS && !damage_seen(); step++) {
+	for (int step = 0; step < affordable(STEPS) && !damage_seen(); step++) {
 		unsigned int roll = draw(actor, 100), place = draw(actor, 3);
 
 		if (roll < 3) {
@@ -298,7 +299,6 @@ TEST(also_when_driver_calls_fail_at_random)
 	ck_assert_uint_gt(refusals, 0);
 }
 
-/* Under ThreadSanitizer this prints the races that it is meant to have. */
 static void run_without_waits(void)
 {
 	ck_assert(freopen("/dev/null", "w", stderr));
@@ -310,8 +310,11 @@ static void run_without_waits(void)
 
 TEST(without_the_event_wait_they_do_not)
 {
-	int status = run_in_child(run_without_waits);
+	int status;
 
+	if (sanitized())
+		skip("it races on purpose");
+	status = run_in_child(run_without_waits);
 	ck_assert_msg(WIFEXITED(status) ? WEXITSTATUS(status) == 42 : WTERMSIG(status) == SIGSEGV,
 		      "status %#x", status);
 }

@@ -3,6 +3,7 @@
 
 #include "rig/files.h"
 #include "rig/graphs.h"
+#include "rig/heap.h"
 
 #define GRAPHS 12
 #define TASKS 60
@@ -161,7 +162,7 @@ TEST_LOOP(random_graphs_give_the_result_of_running_in_order, 4)
 	devices[1] = start_two_devices();
 	devices[0] = dev;
 	s = new_stream(_i % 2);
-	for (int i = 0; i < GRAPHS; i++)
+	for (int i = 0; i < affordable(GRAPHS); i++)
 		check_one_graph(s);
 	cumoor_graph_destroy(graph);
 	OK(cumoor_sync(dev, NULL));

@@ -225,3 +225,40 @@ TEST(pinned_blocks_are_poisoned_once_their_copies_are_over)
 	assert_holds(block, bytes, KIB, NULL);
 	ck_assert(!pinned_stats().pending_bytes && pinned[0] == 0xdb);
 }
+
+static const struct cumoor_platform *unskewed;
+
+/* Before Linux 6.7 the host platform's own addresses are like these. */
+static int reserve_skewed(void *ctx, size_t size, void **ptr)
+{
+	int err = unskewed->address_reserve(ctx, size + 2 * MIB, ptr);
+
+	if (!err)
+		*ptr = (char *)*ptr + MIB - (uintptr_t)*ptr % MIB + 64 * KIB;
+	return err;
+}
+
+TEST(a_block_is_found_after_its_unaligned_neighbour_is_unmapped)
+{
+	struct cumoor_block found = { .struct_size = sizeof(found) };
+	struct cumoor_platform skewed;
+	void *blocks[2];
+
+	OK(cumoor_platform_find("host", &unskewed));
+	skewed = *unskewed;
+	skewed.name = "skewed";
+	skewed.address_reserve = reserve_skewed;
+	OK(cumoor_platform_register(&skewed));
+	configure("CUMOOR_PLATFORM", "skewed");
+	start_with_limit("48M");
+
+	OK(cumoor_reserve(dev, 16 * MIB));
+	for (int i = 0; i < 2; i++)
+		OK(cumoor_alloc(dev, 8 * MIB, NULL, &blocks[i]));
+	OK(cumoor_free(dev, blocks[0], NULL));
+	OK(cumoor_trim(dev, 0));
+	for (size_t offset = 0; offset < 8 * MIB; offset += 64 * KIB) {
+		OK(cumoor_block_find((char *)blocks[1] + offset, &found));
+		ck_assert_ptr_eq(found.ptr, blocks[1]);
+	}
+}

@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <sys/wait.h>
 
+#include "rig/heap.h"
 #include "rig/kernel.h"
 #include "rig/spy.h"
 
@@ -132,7 +133,7 @@ static void *act(void *data)
 {
 	struct actor *actor = data;
 
-	for (int step = 0; step < STEPS && !damage_seen(); step++) {
+	for (int step = 0; step < affordable(STEPS) && !damage_seen(); step++) {
 		struct slot *slot = &actor->slots[draw(actor, SLOTS)];
 		unsigned int roll = draw(actor, 100);
 
@@ -207,7 +208,6 @@ TEST_LOOP(nor_when_driver_calls_fail_at_random, 2)
 	ck_assert_uint_gt(refusals, 0);
 }
 
-/* Under ThreadSanitizer this prints the races that it is meant to have. */
 static void run_without_waits(void)
 {
 	ck_assert(freopen("/dev/null", "w", stderr));
@@ -220,8 +220,11 @@ static void run_without_waits(void)
 /* The pool has one way to make a stream wait for an event. Without it, the test above must fail. */
 TEST(without_the_event_wait_blocks_are_overwritten)
 {
-	int status = run_in_child(run_without_waits);
+	int status;
 
+	if (sanitized())
+		skip("it races on purpose");
+	status = run_in_child(run_without_waits);
 	/* A page that was taken too early may also be unmapped under its last user. */
 	ck_assert_msg(WIFEXITED(status) ? WEXITSTATUS(status) == 42 : WTERMSIG(status) == SIGSEGV,
 		      "status %#x", status);
