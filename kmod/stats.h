@@ -17,9 +17,8 @@ ssize_t cumoor_stats_show_age(const struct cumoor_subject *subject, const struct
 #define CUMOOR_STATS_TEXT(_type, _field) \
 	CUMOOR_FIELD(#_field, cumoor_stats_show_text, _type, _field)
 
-/* Two files: NAME_bytes and NAME_ns. */
-#define CUMOOR_STATS_TRAFFIC(_type, _name, _way)                                            \
-	CUMOOR_FIELD(_name "_bytes", cumoor_stats_show_number, _type, traffic[_way].bytes), \
-		CUMOOR_FIELD(_name "_ns", cumoor_stats_show_number, _type, traffic[_way].ns)
+/* The file NAME_bytes or NAME_ns. */
+#define CUMOOR_STATS_TRAFFIC(_type, _name, _way, _unit) \
+	CUMOOR_FIELD(_name "_" #_unit, cumoor_stats_show_number, _type, traffic[_way]._unit)
 
 #endif

@@ -45,6 +45,9 @@ static ssize_t client_show_held(const struct cumoor_subject *subject,
 	return sysfs_emit(buf, "%llu\n", *(u64 *)((void *)&held + file->offset));
 }
 
+#define TRAFFIC(_name, _way, _unit) \
+	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_area, _name, CUMOOR_STATS_##_way, _unit)
+
 static struct attribute *client_files[] = {
 	CUMOOR_FILE("pid", client_show_pid),
 	CUMOOR_FILE("uid", client_show_uid),
@@ -57,8 +60,10 @@ static struct attribute *client_files[] = {
 	CUMOOR_STATS_TEXT(struct cumoor_stats_area, rank),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_area, pool_bytes),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_area, unaccounted_bytes),
-	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_area, "file_to_host", CUMOOR_STATS_FILE_TO_HOST),
-	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_area, "host_to_file", CUMOOR_STATS_HOST_TO_FILE),
+	TRAFFIC("file_to_host", FILE_TO_HOST, bytes),
+	TRAFFIC("file_to_host", FILE_TO_HOST, ns),
+	TRAFFIC("host_to_file", HOST_TO_FILE, bytes),
+	TRAFFIC("host_to_file", HOST_TO_FILE, ns),
 	NULL,
 };
 

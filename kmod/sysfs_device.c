@@ -4,6 +4,9 @@
 #include "stats.h"
 #include "sysfs.h"
 
+#define TRAFFIC(_name, _way, _unit) \
+	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, _name, CUMOOR_STATS_##_way, _unit)
+
 static struct attribute *device_files[] = {
 	CUMOOR_STATS_TEXT(struct cumoor_stats_device, pci),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, used_bytes),
@@ -12,16 +15,16 @@ static struct attribute *device_files[] = {
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, peak_reserved_bytes),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, limit_bytes),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, overflow_bytes),
-	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "host_to_device",
-			     CUMOOR_STATS_HOST_TO_DEVICE),
-	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "device_to_host",
-			     CUMOOR_STATS_DEVICE_TO_HOST),
-	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "peer_to_device",
-			     CUMOOR_STATS_PEER_TO_DEVICE),
-	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "file_to_device",
-			     CUMOOR_STATS_FILE_TO_DEVICE),
-	CUMOOR_STATS_TRAFFIC(struct cumoor_stats_device, "device_to_file",
-			     CUMOOR_STATS_DEVICE_TO_FILE),
+	TRAFFIC("host_to_device", HOST_TO_DEVICE, bytes),
+	TRAFFIC("host_to_device", HOST_TO_DEVICE, ns),
+	TRAFFIC("device_to_host", DEVICE_TO_HOST, bytes),
+	TRAFFIC("device_to_host", DEVICE_TO_HOST, ns),
+	TRAFFIC("peer_to_device", PEER_TO_DEVICE, bytes),
+	TRAFFIC("peer_to_device", PEER_TO_DEVICE, ns),
+	TRAFFIC("file_to_device", FILE_TO_DEVICE, bytes),
+	TRAFFIC("file_to_device", FILE_TO_DEVICE, ns),
+	TRAFFIC("device_to_file", DEVICE_TO_FILE, bytes),
+	TRAFFIC("device_to_file", DEVICE_TO_FILE, ns),
 	NULL,
 };
 
