@@ -26,6 +26,7 @@ struct run {
 	/* Of the task in hand. */
 	const struct task *task;
 	const struct spot *spot;
+	bool called;
 	struct lease *leases, **taken;
 	struct cumoor_access *accesses;
 
@@ -117,9 +118,10 @@ static void chain_end(struct run *run, struct chain *chain, uint32_t last)
 
 static int call(void *data)
 {
-	const struct run *run = data;
+	struct run *run = data;
 	int err;
 
+	run->called = true;
 	error_clear();
 	err = run->task->fn(run->accesses, run->spot->stream, run->task->data);
 	if (likely(!err))
@@ -185,7 +187,10 @@ static int task_call(struct run *run, uint32_t id, struct track *track)
 		watch(run, id, track, PHASE_RUN);
 	run->task = task;
 	run->spot = &track->spot;
+	run->called = false;
 	err = dev && dev->ops->within ? dev->ops->within(dev->ctx, call, run) : call(run);
+	if (unlikely(!run->called))
+		device_failed(dev, "within", err);
 	if (unlikely(run->watched))
 		watch(run, id, track, PHASE_RECORD);
 	if (unlikely(err))

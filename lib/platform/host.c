@@ -83,6 +83,14 @@ static int host_peer_enable(void *ctx, void *owner_ctx)
 	return host_chance_failure();
 }
 
+/* It has no context to make current, but fails as one that has might. */
+static int host_within(void *ctx, int (*fn)(void *data), void *data)
+{
+	int err = host_chance_failure();
+
+	return err ? err : fn(data);
+}
+
 const struct cumoor_platform host_platform = {
 	.struct_size = sizeof(struct cumoor_platform),
 	.name = "host",
@@ -126,5 +134,6 @@ const struct cumoor_platform host_platform = {
 	.graph_destroy = host_graph_destroy,
 	.stamp_create = host_stamp_create,
 	.stamp_elapsed = host_stamp_elapsed,
+	.within = host_within,
 	.add = host_add,
 };
