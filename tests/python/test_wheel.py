@@ -101,6 +101,8 @@ def test_a_git_url_installs_with_nvidias_headers_from_the_index(top):
     assert re.search(r"CUDA headers: \S+/nvidia/cuda_runtime/include", log)
     result = Tool(installed / "bin/cumoor").run("info", status=None, CUMOOR_PLATFORM="cuda")
     assert "no cuda platform" not in result.stderr
+    run(installed / "bin/cumoor", "sample", "--size", "2M", "from git.m", cwd=top)
+    assert Tool(installed / "bin/cumoor").json("load", "--verify", top / "from git.m")["tensors"]
 
 
 def test_missing_packages_are_named_together(top):
