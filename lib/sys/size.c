@@ -29,6 +29,8 @@ const char *cumoor_size_format(uint64_t bytes, char text[CUMOOR_SIZE_TEXT])
 	}
 	unit = min_u64(log2_floor(bytes) / 10, strlen(units));
 	tenths = ((bytes >> (10 * (unit - 1))) * 10 + KIB / 2) / KIB;
+	/* Rounded up, the very largest would be too large to read back. */
+	tenths = min_u64(tenths, (UINT64_MAX >> 40) * 10 / KIB);
 	snprintf(text, CUMOOR_SIZE_TEXT, "%" PRIu64 ".%" PRIu64 " %ciB", tenths / 10, tenths % 10,
 		 units[unit - 1]);
 	return text;

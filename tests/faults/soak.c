@@ -7,6 +7,7 @@
 #include "model/checkpoint.h"
 #include "rig/buffers.h"
 #include "rig/heap.h"
+#include "rig/spy.h"
 
 #define SIZE (700 * KIB)
 #define BUFFERS 24
@@ -198,4 +199,21 @@ TEST(threads_descriptors_and_memory_stay_flat)
 		      first.heap, later.heap);
 	ck_assert(moved(dev, CUMOOR_DEVICE_TO_FILE) > checkpoint->bytes * round_number ||
 		  moved(NULL, CUMOOR_HOST_TO_FILE) > checkpoint->bytes * round_number);
+}
+
+/* Each attempt splits a record off the vacant addresses, and puts it back. */
+TEST(allocations_that_fail_take_no_host_memory)
+{
+	size_t before;
+	void *block;
+
+	use_host();
+	spy_install();
+	start();
+	alloc(2 * MIB, NULL);
+	spy.page_create.fail_always = true;
+	before = heap_bytes();
+	for (int i = 0; i < affordable(50000); i++)
+		FAILS(-EIO, "page_create", cumoor_alloc(dev, GIB, NULL, &block));
+	ck_assert_uint_le(heap_bytes(), before + MIB);
 }

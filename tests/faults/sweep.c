@@ -51,7 +51,15 @@ bool buffer_is(struct cumoor_buffer *buffer, const void *bytes)
 	return same;
 }
 
-/* The spill file stays open, and so do rings, devices and the memfds that are made once. */
+/* The spill file stays open, and so do rings, memfds, the module, and whatever a driver opens. */
+static bool should_be_closed(const char *path)
+{
+	if (on_cuda() && !strstr(path, "/cumoor-tests-"))
+		return false;
+	return *path == '/' && !strstr(path, "/memfd:") && !strstr(path, "/spill/") &&
+	       strcmp(path, "/dev/cumoor") != 0;
+}
+
 static int count_open_files(void)
 {
 	int count = 0;
@@ -62,9 +70,7 @@ static int count_open_files(void)
 		char path[256] = "";
 
 		if (readlink(found.gl_pathv[i], path, sizeof(path) - 1) > 0)
-			count += *path == '/' && !strstr(path, "/memfd:") &&
-				 !strstr(path, "/spill/") && !strstr(path, "/dev/cumoor") &&
-				 !strstr(path, "/dev/nvidia");
+			count += should_be_closed(path);
 	}
 	globfree(&found);
 	return count;
@@ -152,10 +158,8 @@ void sweep(const struct scene *wanted, int way)
 	kinds[kind].calls->lasting = way / 3 == FOR_GOOD;
 	tally = mmap(NULL, sizeof(*tally), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1,
 		     0);
-	/* A real driver takes a second to start, and its own allocations and files must not fail.
-	 */
-	if (afresh || kinds[kind].calls != &spy.any)
-		use_host();
+	if (on_cuda() && (afresh || kinds[kind].calls != &spy.any))
+		skip("a real driver is slow to start, and its own allocations and files must not fail");
 	enter_scratch_in_memory();
 	if (!afresh)
 		prepare();

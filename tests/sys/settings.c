@@ -46,7 +46,7 @@ TEST(sizes_are_written_for_people)
 
 	ck_assert_str_eq(cumoor_size_format(1023, text), "1023 bytes");
 	ck_assert_str_eq(cumoor_size_format(1536 * MIB, text), "1.5 GiB");
-	ck_assert_str_eq(cumoor_size_format(UINT64_MAX, text), "16384.0 PiB");
+	ck_assert_str_eq(cumoor_size_format(UINT64_MAX, text), "16383.9 PiB");
 }
 
 static const char *const bad_settings[][2] = {
