@@ -1,12 +1,26 @@
 // SPDX-License-Identifier: MIT
 #include "stage/ring.h"
 
+#include <stdatomic.h>
+
 #include "cumoor.h"
 #include "sys/error.h"
 #include "sys/log.h"
 #include "sys/settings.h"
 
 #define BROKEN_PAUSE_NS (100 * NS_PER_US)
+
+/*
+ * liburing maps with raw system calls. Without this count, which every new ring reads,
+ * ThreadSanitizer would take two rings that had the same address in turn for a race.
+ */
+static atomic_uint rings_closed;
+
+static void uring_close(struct io_uring *uring)
+{
+	rings_closed++;
+	io_uring_queue_exit(uring);
+}
 
 /* A sandbox may allow a ring to be set up, and then refuse to enter it. */
 static int uring_try(struct io_uring *uring)
@@ -40,9 +54,10 @@ static int uring_open(struct io_uring *uring, unsigned int entries)
 
 	if (err)
 		return err;
+	(void)atomic_load(&rings_closed);
 	err = uring_try(uring);
 	if (err)
-		io_uring_queue_exit(uring);
+		uring_close(uring);
 	return err;
 }
 
@@ -52,7 +67,7 @@ int ring_probe(void)
 	int err = uring_open(&uring, 1);
 
 	if (!err)
-		io_uring_queue_exit(&uring);
+		uring_close(&uring);
 	return err;
 }
 
@@ -127,5 +142,5 @@ struct file_io *ring_reap(struct ring *ring, bool wait, int *result)
 void ring_close(struct ring *ring)
 {
 	if (ring->state == RING_READY || ring->state == RING_BROKEN)
-		io_uring_queue_exit(&ring->uring);
+		uring_close(&ring->uring);
 }
