@@ -33,10 +33,18 @@ void heap_set_frontier(struct heap *heap, uintptr_t frontier)
 		heap_insert(heap, top);
 }
 
+static void shed_spares(struct heap *heap, struct spares *spares)
+{
+	if (heap->spares.count > MAX_SPARES)
+		spares_move(spares, &heap->spares, MAX_SPARES / 2);
+}
+
 struct block *heap_hold(struct block *block, uintptr_t start, uintptr_t end, struct spares *spares)
 {
 	struct heap *heap = block_heap(block);
 
+	/* The records that this takes from @spares become the heap's if the block is put back. */
+	shed_spares(heap, spares);
 	heap_remove(heap, block);
 	if (start > block->addr) {
 		block_split(block, start - block->addr, spares_pop(spares));
@@ -89,7 +97,6 @@ struct block *heap_give(struct heap *to, struct block *block, uint64_t seq, stru
 			border_add(block, borders, spares);
 	}
 	block = heap_put(to, block, seq);
-	if (to->spares.count > MAX_SPARES)
-		spares_move(spares, &to->spares, MAX_SPARES / 2);
+	shed_spares(to, spares);
 	return block;
 }

@@ -13,6 +13,7 @@
 
 /* A census stops allocation while it lasts, so it rests this many times as long. */
 #define CENSUS_REST 200
+#define LONGEST_REST_NS (10 * NS_PER_S) /* it may have been slow only because it was preempted */
 
 struct subject {
 	struct account *_Atomic account;
@@ -36,7 +37,7 @@ static void list_blocks(struct subject *subject)
 	uint64_t start = now_ns();
 
 	census_take(subject->account, &census);
-	subject->census_due_ns = start + (now_ns() - start) * CENSUS_REST;
+	subject->census_due_ns = start + min_u64((now_ns() - start) * CENSUS_REST, LONGEST_REST_NS);
 	for (size_t i = 0; i < CUMOOR_STATS_TAGS; i++) {
 		figures->tags[i].bytes = census.tags[i].bytes;
 		set_text(figures->tags[i].name, tag_name(census.tags[i].tag));

@@ -97,6 +97,12 @@ def test_names_stay_text_in_the_tables(cumoor, holder):
         assert "\x1b" not in text and "\ufffd" not in text
 
 
+def test_details_list_tags_and_blocks_only_when_asked(cumoor, holder):
+    details = cumoor.run("ps", "--details").stdout
+    assert re.search(r"tag +5.0 MiB +weights", details) and "host_to_device" in details
+    assert "weights" not in cumoor.run("ps").stdout
+
+
 def test_transfers_are_shown_by_direction(cumoor, holder):
     traffic = holder["devices"][0]["traffic"]
     assert traffic["host_to_device"]["bytes"] == 1 << 20 and traffic["host_to_device"]["seconds"]

@@ -8,6 +8,7 @@
 #define STEP 256
 #define MAX_GATES 64
 #define GATE_PATIENCE_US 10000000
+#define SERIAL_PATIENCE_US 2000000
 #define SOON_US 100000
 
 struct gate {
@@ -52,6 +53,7 @@ static const char ptx[] =
 _Thread_local struct cumoor_device *kernel_device;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
+static bool serial; /* compute-sanitizer runs no kernel beside a gate's */
 static void *context, *touch_kernel, *stall_kernel;
 static int (*push_context)(void *context), (*pop_context)(void **context);
 static int (*launch)(void *function, unsigned int, unsigned int, unsigned int, unsigned int,
@@ -92,6 +94,7 @@ static void load_once(void)
 		return;
 	OK(PLATFORM(host_register, shared, 64 * KIB));
 	load_module();
+	serial = dlopen("libsanitizer-collection.so", RTLD_NOW | RTLD_NOLOAD);
 }
 
 void kernels_load(void)
@@ -193,13 +196,16 @@ struct gate *gate_close(cumoor_stream s)
 
 	kernels_load();
 	ck_assert_uint_lt(number, MAX_GATES);
-	queue((struct job){ &shared->gates[number], .amount = GATE_PATIENCE_US * 1000ULL }, true,
-	      s);
+	queue((struct job){ &shared->gates[number],
+			    .amount = (serial ? SERIAL_PATIENCE_US : GATE_PATIENCE_US) * 1000ULL },
+	      true, s);
 	return &shared->gates[number];
 }
 
 void gate_open(struct gate *gate)
 {
+	if (serial && gate->gave_up)
+		skip("compute-sanitizer runs one kernel at a time");
 	ck_assert_msg(!gate->gave_up, "a call waited for a stream that it had no need to wait for");
 	gate->open = 1;
 }

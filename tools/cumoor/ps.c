@@ -127,7 +127,7 @@ static void print_as_table(const struct processes *processes, const char *job, b
 {
 	struct total total = total_of(processes);
 
-	processes_print(stdout, processes, details);
+	processes_print(stdout, processes, details ? SHOW_DETAILS | SHOW_TRAFFIC : 0);
 	if (!job)
 		return;
 	fputs("Job ", stdout);
