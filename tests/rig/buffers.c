@@ -90,5 +90,6 @@ bool drains(struct cumoor_device *where, cumoor_stream s)
 	OK(cumoor_device_platform(where, &table, &context));
 	for (int tries = 0; tries < 100 && table->stream_query(context, s); tries++)
 		usleep(1000);
+	gates_check();
 	return !table->stream_query(context, s);
 }

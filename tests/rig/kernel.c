@@ -94,7 +94,7 @@ static void load_once(void)
 		return;
 	OK(PLATFORM(host_register, shared, 64 * KIB));
 	load_module();
-	serial = dlopen("libsanitizer-collection.so", RTLD_NOW | RTLD_NOLOAD);
+	serial = under_compute_sanitizer();
 }
 
 void kernels_load(void)
@@ -202,10 +202,16 @@ struct gate *gate_close(cumoor_stream s)
 	return &shared->gates[number];
 }
 
+void gates_check(void)
+{
+	for (int i = 0; serial && i < MAX_GATES; i++)
+		if (shared->gates[i].gave_up)
+			skip("compute-sanitizer runs one kernel at a time");
+}
+
 void gate_open(struct gate *gate)
 {
-	if (serial && gate->gave_up)
-		skip("compute-sanitizer runs one kernel at a time");
+	gates_check();
 	ck_assert_msg(!gate->gave_up, "a call waited for a stream that it had no need to wait for");
 	gate->open = 1;
 }
@@ -229,5 +235,6 @@ void gate_open_soon(struct gate *gate)
 
 bool gate_is_open(const struct gate *gate)
 {
+	gates_check();
 	return gate->open;
 }

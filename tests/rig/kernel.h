@@ -31,6 +31,9 @@ void delay(unsigned int microseconds, cumoor_stream s);
 struct gate *gate_close(cumoor_stream s);
 void gate_open(struct gate *gate);
 
+/* Skip the test if a gate has given up because only one kernel can run at a time. */
+void gates_check(void);
+
 /* Open it from another thread, once this one has had time to block. */
 void gate_open_soon(struct gate *gate);
 

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "rig/rig.h"
 
+#include <dlfcn.h>
 #include <glob.h>
 #include <signal.h>
 #include <stdint.h>
@@ -202,9 +203,14 @@ void run_in_thread(void *(*fn)(void *), void *data)
 	OK(pthread_join(thread, NULL));
 }
 
+bool under_compute_sanitizer(void)
+{
+	return on_cuda() && dlopen("libsanitizer-collection.so", RTLD_NOW | RTLD_NOLOAD);
+}
+
 int run_in_child(void (*fn)(void))
 {
-	bool threaded = count_threads("") > 1;
+	bool threaded = count_threads("") > 1, watched = under_compute_sanitizer();
 	pid_t child = fork();
 	int status;
 
@@ -213,6 +219,8 @@ int run_in_child(void (*fn)(void))
 		if (threaded)
 			signal(SIGSEGV, SIG_DFL); /* some are meant to, and need no report */
 		fn();
+		if (watched)
+			_exit(0); /* the tool's own exit handlers are the parent's to run */
 		exit(0);
 	}
 	ck_assert_int_eq(waitpid(child, &status, 0), child);

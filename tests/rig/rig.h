@@ -56,6 +56,7 @@ void start_with_limit(const char *limit);
 struct cumoor_device *start_two_devices(void);
 
 bool on_cuda(void);
+bool under_compute_sanitizer(void);
 
 /* Run on `host` with settings that only it has, whatever the platform under test. */
 void use_host(void);
