@@ -182,6 +182,9 @@ int commit_contributions(struct change *change, const struct contribution *parts
 		started_ns = min_u64(started_ns, draft_started(parts[rank].path));
 	prune_shards(change->draft);
 	prune_ranks(change->draft, started_ns);
+	/* While it is there the next commit would spare these shards, and nobody would remove them.
+	 */
+	draft_remove(change->draft->path.s);
 	return 0;
 }
 
