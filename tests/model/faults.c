@@ -9,6 +9,7 @@
 #include <sys/wait.h>
 
 #include "model/checkpoint.h"
+#include "rig/heap.h"
 #include "rig/spy.h"
 
 #define UNIT (150 * KIB)
@@ -22,8 +23,8 @@ enum form {
 };
 
 static const enum form changes[][2] = {
-	{ ONE_FILE, ONE_FILE }, { SHARDS, SHARDS }, { ONE_FILE, SHARDS },
-	{ SHARDS, ONE_FILE },	{ RANKS, RANKS },   { SHARDS, BACKGROUND },
+	{ SHARDS, BACKGROUND }, { ONE_FILE, ONE_FILE }, { RANKS, RANKS },
+	{ ONE_FILE, SHARDS },	{ SHARDS, ONE_FILE },	{ SHARDS, SHARDS },
 	{ OTHER_NAME, SHARDS },
 };
 
@@ -64,6 +65,13 @@ static void prepare(void)
 	OK(mkdir("f", 0777));
 }
 
+static void prepare_for(int change)
+{
+	if (change >= affordable(ARRAY_SIZE(changes)))
+		skip("a sanitizer takes the first few kinds of change, unless CUMOOR_TEST_FULL is set");
+	prepare();
+}
+
 /* This also shows that a save works after whatever went before, and clears up after it. */
 static void restore(enum form form)
 {
@@ -79,7 +87,7 @@ TEST_LOOP(sigkill_at_any_step_leaves_one_checkpoint_whole, ARRAY_SIZE(changes))
 	unsigned int step = 0, seen[3] = { 0 };
 	int status;
 
-	prepare();
+	prepare_for(_i);
 	do {
 		pid_t child;
 
@@ -103,7 +111,7 @@ TEST_LOOP(an_error_at_any_step_leaves_the_previous_checkpoint, 3 * ARRAY_SIZE(ch
 	int descriptors;
 	bool reached;
 
-	prepare();
+	prepare_for(_i / 3);
 	descriptors = count_descriptors();
 	steps.error = _i % 3 ? EIO : ENOSPC;
 	steps.lasting = _i % 3 == 2;

@@ -39,7 +39,7 @@ EARLY const char *__asan_default_options(void)
 /* By default it sleeps for a second at every exit. */
 EARLY const char *__tsan_default_options(void)
 {
-	return "allocator_may_return_null=1:halt_on_error=1:atexit_sleep_ms=0";
+	return "allocator_may_return_null=1:halt_on_error=1:atexit_sleep_ms=0:no_huge_pages_for_shadow=0";
 }
 
 EARLY const char *__ubsan_default_options(void)
