@@ -87,11 +87,29 @@ int fence_wait_on(struct fence fence, struct cumoor_device *dev, cumoor_stream s
 	return err;
 }
 
+/* For when no event can be had. The lock keeps the stream attached, and so alive. */
+static int wait_for_stream(struct fence fence)
+{
+	struct timeline *timeline = fence.timeline;
+	int err = -EIO;
+
+	spin_lock(&timeline->lock);
+	if (timeline->attached)
+		err = device_call(timeline->gc->dev, stream_sync, timeline->attached);
+	if (!err)
+		timeline_advance(timeline, timeline->issued);
+	spin_unlock(&timeline->lock);
+	return err;
+}
+
 int fence_wait(struct fence fence)
 {
 	struct event *event;
 	int err = event_hold(fence, &event);
 
+	/* Callers that are out of memory wait in place of noting the fence, so this must work. */
+	if (err == -ENOMEM && !wait_for_stream(fence))
+		return 0;
 	if (!event)
 		return err;
 	err = device_call(fence.timeline->gc->dev, event_sync, event->handle);

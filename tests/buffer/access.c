@@ -2,6 +2,7 @@
 /* Acquiring and releasing: what moves, who waits, and what is refused. */
 
 #include "rig/buffers.h"
+#include "rig/heap.h"
 #include "rig/spy.h"
 
 #define SIZE MIB
@@ -319,6 +320,24 @@ TEST_LOOP(the_last_drop_does_not_wait_and_frees_only_after_the_work, BOTH_KINDS)
 	ck_assert(!drains(dev, third));
 	gate_open(gate);
 	assert_intact(third);
+}
+
+TEST(a_drop_with_no_memory_for_a_note_or_an_event_waits_instead)
+{
+	struct gate *gate;
+
+	use_host();
+	set_up(true);
+	write_buffer(dev, buffer, 1, first);
+	OK(cumoor_sync(dev, first));
+	gate = gate_close(second);
+	read_buffer(dev, buffer, 1, second);
+	gate_open_soon(gate);
+	allocations.lasting = true;
+	allocations.fail_in = 1;
+	cumoor_buffer_unref(buffer);
+	allocations.fail_in = 0;
+	ck_assert(gate_is_open(gate) && !stats().used_bytes);
 }
 
 TEST(a_buffer_that_is_dropped_while_acquired_lasts_until_its_release)
