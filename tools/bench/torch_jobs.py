@@ -27,6 +27,13 @@ ALLOCATORS = ("default", "expandable", "cumoor")
 PRECISION = 0.002  # of the search, as a share of the live bytes
 WARM_UP = 3  # steps
 
+# The jobs that each mode runs unless told, and their steps.
+STEPS = {
+    "steps": {"gpt2": 50, "resnet50": 40, "llama": 24},
+    "limits": {"bert": 60, "llama": 8, "gpt2": 12, "resnet50": 3},
+    "overflow": {"gpt2": 40, "resnet50": 12},
+}
+
 
 class Runner:
     """One allocator and one job, in a process of their own."""
@@ -212,12 +219,14 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("mode", choices=modes)
-    parser.add_argument("--job", action="append", choices=JOBS, help="by default, all")
-    parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--job", action="append", choices=JOBS, help="this job, not the usual ones")
+    parser.add_argument("--steps", type=int, help="this many, not the usual number")
     parser.add_argument("--copies", type=int, default=2, help="processes for each allocator")
     options = parser.parse_args()
+    usual = STEPS[options.mode]
     good = [
-        modes[options.mode](name, options.steps, options.copies) for name in options.job or JOBS
+        modes[options.mode](name, options.steps or usual.get(name, 30), options.copies)
+        for name in options.job or usual
     ]
     sys.exit(not all(good))
 
