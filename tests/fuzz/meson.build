@@ -11,7 +11,7 @@ foreach name, objects : {
   'index': [],
   'safetensors': [],
   'size': [],
-  'trace': tool.extract_objects('cumoor/trace.c'),
+  'trace': tool.extract_objects('cumoor/trace.c', 'cumoor/trace_reader.c'),
 }
   executable('fuzz-' + name, name + '.c',
     include_directories: fuzz_include,

@@ -25,34 +25,48 @@ void *grow(void *items, size_t count, size_t size)
 	return reallocarray(items, count + 1, size);
 }
 
-/* What a replay relies on. */
-static void check_trace(const struct trace *trace)
+/* What a replay relies on. Returns the bytes that are live at the end. */
+static uint64_t check_trace(struct trace *trace)
 {
-	bool *live = allocate(trace->allocations, sizeof(*live));
+	const struct trace_totals *total = &trace->total;
+	bool *live = allocate(total->blocks, sizeof(*live));
 	uint64_t bytes = 0, peak = 0;
+	size_t events = 0;
 
-	for (size_t i = 0; i < trace->count; i++) {
-		const struct trace_event *event = &trace->events[i];
+	for_each_window(trace) {
+		REQUIRE(trace->first == events);
+		for (size_t i = 0; i < trace->count; i++, events++) {
+			const struct trace_event *event = &trace->events[i];
 
-		REQUIRE(event->block < trace->allocations && event->stream < trace->streams);
-		REQUIRE(live[event->block] == (event->kind != 'a') && trace->notes[i].tag);
-		live[event->block] = event->kind != 'f';
-		if (event->kind == 'a')
-			REQUIRE(!__builtin_add_overflow(bytes, event->size, &bytes));
-		bytes -= event->kind == 'f' ? event->size : 0;
-		peak = larger(peak, bytes);
+			REQUIRE(event->block < total->blocks && event->stream < total->streams);
+			REQUIRE(live[event->block] == (event->kind != 'a') && trace->notes[i].tag);
+			live[event->block] = event->kind != 'f';
+			if (event->kind == 'a')
+				REQUIRE(!__builtin_add_overflow(bytes, event->size, &bytes));
+			bytes -= event->kind == 'f' ? event->size : 0;
+			peak = larger(peak, bytes);
+		}
 	}
-	REQUIRE(!bytes && peak == trace->peak_live && trace->streams <= MAX_STREAMS);
+	REQUIRE(events == total->events && peak == total->peak_live &&
+		total->streams <= MAX_STREAMS);
 	free(live);
+	return bytes;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
+	const char *path = put_file("trace", data, size);
 	static struct trace trace;
 
 	if (!setjmp(refused)) {
-		trace_read(&trace, put_file("trace", data, size));
+		trace_read(&trace, path, TRACE_WINDOW);
+		/* What was read once can be read again, in windows of any size. */
+		if (setjmp(refused))
+			abort();
 		trace_complete(&trace);
+		REQUIRE(!check_trace(&trace));
+		trace_free(&trace);
+		trace_read(&trace, path, 1 + size % 5);
 		check_trace(&trace);
 	}
 	trace_free(&trace);

@@ -84,7 +84,7 @@ BOMBS = {
     "blank lines": (b"\n", "has only 0 events"),
     "zeros": (b"\0", "NUL byte"),
     "padded events": (b"a 1 1" + b" " * 4000 + b"\nf 1\n", "take the rest out"),
-    "events": (b"a 1 1\nf 1\n", "too long to hold"),
+    "events": (b"a 1 1\nf 1\n", "unpack it first"),
 }
 
 

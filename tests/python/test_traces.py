@@ -3,6 +3,7 @@
 
 import gzip
 import random
+import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -154,3 +155,40 @@ def test_tags_stay_text(cumoor):
 def test_an_empty_trace_has_a_report_and_none_overwrites_its_trace(cumoor):
     assert "0 bytes" in report(cumoor, "").texts
     assert "overwrite" in cumoor.fails("report", "t", "-o", "./t")
+
+
+LONG = (1 << 21) + 9  # pairs of events: more than are held at a time
+
+
+@pytest.fixture(name="long_trace")
+def fixture_long_trace():
+    """One block lives from the first window to the peak, which is in the second."""
+    start = b"a 1 1048576 tag=early reserved=2097152\n"
+    end = b"a 2 3145728 7 tag=late reserved=6291456\nf 1\n"
+    Path("long").write_bytes(start + b"a 2 0\nf 2\n" * LONG + end)
+    yield "long"
+    Path("long").unlink()
+
+
+def test_a_trace_of_any_length_replays_and_has_a_report(cumoor, long_trace):
+    result = cumoor.json("replay", "--limit", "1.5x", long_trace)
+    assert (result["allocations"], result["peak_live_bytes"]) == (LONG + 2, 4 << 20)
+    assert result["peak_reserved_bytes"] >= 4 << 20
+    cumoor.run("report", long_trace, "-o", "page.html")
+    texts = Page(Path("page.html").read_text()).texts
+    start = texts.index("Allocated on line") + 1
+    late, early = (
+        ["late", "3.0 MiB", "75.0%", str(2 * LONG + 2)],
+        ["early", "1.0 MiB", "25.0%", "1"],
+    )
+    assert texts[start : start + 8] == late + early and "6.0 MiB" in texts
+
+
+def test_only_a_short_trace_may_come_through_a_pipe(cumoor, long_trace):
+    def piped(content):
+        command = [cumoor.path, "replay", "/dev/stdin"]
+        return subprocess.run(command, input=content, capture_output=True, check=False)
+
+    assert b"Replayed 3 allocations" in piped(TRACE.encode()).stdout
+    refused = piped(Path(long_trace).read_bytes())
+    assert refused.returncode == 1 and b"must be a file" in refused.stderr

@@ -28,11 +28,12 @@ class Trace:
         text = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).decode()
         events: list[tuple[int, int]] = []
         live: dict[str, tuple[int, int]] = {}
+        spare: list[int] = []
         self.allocations = self.peak = used = 0
         for line in text.splitlines():
             kind, *words = line.split("#")[0].split() or [""]
             if kind == "a":
-                live[words[0]] = (self.allocations, int(words[1]))
+                live[words[0]] = (spare.pop() if spare else len(live), int(words[1]))
                 events.append(live[words[0]])
                 self.allocations += 1
                 used += int(words[1])
@@ -40,6 +41,7 @@ class Trace:
             elif kind == "f":
                 block, size = live.pop(words[0])
                 events.append((block, -1))
+                spare.append(block)
                 used -= size
         events += [(block, -1) for block, _ in live.values()]
         column = ctypes.c_int64 * len(events)

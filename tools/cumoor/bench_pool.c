@@ -91,7 +91,7 @@ static uint64_t taken_from_card(struct player *player)
 
 static void measure_tight(struct bench *bench, struct player *player)
 {
-	double live = (double)player->trace->peak_live;
+	double live = (double)player->trace->total.peak_live;
 	uint64_t whole = stats_of(bench->dev).limit_bytes, moved;
 
 	start_afresh(bench->dev, (uint64_t)(TIGHT * live));
@@ -109,7 +109,7 @@ static void measure_tight(struct bench *bench, struct player *player)
 
 static double pair_ns(const struct bench *bench, double (*pass)(void *), struct player *player)
 {
-	return 1e9 * bench_median(bench, pass, player) / (double)player->trace->allocations;
+	return 1e9 * bench_median(bench, pass, player) / (double)player->trace->total.allocations;
 }
 
 static double measure_roomy(struct bench *bench, struct player *player)
@@ -121,7 +121,7 @@ static double measure_roomy(struct bench *bench, struct player *player)
 		     1e3 * bench_median(bench, time_cold_pass, player), "ms");
 	bench_result(bench, "held", "  reserved",
 		     (double)stats_of(bench->dev).peak_reserved_bytes /
-			     (double)player->trace->peak_live,
+			     (double)player->trace->total.peak_live,
 		     "x live");
 	calls = stats_of(bench->dev).driver_calls;
 	pair = pair_ns(bench, time_pass, player);
@@ -172,7 +172,7 @@ static void measure_driver(struct bench *bench, const struct player *player, dou
 	pair = pair_ns(bench, time_driver_pass, &driver.player);
 	bench_result(bench, "driver_pair_ns", "  cuMemAllocAsync", pair, "ns");
 	bench_result(bench, "speedup", "  an attached stream is faster by", pair / ours, "times");
-	for (size_t i = 0; i < player->trace->streams; i++)
+	for (size_t i = 0; i < player->trace->total.streams; i++)
 		check(cumoor_sync(bench->dev, player->streams[i]));
 	trim(pool, 0);
 }
@@ -226,13 +226,13 @@ static double team_rate(void *data)
 	for (unsigned int i = 0; i < size; i++)
 		pthread_join(threads[i], NULL);
 	pthread_barrier_destroy(&team->start);
-	return (double)(team->players->trace->allocations * team->passes * size) /
+	return (double)(team->players->trace->total.allocations * team->passes * size) /
 	       (seconds_now() - start) / 1e6;
 }
 
 static void measure_threads(struct bench *bench, const struct trace *trace)
 {
-	struct team team = { .size = 1, .passes = THREAD_PAIRS / trace->allocations + 1 };
+	struct team team = { .size = 1, .passes = THREAD_PAIRS / trace->total.allocations + 1 };
 	double one, all;
 
 	for (int i = 0; i < THREADS; i++)
@@ -312,14 +312,18 @@ static int run(int argc, char **argv)
 	smallest = traces = allocate(count, sizeof(*traces));
 	for (size_t i = 0; i < count; i++) {
 		if (bench.argument_count)
-			trace_read(&traces[i], bench.arguments[i]);
+			trace_read(&traces[i], bench.arguments[i], TRACE_WINDOW);
 		else
 			trace_invent(&traces[i]);
-		if (!traces[i].peak_live)
+		if (!traces[i].total.peak_live)
 			die("%s: the trace allocates nothing", traces[i].path);
+		if (traces[i].count < traces[i].total.events)
+			die("%s: a benchmark takes up to %zu events: keep the first of them",
+			    traces[i].path, TRACE_WINDOW);
 		trace_complete(&traces[i]);
 		measure_trace(&bench, &traces[i]);
-		smallest = traces[i].peak_live < smallest->peak_live ? &traces[i] : smallest;
+		smallest = traces[i].total.peak_live < smallest->total.peak_live ? &traces[i]
+										 : smallest;
 	}
 	if (!bench.quick) {
 		measure_threads(&bench, smallest);

@@ -10,8 +10,12 @@ struct sample {
 	uint64_t used, reserved;
 };
 
-/* @samples are in the order of x, and @peak is one of them. @unit names what x counts. */
-void chart_write(FILE *out, const struct sample *samples, size_t count, const struct sample *peak,
-		 const char *unit);
+/* A chart from @first_x to @last_x, to be freed with free(). @unit names what x counts. */
+struct chart *chart_new(double first_x, double last_x, const char *unit);
+
+/* In the order of x. */
+void chart_add(struct chart *chart, const struct sample *sample);
+
+void chart_write(FILE *out, struct chart *chart, double peak_x);
 
 #endif

@@ -9,10 +9,10 @@ void player_open(struct player *player, const struct trace *trace, struct cumoor
 	*player = (struct player){
 		.trace = trace,
 		.dev = dev,
-		.streams = allocate(trace->streams, sizeof(cumoor_stream)),
-		.blocks = allocate(trace->allocations, sizeof(void *)),
+		.streams = allocate(trace->total.streams, sizeof(cumoor_stream)),
+		.blocks = allocate(trace->total.blocks, sizeof(void *)),
 	};
-	for (size_t i = 0; i < trace->streams; i++) {
+	for (size_t i = 0; i < trace->total.streams; i++) {
 		check(cumoor_stream_create(dev, &player->streams[i]));
 		if (attach)
 			check(cumoor_stream_attach(dev, player->streams[i]));
@@ -21,7 +21,7 @@ void player_open(struct player *player, const struct trace *trace, struct cumoor
 
 void player_close(struct player *player)
 {
-	for (size_t i = 0; i < player->trace->streams; i++)
+	for (size_t i = 0; i < player->trace->total.streams; i++)
 		check(cumoor_stream_destroy(player->dev, player->streams[i]));
 	free(player->streams);
 	free(player->blocks);
@@ -45,6 +45,8 @@ size_t player_run(const struct player *player, size_t first, size_t end)
 			err = cumoor_use(dev, *block, s);
 		if (err)
 			return i;
+		if (events[i].kind == 'f')
+			*block = NULL;
 	}
 	return end;
 }
@@ -58,6 +60,12 @@ void player_must_run(const struct player *player, size_t first, size_t end)
 		    cumoor_error());
 }
 
+void player_free_rest(const struct player *player)
+{
+	for (size_t i = 0; i < player->trace->total.blocks; i++)
+		check(cumoor_free(player->dev, player->blocks[i], player->streams[0]));
+}
+
 uint64_t limit_argument(const char *text, const struct trace *trace)
 {
 	char *end;
@@ -65,7 +73,7 @@ uint64_t limit_argument(const char *text, const struct trace *trace)
 
 	if (strcmp(end, "x") != 0)
 		return size_argument("--limit", text);
-	if (!(factor > 0 && factor * (double)trace->peak_live < 0x1p62))
+	if (!(factor > 0 && factor * (double)trace->total.peak_live < 0x1p62))
 		usage_error("--limit: \"%s\" is not a multiple such as 1.02x", text);
-	return (uint64_t)(factor * (double)trace->peak_live);
+	return (uint64_t)(factor * (double)trace->total.peak_live);
 }

@@ -17,11 +17,14 @@ void player_open(struct player *player, const struct trace *trace, struct cumoor
 		 bool attach);
 void player_close(struct player *player);
 
-/* Play the events from @first up to @end. Returns how far it got; a failure leaves its message. */
+/* Play the window from @first up to @end. Returns how far it got; a failure leaves its message. */
 size_t player_run(const struct player *player, size_t first, size_t end);
 
 /* The same, but a failure ends the process, naming its line. */
 void player_must_run(const struct player *player, size_t first, size_t end);
+
+/* Free the blocks that are still live. */
+void player_free_rest(const struct player *player);
 
 /* A size, or a multiple of the trace's peak live bytes such as "1.02x". */
 uint64_t limit_argument(const char *text, const struct trace *trace);

@@ -10,8 +10,8 @@ static void print_result(const struct trace *trace, struct cumoor_device *dev, d
 
 	if (json) {
 		print_json(json_pack("{ss sI sI sI sI sI sI sf}", "platform", platform_name(),
-				     "allocations", (json_int_t)trace->allocations,
-				     "peak_live_bytes", (json_int_t)trace->peak_live,
+				     "allocations", (json_int_t)trace->total.allocations,
+				     "peak_live_bytes", (json_int_t)trace->total.peak_live,
 				     "peak_reserved_bytes", (json_int_t)stats.peak_reserved_bytes,
 				     "limit_bytes",
 				     (json_int_t)smaller(stats.limit_bytes, INT64_MAX),
@@ -19,30 +19,31 @@ static void print_result(const struct trace *trace, struct cumoor_device *dev, d
 				     (json_int_t)stats.driver_calls, "seconds", seconds));
 		return;
 	}
-	printf("Replayed %zu allocations on %s in %.3f s\n", trace->allocations, platform_name(),
-	       seconds);
-	printf("peak live      %s\npeak reserved  %s", SIZE(trace->peak_live),
+	printf("Replayed %zu allocations on %s in %.3f s\n", trace->total.allocations,
+	       platform_name(), seconds);
+	printf("peak live      %s\npeak reserved  %s", SIZE(trace->total.peak_live),
 	       SIZE(stats.peak_reserved_bytes));
-	if (trace->peak_live)
+	if (trace->total.peak_live)
 		printf(" (%.3f times that)",
-		       (double)stats.peak_reserved_bytes / (double)trace->peak_live);
+		       (double)stats.peak_reserved_bytes / (double)trace->total.peak_live);
 	printf("\nlimit          %s\npages moved    %llu\n", SIZE(stats.limit_bytes),
 	       (unsigned long long)stats.pages_moved);
 }
 
 static void replay(struct trace *trace, struct cumoor_device *dev, bool json)
 {
-	size_t recorded = trace->count;
 	struct player player;
-	double seconds;
+	double seconds = 0;
 
-	trace_complete(trace);
 	player_open(&player, trace, dev, true);
-	seconds = seconds_now();
-	player_must_run(&player, 0, recorded);
-	seconds = seconds_now() - seconds;
+	for_each_window(trace) {
+		double start = seconds_now();
+
+		player_must_run(&player, 0, trace->count);
+		seconds += seconds_now() - start;
+	}
 	print_result(trace, dev, seconds, json);
-	player_must_run(&player, recorded, trace->count);
+	player_free_rest(&player);
 	player_close(&player);
 }
 
@@ -68,7 +69,7 @@ static int run(int argc, char **argv)
 	}
 	if (optind + 1 != argc)
 		usage_error("name one trace");
-	trace_read(&trace, argv[optind]);
+	trace_read(&trace, argv[optind], TRACE_WINDOW);
 	if (limit)
 		bytes = limit_argument(limit, &trace);
 	check(cumoor_device_get(device, &dev));

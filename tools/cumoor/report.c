@@ -41,9 +41,13 @@ struct entry {
 struct report {
 	struct trace trace;
 	const char *limit;
-	struct sample *samples; /* one before the first event, and one after each */
-	bool timed, recorded;
+	bool recorded; /* else @player tells what is reserved */
+	struct player player;
+	struct sample sample; /* after the latest event */
+	struct chart *chart;
+	double peak_x;
 	uint64_t peak_reserved;
+	struct entry *live; /* by block number, up to the peak */
 	FILE *out;
 };
 
@@ -63,37 +67,11 @@ static void write_text(FILE *out, const char *text)
 	json_decref(valid);
 }
 
-static void sample_usage(struct report *report)
-{
-	const struct trace *trace = &report->trace;
-	struct sample *samples = allocate(trace->count + 1, sizeof(*samples));
-
-	report->timed = trace->count;
-	for (size_t i = 0; i < trace->count; i++) {
-		report->timed &= trace->notes[i].time >= (i ? trace->notes[i - 1].time : 0);
-		report->recorded |= trace->notes[i].reserved >= 0 && !report->limit;
-	}
-	samples[0].x = report->timed ? trace->notes[0].time : 0;
-	for (size_t i = 0; i < trace->count; i++) {
-		const struct trace_event *event = &trace->events[i];
-		struct sample *sample = &samples[i + 1];
-
-		*sample = samples[i];
-		sample->x = report->timed ? trace->notes[i].time : (double)(i + 1);
-		sample->used += event->kind == 'a' ? event->size : 0;
-		sample->used -= event->kind == 'f' ? event->size : 0;
-		if (trace->notes[i].reserved >= 0)
-			sample->reserved = trace->notes[i].reserved;
-	}
-	report->samples = samples;
-}
-
 /* The pool places blocks alike on every platform, so this needs no GPU. */
-static void sample_by_replay(struct report *report)
+static void replay_open(struct report *report)
 {
 	const struct trace *trace = &report->trace;
 	struct cumoor_device *dev;
-	struct player player;
 
 	check(cumoor_configure("CUMOOR_PLATFORM", "host"));
 	check(cumoor_configure("CUMOOR_HOST_MEMORY", "1T"));
@@ -104,12 +82,55 @@ static void sample_by_replay(struct report *report)
 	check(cumoor_device_get(0, &dev));
 	if (report->limit)
 		check(cumoor_limit_set(dev, limit_argument(report->limit, trace)));
-	player_open(&player, trace, dev, true);
-	for (size_t i = 0; i < trace->count; i++) {
-		player_must_run(&player, i, i + 1);
-		report->samples[i + 1].reserved = stats_of(dev).reserved_bytes;
+	player_open(&report->player, trace, dev, true);
+}
+
+/* Event @i of the window. */
+static void follow_event(struct report *report, size_t i)
+{
+	const struct trace *trace = &report->trace;
+	const struct trace_event *event = &trace->events[i];
+	const struct trace_note *note = &trace->notes[i];
+	struct sample *sample = &report->sample;
+	size_t number = trace->first + i;
+
+	sample->x = trace->total.timed ? note->time : (double)(number + 1);
+	sample->used += event->kind == 'a' ? event->size : 0;
+	sample->used -= event->kind == 'f' ? event->size : 0;
+	if (!report->recorded) {
+		player_must_run(&report->player, i, i + 1);
+		sample->reserved = stats_of(report->player.dev).reserved_bytes;
+	} else if (note->reserved >= 0) {
+		sample->reserved = note->reserved;
 	}
-	player_close(&player);
+	chart_add(report->chart, sample);
+	report->peak_reserved = larger(report->peak_reserved, sample->reserved);
+	if (number > trace->total.peak_event)
+		return;
+	report->peak_x = sample->x;
+	if (event->kind != 'u')
+		report->live[event->block] =
+			(struct entry){ note->tag, event->size, event->kind == 'a', note->line };
+}
+
+static void follow_trace(struct report *report)
+{
+	struct trace *trace = &report->trace;
+	const struct trace_totals *total = &trace->total;
+
+	report->recorded = total->has_reserved && !report->limit;
+	report->live = allocate(total->blocks, sizeof(*report->live));
+	report->sample.x = total->timed ? total->first_time : 0;
+	report->chart = total->timed ? chart_new(total->first_time, total->last_time, "seconds")
+				     : chart_new(0, (double)total->events, "events");
+	chart_add(report->chart, &report->sample);
+	if (!report->recorded)
+		replay_open(report);
+	for_each_window(trace)
+		for (size_t i = 0; i < trace->count; i++)
+			follow_event(report, i);
+	if (!report->recorded)
+		player_close(&report->player);
 }
 
 static int by_tag(const void *a, const void *b)
@@ -126,21 +147,13 @@ static int largest_first(const void *left, const void *right)
 	return (a->line > b->line) - (a->line < b->line);
 }
 
-static size_t live_at_peak(const struct trace *trace, struct entry *entries)
+static size_t live_at_peak(const struct report *report, struct entry *entries)
 {
 	size_t count = 0;
 
-	for (size_t i = 0; i < trace->count && i <= trace->peak_event; i++) {
-		const struct trace_event *event = &trace->events[i];
-
-		if (event->kind != 'u')
-			entries[event->block] =
-				(struct entry){ trace->notes[i].tag, event->size,
-						event->kind == 'a', trace->notes[i].line };
-	}
-	for (size_t i = 0; i < trace->allocations; i++)
-		if (entries[i].blocks)
-			entries[count++] = entries[i];
+	for (size_t i = 0; i < report->trace.total.blocks; i++)
+		if (report->live[i].blocks)
+			entries[count++] = report->live[i];
 	return count;
 }
 
@@ -163,7 +176,7 @@ static size_t sum_by_tag(struct entry *entries, size_t count)
 static void write_table(const struct report *report, struct entry *entries, size_t count,
 			bool by_block)
 {
-	double peak = (double)larger(report->trace.peak_live, 1);
+	double peak = (double)larger(report->trace.total.peak_live, 1);
 
 	qsort(entries, count, sizeof(*entries), largest_first);
 	fprintf(report->out, "<h2>%s</h2>\n<table>\n<tr><th>Tag<th>Size<th>Share<th>%s\n",
@@ -182,7 +195,7 @@ static void write_table(const struct report *report, struct entry *entries, size
 static void write_page(const struct report *report)
 {
 	const struct trace *trace = &report->trace;
-	struct entry *entries = allocate(trace->allocations, sizeof(*entries));
+	struct entry *entries = allocate(trace->total.blocks, sizeof(*entries));
 	FILE *out = report->out;
 
 	fprintf(out, "%s<h1>Device memory in ", head);
@@ -191,16 +204,13 @@ static void write_page(const struct report *report)
 		"</h1>\n<dl><div><dt><i class=\"used\"></i>Peak used<dd>%s</div>"
 		"<div><dt><i class=\"reserved\"></i>Peak reserved<dd>%s</div>"
 		"<div><dt>Allocations<dd>%zu</div><div><dt>Streams<dd>%zu</div></dl>\n",
-		SIZE(trace->peak_live), SIZE(report->peak_reserved), trace->allocations,
-		trace->streams);
-	chart_write(out, report->samples, trace->count + 1,
-		    &report->samples[smaller(trace->peak_event + 1, trace->count)],
-		    report->timed ? "seconds" : "events");
+		SIZE(trace->total.peak_live), SIZE(report->peak_reserved), trace->total.allocations,
+		trace->total.streams);
+	chart_write(out, report->chart, report->peak_x);
 	fprintf(out, "<p>Reserved memory is %s.\n",
 		report->recorded ? "as the trace recorded it" : "from a replay on cumoor's pool");
-	write_table(report, entries, sum_by_tag(entries, live_at_peak(trace, entries)), false);
-	memset(entries, 0, trace->allocations * sizeof(*entries));
-	write_table(report, entries, live_at_peak(trace, entries), true);
+	write_table(report, entries, sum_by_tag(entries, live_at_peak(report, entries)), false);
+	write_table(report, entries, live_at_peak(report, entries), true);
 	fputs("</html>\n", out);
 	free(entries);
 }
@@ -241,14 +251,11 @@ static int run(int argc, char **argv)
 		usage_error("name one trace, and with -o the page to write");
 	if (same_file(argv[optind], output))
 		die("%s: the page would overwrite the trace", output);
-	trace_read(&report.trace, argv[optind]);
-	sample_usage(&report);
-	if (!report.recorded)
-		sample_by_replay(&report);
-	for (size_t i = 0; i <= report.trace.count; i++)
-		report.peak_reserved = larger(report.peak_reserved, report.samples[i].reserved);
+	trace_read(&report.trace, argv[optind], TRACE_WINDOW);
+	follow_trace(&report);
 	write_file(&report, output);
-	free(report.samples);
+	free(report.chart);
+	free(report.live);
 	trace_free(&report.trace);
 	return 0;
 }
