@@ -210,7 +210,7 @@ bool under_compute_sanitizer(void)
 
 int run_in_child(void (*fn)(void))
 {
-	bool threaded = count_threads("") > 1, watched = under_compute_sanitizer();
+	bool threaded = count_threads("") > 1, watched = dev && under_compute_sanitizer();
 	pid_t child = fork();
 	int status;
 
