@@ -8,11 +8,6 @@
 #define MANY_STEPS 64
 #define ENOUGH_BYTES (32 * MIB)
 
-static const struct task *task_at(const struct cumoor_graph *graph, uint32_t step)
-{
-	return &graph->tasks[graph->schedule->order[step]];
-}
-
 static void expect_at(struct cumoor_buffer *buffer, uint32_t step)
 {
 	buffer_expect(buffer, step == NONE ? 0 : step + 1ULL);

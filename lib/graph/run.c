@@ -207,7 +207,7 @@ static void task_pass(struct run *run, uint32_t step, bool ran)
 	struct cumoor_graph *graph = run->graph;
 
 	ahead_pass(&run->ahead, step);
-	task_for_each_use(use, graph, &graph->tasks[graph->schedule->order[step]]) {
+	task_for_each_use(use, graph, task_at(graph, step)) {
 		struct item *item = &graph->items[use->item];
 
 		if (!graph->schedule->dies[use - graph->uses])
@@ -226,7 +226,7 @@ static void warm_up(const struct cumoor_graph *graph, uint32_t step)
 {
 	if (step + (size_t)2 >= graph->task_count)
 		return;
-	task_for_each_use(use, graph, &graph->tasks[graph->schedule->order[step + 2]]) {
+	task_for_each_use(use, graph, task_at(graph, step + 2)) {
 		__builtin_prefetch(graph->items[use->item].buffer, 1);
 		__builtin_prefetch(&graph->items[use->item].buffer->lock, 1);
 	}

@@ -20,6 +20,11 @@ struct schedule {
 	uint64_t cost;	    /* bytes that move only because they do not all fit */
 };
 
+static inline const struct task *task_at(const struct cumoor_graph *graph, uint32_t step)
+{
+	return &graph->tasks[graph->schedule->order[step]];
+}
+
 /* Give the graph a schedule for @width chains at a time in @budget bytes, unless it has one. */
 int schedule_update(struct cumoor_graph *graph, unsigned int width, uint64_t budget);
 void schedule_free(struct schedule *schedule);

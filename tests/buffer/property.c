@@ -5,7 +5,6 @@
  */
 
 #include <signal.h>
-#include <sys/wait.h>
 
 #include "rig/buffers.h"
 #include "rig/files.h"
@@ -299,22 +298,7 @@ TEST(also_when_driver_calls_fail_at_random)
 	ck_assert_uint_gt(refusals, 0);
 }
 
-static void run_without_waits(void)
-{
-	ck_assert(freopen("/dev/null", "w", stderr));
-	spy_install();
-	spy.drop_waits = true;
-	run_actors(21);
-	_exit(damage_seen() ? 42 : 0);
-}
-
 TEST(without_the_event_wait_they_do_not)
 {
-	int status;
-
-	if (sanitized())
-		skip("it races on purpose");
-	status = run_in_child(run_without_waits);
-	ck_assert_msg(WIFEXITED(status) ? WEXITSTATUS(status) == 42 : WTERMSIG(status) == SIGSEGV,
-		      "status %#x", status);
+	assert_damage_without_waits(run_actors, 21);
 }

@@ -5,7 +5,6 @@
  */
 
 #include <signal.h>
-#include <sys/wait.h>
 
 #include "rig/heap.h"
 #include "rig/kernel.h"
@@ -208,24 +207,8 @@ TEST_LOOP(nor_when_driver_calls_fail_at_random, 2)
 	ck_assert_uint_gt(refusals, 0);
 }
 
-static void run_without_waits(void)
-{
-	ck_assert(freopen("/dev/null", "w", stderr));
-	spy_install();
-	spy.drop_waits = true;
-	run_actors(21);
-	_exit(damage_seen() ? 42 : 0);
-}
-
 /* The pool has one way to make a stream wait for an event. Without it, the test above must fail. */
 TEST(without_the_event_wait_blocks_are_overwritten)
 {
-	int status;
-
-	if (sanitized())
-		skip("it races on purpose");
-	status = run_in_child(run_without_waits);
-	/* A page that was taken too early may also be unmapped under its last user. */
-	ck_assert_msg(WIFEXITED(status) ? WEXITSTATUS(status) == 42 : WTERMSIG(status) == SIGSEGV,
-		      "status %#x", status);
+	assert_damage_without_waits(run_actors, 21);
 }

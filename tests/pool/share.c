@@ -37,17 +37,23 @@ static void pass_offer(int socket, bool sending, struct offer *offer, int *fds)
 	memcpy(fds, CMSG_DATA(&control.header), MAX_FDS * sizeof(int));
 }
 
-static void *open_by_ipc(const struct offer *offer)
+static void make_context_current(void)
 {
 	int (*retain)(void **, int) = driver_function("cuDevicePrimaryCtxRetain");
 	int (*set_current)(void *) = driver_function("cuCtxSetCurrent");
-	int (*open_handle)(char **, struct ipc_handle, unsigned int) =
-		driver_function("cuIpcOpenMemHandle_v2");
 	void *context;
-	char *region;
 
 	OK(retain(&context, 0));
 	OK(set_current(context));
+}
+
+static void *open_by_ipc(const struct offer *offer)
+{
+	int (*open_handle)(char **, struct ipc_handle, unsigned int) =
+		driver_function("cuIpcOpenMemHandle_v2");
+	char *region;
+
+	make_context_current();
 	OK(open_handle(&region, offer->handle, 1));
 	return region + offer->layout.offset;
 }
@@ -109,12 +115,11 @@ TEST(a_block_is_shared_by_exported_handles)
 TEST(a_plain_block_is_shared_by_classic_ipc)
 {
 	struct cumoor_block found = { .struct_size = sizeof(found) };
-	int (*get_handle)(struct ipc_handle *, void *), (*retain)(void **, int),
-		(*set_current)(void *);
+	int (*get_handle)(struct ipc_handle *, void *);
 	struct offer offer = { 0 };
 	struct cumoor_pool *pool;
 	int fds[MAX_FDS] = { 0 }, socket;
-	void *block, *context;
+	void *block;
 	pid_t partner;
 
 	if (!on_cuda())
@@ -125,11 +130,8 @@ TEST(a_plain_block_is_shared_by_classic_ipc)
 	OK(cumoor_pool_alloc(pool, MIB, NULL, &block));
 	OK(cumoor_pool_alloc(pool, SIZE, NULL, &block));
 	OK(cumoor_block_find(block, &found));
-	retain = driver_function("cuDevicePrimaryCtxRetain");
-	set_current = driver_function("cuCtxSetCurrent");
 	get_handle = driver_function("cuIpcGetMemHandle");
-	OK(retain(&context, 0));
-	OK(set_current(context));
+	make_context_current();
 	OK(get_handle(&offer.handle, found.region));
 	offer.layout.offset = (char *)block - (char *)found.region;
 	finish_sharing(socket, partner, &offer, fds, block);

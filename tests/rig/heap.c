@@ -2,7 +2,6 @@
 /* These take the place of the C library's calls, and lead on to a sanitizer's if there is one. */
 #include "rig/heap.h"
 
-#include <glob.h>
 #include <malloc.h>
 #include <sys/mman.h>
 
@@ -87,25 +86,6 @@ struct spied allocations;
 
 /* A sanitizer allocates as it starts a thread, and cannot do without. */
 static _Thread_local bool may_fail;
-
-static int count_running_threads(void)
-{
-	int running = 0;
-	glob_t found;
-
-	OK(glob("/proc/self/task/*/stat", 0, NULL, &found));
-	for (size_t i = 0; i < found.gl_pathc; i++) {
-		FILE *file = fopen(found.gl_pathv[i], "r");
-		char line[128];
-
-		if (!file)
-			continue;
-		running += fgets(line, sizeof(line), file) && !strstr(line, ") S ");
-		fclose(file);
-	}
-	globfree(&found);
-	return running;
-}
 
 /* A sanitizer's allocator may be locked for good in the child of a thread that was in it. */
 static void await_other_threads(void)

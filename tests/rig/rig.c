@@ -227,27 +227,40 @@ int run_in_child(void (*fn)(void))
 	return status;
 }
 
-int find_threads(const char *name, pid_t *one)
+/* The threads whose line in /proc has @words, or with !@has those whose line does not. */
+static int match_threads(const char *words, bool has, pid_t *one)
 {
 	int count = 0;
 	glob_t found;
 
-	OK(glob("/proc/self/task/*/comm", 0, NULL, &found));
+	OK(glob("/proc/self/task/*/stat", 0, NULL, &found));
 	for (size_t i = 0; i < found.gl_pathc; i++) {
 		FILE *file = fopen(found.gl_pathv[i], "r");
-		char comm[32];
+		char line[128];
 
 		if (!file)
 			continue;
-		if (fgets(comm, sizeof(comm), file) && !strncmp(comm, name, strlen(name))) {
-			*one = (pid_t)strtol(found.gl_pathv[i] + strlen("/proc/self/task/"), NULL,
-					     10);
+		if (fgets(line, sizeof(line), file) && !strstr(line, words) != has) {
+			*one = (pid_t)strtol(line, NULL, 10);
 			count++;
 		}
 		fclose(file);
 	}
 	globfree(&found);
 	return count;
+}
+
+int find_threads(const char *name, pid_t *one)
+{
+	char words[32];
+
+	snprintf(words, sizeof(words), "(%s", name);
+	return match_threads(words, true, one);
+}
+
+int count_running_threads(void)
+{
+	return match_threads(") S ", false, &(pid_t){ 0 });
 }
 
 int count_descriptors(void)

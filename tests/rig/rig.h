@@ -101,6 +101,7 @@ int run_in_child(void (*fn)(void));
 int find_threads(const char *name, pid_t *one);
 #define count_threads(name) find_threads(name, &(pid_t){ 0 })
 
+int count_running_threads(void);
 int count_descriptors(void);
 
 #endif

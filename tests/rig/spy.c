@@ -1,6 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include "rig/spy.h"
 
+#include <sys/wait.h>
+
+#include "rig/heap.h"
+#include "rig/kernel.h"
+
+#define DAMAGED 42
+
 struct spy spy;
 
 static const struct cumoor_platform *real;
@@ -163,4 +170,31 @@ void spy_install(void)
 			memset((char *)&chosen + at, 0, sizeof(void *));
 	OK(cumoor_platform_register(&chosen));
 	configure("CUMOOR_PLATFORM", "spy");
+}
+
+static void (*reckless_run)(uint64_t seed);
+static uint64_t reckless_seed;
+
+static void run_without_waits(void)
+{
+	ck_assert(freopen("/dev/null", "w", stderr));
+	spy_install();
+	spy.drop_waits = true;
+	reckless_run(reckless_seed);
+	_exit(damage_seen() ? DAMAGED : 0);
+}
+
+void assert_damage_without_waits(void (*run)(uint64_t seed), uint64_t seed)
+{
+	int status;
+
+	if (sanitized())
+		skip("it races on purpose");
+	reckless_run = run;
+	reckless_seed = seed;
+	status = run_in_child(run_without_waits);
+	/* A page that was taken too early may also be unmapped under its last user. */
+	ck_assert_msg(WIFEXITED(status) ? WEXITSTATUS(status) == DAMAGED
+					: WTERMSIG(status) == SIGSEGV,
+		      "status %#x", status);
 }

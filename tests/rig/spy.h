@@ -26,4 +26,7 @@ extern struct spy {
 /* Call before start(). */
 void spy_install(void);
 
+/* Run a random test in a child whose streams wait for no event: it must then see damage. */
+void assert_damage_without_waits(void (*run)(uint64_t seed), uint64_t seed);
+
 #endif
