@@ -126,7 +126,7 @@ static void prepare(void)
 	configure("CUMOOR_SPILL_DIR", "spill");
 	configure("CUMOOR_IO_SLOT", "256K");
 	configure("CUMOOR_IO_THREADS", "2");
-	/* A ring's calls cannot be failed from here. What it leaves undone goes this way too. */
+	/* What a ring leaves undone goes this way too, as ring.c shows. */
 	if (kinds[kind].calls == &file_calls)
 		configure("CUMOOR_IO", "threads");
 	capture_log();

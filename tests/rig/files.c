@@ -131,7 +131,7 @@ void fake_machine(void)
 	configure("CUMOOR_SYSROOT", "root");
 }
 
-static void filter_system_calls(long number, uint32_t that, uint32_t others, unsigned int flags)
+static int filter_system_calls(long number, uint32_t that, uint32_t others, unsigned int flags)
 {
 	struct sock_filter filter[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
@@ -140,10 +140,19 @@ static void filter_system_calls(long number, uint32_t that, uint32_t others, uns
 		BPF_STMT(BPF_RET | BPF_K, others),
 	};
 	struct sock_fprog program = { ARRAY_SIZE(filter), filter };
+	long result;
 
 	OK(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
-	if (syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program))
-		skip("this kernel has no seccomp filters");
+	result = syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, flags, &program);
+	if (result < 0)
+		skip("this kernel does not take the test's seccomp filter");
+	return (int)result;
+}
+
+int halt_system_call(long number)
+{
+	return filter_system_calls(number, SECCOMP_RET_USER_NOTIF, SECCOMP_RET_ALLOW,
+				   SECCOMP_FILTER_FLAG_NEW_LISTENER);
 }
 
 void refuse_system_call(long number, int error)

@@ -35,6 +35,9 @@ void fake_machine(void);
 /* Have the kernel answer this system call with @error from now on, as a container does. */
 void refuse_system_call(long number, int error);
 
+/* Halt this thread and its later ones at this system call. Returns a seccomp listener. */
+int halt_system_call(long number);
+
 /* From now on, any system call of this thread but exit_group kills the process. */
 void forbid_system_calls(void);
 

@@ -6,5 +6,6 @@ test_sources += files(
   'kernel.c',
   'main.c',
   'rig.c',
+  'ring.c',
   'spy.c',
 )
