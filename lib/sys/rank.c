@@ -158,17 +158,31 @@ static int launcher_check(const struct launcher *launcher, const struct rank *ra
 	return 0;
 }
 
-/* Scripts often copy a launcher's ranks into torchrun's variables, and leave out the count. */
+static bool counts_agree(const struct rank *copy, const struct rank *original)
+{
+	return (!copy->ranks || !original->ranks || copy->ranks == original->ranks) &&
+	       (!copy->local_ranks || copy->local_ranks == original->local_ranks);
+}
+
+/* The real torchrun names its run. Any other launcher that gives its count is real too. */
+static bool may_be_copy(const struct launcher *launcher, const struct rank *rank)
+{
+	return !rank->local_ranks ||
+	       (!strcmp(launcher->name, "torchrun") && !is_set("TORCHELASTIC_RUN_ID"));
+}
+
+/* Scripts often copy a launcher's ranks into torchrun's variables, with or without the counts. */
 static void see_through_copy(const struct launcher *launcher, struct rank *rank)
 {
 	const struct launcher *outer = launcher_find(launcher - launchers + 1);
 	struct rank original;
 
-	if (rank->local_ranks || !outer)
+	if (!outer || !may_be_copy(launcher, rank))
 		return;
 	original = launcher_read(outer);
 	if (original.variable && original.rank == rank->rank &&
-	    original.local_rank == rank->local_rank && !launcher_check(outer, &original))
+	    original.local_rank == rank->local_rank && counts_agree(rank, &original) &&
+	    !launcher_check(outer, &original))
 		*rank = original;
 }
 

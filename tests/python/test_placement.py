@@ -256,6 +256,20 @@ def test_ranks_that_a_script_copied_get_the_originals_count(cumoor, reversed_nod
     assert place(plan) == ["slurm", 1, 6, 1, 6]
 
 
+def test_a_script_that_copied_the_count_too_is_no_inner_launcher(cumoor, two_sockets):
+    first = two_sockets.plan(cumoor, **slurm(1, 2))
+    two_sockets.confine(first["cpus"])
+    env = {**slurm(1, 2), **torchrun(1, 2), **first["environment"]}
+    second = two_sockets.plan(cumoor, **env)
+    assert second["cpus"] == first["cpus"] and "CUMOOR_PINNED_LIMIT" not in second["environment"]
+    assert two_sockets.plan(cumoor, **env, TORCHELASTIC_RUN_ID="none")["launcher"] == "torchrun"
+
+
+def test_the_first_worker_of_a_task_is_no_copy_of_it(cumoor, reversed_nodes):
+    plan = reversed_nodes.plan(cumoor, RANK=0, LOCAL_RANK=0, WORLD_SIZE=4, **slurm(0, 1))
+    assert place(plan) == ["torchrun", 0, 4, 0, None] and plan["devices"] == 1
+
+
 def test_a_launcher_that_gives_no_count(cumoor, reversed_nodes):
     plan = reversed_nodes.plan(cumoor, RANK=2, LOCAL_RANK=2)
     assert plan["device"] == 2 and "assuming 4" in plan["warnings"][0]
