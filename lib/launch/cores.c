@@ -125,7 +125,8 @@ static void seat(struct deal *deal, const struct share *share)
 	for (int peer = 0; peer < share->peers; peer++)
 		nodes_near(share_gpus(share, peer), share->each, &deal->nodes,
 			   &deal->hands[peer].nodes);
-	if (share->separate && share->among == 1 && share->sharers == 1)
+	if (share->separate && share->among == 1 && share->sharers == 1 &&
+	    !share_gpus(share, share->self)->slice)
 		seat_by_card(deal, share);
 }
 

@@ -19,6 +19,7 @@ static void gpu_add(struct gpu_list *list, const char *pci, int card, const char
 
 	*gpu = (struct gpu){ .node = topology_pci_node(pci), .card = card };
 	snprintf(gpu->pci, sizeof(gpu->pci), "%s", pci);
+	gpu->slice = name && strstr(name, "MIG-");
 	if (name)
 		snprintf(gpu->name, sizeof(gpu->name), "%s", name);
 	else

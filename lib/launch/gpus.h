@@ -10,6 +10,7 @@ struct gpu {
 	char name[96]; /* as the variable that lists it has it: a number or a UUID */
 	int node;      /* -1 if unknown */
 	int card;      /* equal for logical devices on one card */
+	bool slice;    /* a MIG slice, of which a card has several */
 };
 
 struct gpu_list {

@@ -75,7 +75,7 @@ static void count_peers(struct share *share)
 static int devices_in_all(const struct share *share)
 {
 	int own = share->rank.own_gpus ? share->rank.own_gpus : (int)settings.gpus_per_rank;
-	int most = share->gpus.machine.count;
+	int most = share_gpus(share, 0)->slice ? MAX_LOCAL_RANKS : share->gpus.machine.count;
 
 	if (own == share->among && (share->rank.own_gpus || own * share->peers <= most))
 		return own * share->peers;

@@ -195,6 +195,16 @@ def test_ranks_that_see_only_their_own_gpu(cumoor, two_sockets):
     assert not any(exported(plans, "CUMOOR_DEVICE_LIMIT"))
 
 
+@pytest.mark.parametrize("told", [{"SLURM_GPUS_ON_NODE": 4}, {"SLURM_GPUS_PER_TASK": 1}])
+def test_ranks_that_see_only_their_own_mig_slice(cumoor, told):
+    machine = Machine("root", ["0-7"], [0])
+    plans = [
+        machine.plan(cumoor, CUDA_VISIBLE_DEVICES=f"MIG-{r}", **told, **slurm(r, 4))
+        for r in range(4)
+    ]
+    assert disjoint(plans) and not any(exported(plans, "CUMOOR_DEVICE_LIMIT"))
+
+
 def test_ranks_that_slurm_binds_to_gpus_in_pairs(cumoor, reversed_nodes):
     plans = [
         reversed_nodes.plan(
