@@ -77,6 +77,8 @@ static int devices_in_all(const struct share *share)
 	int own = share->rank.own_gpus ? share->rank.own_gpus : (int)settings.gpus_per_rank;
 	int most = share_gpus(share, 0)->slice ? MAX_LOCAL_RANKS : share->gpus.machine.count;
 
+	if (share->among < share->gpus.visible.count) /* they share out an outer rank's */
+		return share->among;
 	if (own == share->among && (share->rank.own_gpus || own * share->peers <= most))
 		return own * share->peers;
 	return (int)max_u64(share->among, min_u64(share->rank.local_gpus, most));

@@ -300,6 +300,12 @@ def test_an_inner_launcher_divides_the_outer_ranks_share(cumoor, two_sockets):
     assert exported(plans, "CUMOOR_PINNED_LIMIT") == [str(2 * GIB)] * 4
 
 
+def test_inner_ranks_cannot_each_have_all_of_the_outer_ranks_gpus(cumoor, two_sockets):
+    outer = two_sockets.plan(cumoor, "--gpus-per-rank=4", **slurm(1, 2))["environment"]
+    env = two_sockets.env(**slurm(1, 2), **torchrun(0, 2), **outer)
+    assert "cannot have 4 GPU(s) each" in cumoor.fails("run", "--gpus-per-rank=4", "true", **env)
+
+
 def test_a_job_that_a_rank_submits_is_planned_afresh(cumoor, reversed_nodes):
     inherited = reversed_nodes.plan(cumoor, **slurm(1, 4))["environment"]
     plans = [
