@@ -53,6 +53,9 @@ static void mark_read(struct share *share)
 	count = mark_field(&text);
 	visible = mark_field(&text);
 	share->planned = true;
+	/* The driver may have devices that /proc and /sys do not show. Nobody has divided those. */
+	if (!count && share->among)
+		return;
 	share->repeated = !strcmp(mark, mark_format(&share->rank, first, count, visible).s);
 	if (visible == share->among && first >= 0 && count > 0 && count <= visible - first) {
 		share->from = (int)first;

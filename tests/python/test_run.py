@@ -85,6 +85,13 @@ def test_the_library_gives_the_same_answers(cumoor, wrapper, rank):
     assert result.stdout == f"rank {rank} of 3: device {device}, node {1 - rank % 2}\n"
 
 
+def test_a_plan_that_found_no_gpu_does_not_put_all_ranks_on_the_first(cumoor):
+    cpus = ",".join(map(str, os.sched_getaffinity(0)))
+    env = Machine("root", [cpus], []).env(**torchrun(1, 2))
+    program = BUILD / "Documentation/this-rank"
+    assert "device 1" in cumoor.run("run", "env", "CUMOOR_PLATFORM=host", program, **env).stdout
+
+
 def test_the_summary_has_peaks_limits_and_rates(cumoor):
     cumoor.run("sample", "--size", "8M", "m")
     result = cumoor.run(
