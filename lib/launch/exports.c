@@ -73,11 +73,21 @@ static int export_devices(struct draft *draft)
 	return 0;
 }
 
+/* An earlier plan for this rank left its part in the environment. Any other value is a whole. */
+static bool is_divided(const struct share *share, const char *name, const char *limit)
+{
+	const char *left = secure_getenv(name);
+
+	return share->repeated && left && !strcmp(left, limit);
+}
+
 /* A share stays a share: only the driver knows how large the card is. */
 static void export_part(struct draft *draft, const char *name, const char *limit, int among)
 {
 	uint64_t whole = 0;
 
+	if (among <= 1 || is_divided(&draft->share, name, limit))
+		return;
 	size_parse_share(limit, 100 * PERCENT, &whole);
 	whole /= among;
 	if (!strchr(limit, '%'))
@@ -92,14 +102,12 @@ static void export_part(struct draft *draft, const char *name, const char *limit
 static void export_limits(struct draft *draft)
 {
 	const struct share *share = &draft->share;
+	int ranks = share->repeated ? share->rank.local_ranks : share->peers;
 
-	if (share->sharers > 1)
-		export_part(draft, "CUMOOR_DEVICE_LIMIT", settings.device_limit, share->sharers);
-	if (share->peers == 1)
-		return;
+	export_part(draft, "CUMOOR_DEVICE_LIMIT", settings.device_limit, share->sharers);
 	if (settings.pinned_limit)
-		export_part(draft, "CUMOOR_PINNED_LIMIT", settings.pinned_limit, share->peers);
-	else
+		export_part(draft, "CUMOOR_PINNED_LIMIT", settings.pinned_limit, ranks);
+	else if (share->peers > 1)
 		lines_add(&draft->environment, "CUMOOR_PINNED_LIMIT=%" PRIu64,
 			  min_u64(topology_memory() / 2 / share->peers, DEFAULT_PINNED_LIMIT));
 }

@@ -9,19 +9,20 @@
 
 #define MARK_JOB 48 /* characters of a job's name */
 
-static struct share_mark mark_format(const struct rank *rank, long first, long count, long visible)
+static struct share_mark mark_format(const struct rank *rank, long first, long count, long visible,
+				     long sharers)
 {
 	const char *job = job_scheduled();
 	struct share_mark mark;
 
-	snprintf(mark.s, sizeof(mark.s), "%ld,%ld,%ld,%s:%d/%d%s%.*s", first, count, visible,
-		 rank->launcher, rank->rank, rank->ranks, *job ? "@" : "", MARK_JOB, job);
+	snprintf(mark.s, sizeof(mark.s), "%ld,%ld,%ld,%ld,%s:%d/%d%s%.*s", first, count, visible,
+		 sharers, rank->launcher, rank->rank, rank->ranks, *job ? "@" : "", MARK_JOB, job);
 	return mark;
 }
 
 struct share_mark share_mark(const struct share *share, int first, int visible)
 {
-	return mark_format(&share->rank, first, share->each, visible);
+	return mark_format(&share->rank, first, share->each, visible, share->sharers);
 }
 
 static long mark_field(const char **text)
@@ -45,18 +46,22 @@ static bool mark_is_of_this_job(const char *mark)
 static void mark_read(struct share *share)
 {
 	const char *mark = secure_getenv(SHARE_MARK), *text = mark;
-	long first, count, visible;
+	long first, count, visible, sharers;
 
 	if (!mark || !*mark || !mark_is_of_this_job(mark))
 		return;
 	first = mark_field(&text);
 	count = mark_field(&text);
 	visible = mark_field(&text);
+	sharers = mark_field(&text);
 	share->planned = true;
 	/* The driver may have devices that /proc and /sys do not show. Nobody has divided those. */
 	if (!count && share->among)
 		return;
-	share->repeated = !strcmp(mark, mark_format(&share->rank, first, count, visible).s);
+	share->repeated =
+		!strcmp(mark, mark_format(&share->rank, first, count, visible, sharers).s);
+	if (share->repeated)
+		share->sharers = (int)max_u64(1, min_u64(sharers, MAX_LOCAL_RANKS));
 	if (visible == share->among && first >= 0 && count > 0 && count <= visible - first) {
 		share->from = (int)first;
 		share->among = (int)count;
@@ -130,6 +135,11 @@ static int divide(struct share *share)
 	int asked = (int)settings.gpus_per_rank, in_all = share->among ? devices_in_all(share) : 0;
 
 	share->separate = in_all > share->among && share->peers > 1;
+	if (share->repeated && asked > share->among)
+		return fail(-ENODEV,
+			    "this rank cannot have %d GPU(s): an earlier plan gave it %d. "
+			    "Under Slurm, use --cumoor-gpus-per-rank",
+			    asked, share->among);
 	if (asked * (share->separate ? 1 : share->peers) > share->among)
 		return fail(-ENODEV, "%d rank(s) cannot have %d GPU(s) each: there are %d to share",
 			    share->peers, asked, share->among);
@@ -140,7 +150,8 @@ static int divide(struct share *share)
 		share->each = share->among;
 	else
 		share->each = share->among > 0;
-	share->sharers = count_sharers(share, in_all);
+	if (!share->repeated)
+		share->sharers = count_sharers(share, in_all);
 	return 0;
 }
 

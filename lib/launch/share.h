@@ -33,7 +33,7 @@ const struct gpu *share_gpus(const struct share *share, int peer);
 void share_describe(const struct share *share, struct cumoor_rank_info *info);
 
 struct share_mark {
-	char s[160];
+	char s[192];
 };
 
 /* For a program that sees @visible devices, of which its own start at @first. */

@@ -172,6 +172,13 @@ def test_the_plug_in_and_the_wrapper_together_divide_once(cluster):
     assert apart(got["cpus"])
 
 
+def test_the_wrappers_limits_are_divided_under_a_sites_default_too(cluster):
+    cluster.plug_in("default=on")
+    line = f"{SRUN} cumoor run --pinned-limit=2M --device-limit=2M"
+    got = cluster.probe(line, CUMOOR_HOST_DEVICES=1)
+    assert got["pinned"] == got["limit"] == [str(1 << 20)] * 2
+
+
 def test_site_defaults_yield_to_the_environment_and_that_to_options(cluster):
     cluster.plug_in("pinned_limit=8M")
     assert cluster.probe(SRUN)["device"] == ["", ""]

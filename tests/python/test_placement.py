@@ -324,6 +324,22 @@ def test_planning_twice_divides_once(cumoor, reversed_nodes, mode):
     assert second["environment"].items() <= first["environment"].items()
 
 
+@pytest.mark.parametrize("mode", ["all", "only"])
+def test_a_second_plan_divides_the_limits_that_its_options_give(cumoor, reversed_nodes, mode):
+    first = reversed_nodes.plan(cumoor, "--visible", mode, **slurm(5, 8))["environment"]
+    assert first["CUMOOR_DEVICE_LIMIT"] == "50%"
+    options = "--device-limit=50%", "--pinned-limit=8G"
+    second = reversed_nodes.plan(cumoor, *options, **slurm(5, 8), **first)["environment"]
+    assert (second["CUMOOR_DEVICE_LIMIT"], second["CUMOOR_PINNED_LIMIT"]) == ("25%", str(GIB))
+    assert second["CUMOOR_PLANNED"] == first["CUMOOR_PLANNED"]
+
+
+def test_a_second_plan_cannot_add_gpus(cumoor, reversed_nodes):
+    first = reversed_nodes.plan(cumoor, **slurm(1, 2))["environment"]
+    env = reversed_nodes.env(**slurm(1, 2), **first)
+    assert "an earlier plan gave it 1" in cumoor.fails("run", "--gpus-per-rank=2", "true", **env)
+
+
 @pytest.mark.parametrize(
     "options, env, cause",
     [
