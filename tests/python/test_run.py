@@ -36,6 +36,13 @@ def test_arguments_and_the_exit_status_pass_through(cumoor):
     assert result.stdout == "--dry-run a b\n"
 
 
+def test_a_path_that_is_not_utf_8_passes_through(cumoor):
+    path = os.fsdecode(b"/caf\xe9")
+    cumoor.run("run", "sh", "-c", 'test "${PYTHONPATH#*:}" = "$0"', path, PYTHONPATH=path)
+    plan = cumoor.json("run", "--dry-run", PYTHONPATH=path)
+    assert plan["environment"]["PYTHONPATH"].endswith(":/caf\ufffd")
+
+
 def test_signals_reach_the_command(cumoor):
     with start(cumoor.path, "run", "--summary", "--", "sh", "-c", "echo $$; read -r _") as child:
         assert int(child.stdout.readline()) == child.pid

@@ -13,7 +13,7 @@
 
 struct request {
 	bool dry_run, json;
-	json_t *settings; /* that options made */
+	json_t *settings; /* to export, byte for byte: they need not be UTF-8 */
 };
 
 static void export(const char *name, const char *value)
@@ -31,7 +31,7 @@ static void set(struct request *request, const char *option, const char *name, c
 		usage_error("%s: %s", option, cumoor_error());
 	/* So that it is not taken for what an earlier plan left, should the two be alike. */
 	unsetenv(name);
-	json_object_set_new(request->settings, name, json_text(value));
+	json_object_set_new(request->settings, name, json_string_nocheck(value));
 }
 
 static void parse(struct request *request, int argc, char **argv)
@@ -81,7 +81,7 @@ static void add_variables(json_t *variables, const struct cumoor_plan *plan)
 		char name[64];
 
 		snprintf(name, sizeof(name), "%.*s", (int)(equals - *entry), *entry);
-		json_object_set_new(variables, name, json_text(equals + 1));
+		json_object_set_new(variables, name, json_string_nocheck(equals + 1));
 	}
 }
 
@@ -98,18 +98,21 @@ static json_t *text_or_null(const char *text)
 static void print_as_json(const struct cumoor_plan *plan, json_t *variables)
 {
 	const struct cumoor_rank_info *rank = plan->rank;
-	json_t *warnings = json_array();
+	json_t *warnings = json_array(), *environment = json_object(), *value;
+	const char *name;
 
+	json_object_foreach(variables, name, value)
+		json_object_set_new(environment, name, json_text(json_string_value(value)));
 	for (const char *const *warning = plan->warnings; *warning; warning++)
 		json_array_append_new(warnings, json_text(*warning));
-	print_json(json_pack("{so so si so si so so si so so ss sb so sO so}", "launcher",
+	print_json(json_pack("{so so si so si so so si so so ss sb so so so}", "launcher",
 			     text_or_null(rank->launcher), "job", text_or_null(rank->job), "rank",
 			     rank->rank, "ranks", number_or_null(rank->ranks, 0), "local_rank",
 			     rank->local_rank, "local_ranks", number_or_null(rank->local_ranks, 0),
 			     "device", number_or_null(rank->device, -1), "devices", rank->devices,
 			     "pci", text_or_null(plan->pci), "node", number_or_null(rank->node, -1),
 			     "cpus", plan->cpus, "cpus_kept", plan->cpus_kept, "memory_nodes",
-			     text_or_null(plan->nodes), "environment", variables, "warnings",
+			     text_or_null(plan->nodes), "environment", environment, "warnings",
 			     warnings));
 }
 
