@@ -226,6 +226,13 @@ def test_a_batch_script_is_bound_to_all_its_gpus(cluster, crossed):
     assert "launcher  none" in text and address(0) in text and " device=0 " in text
 
 
+def test_variables_for_the_tasks_do_not_narrow_their_batch_script(cluster):
+    Path("probe").write_text(PROBE)
+    Path("job").write_text("#!/bin/sh\nsrun -n2 --cpu-bind=none sh probe\n")
+    cluster.run("sbatch --wait -n2 --gpus=2 --cumoor -o out job", CUMOOR_GPUS_PER_RANK=1)
+    assert sorted(re.findall(r"device=(\d)", Path("out").read_text())) == ["0", "1"]
+
+
 def test_a_job_that_a_task_submits_gets_all_its_gpus(cluster):
     Path("probe").write_text(PROBE)
     Path("job").write_text("#!/bin/sh\nsrun -n2 --cpu-bind=none sh probe\n")

@@ -170,7 +170,10 @@ bool config_export(spank_t spank, bool script)
 	for (int knob = 0; knob < KNOBS; knob++) {
 		const char *variable = knobs[knob].variable;
 
-		if (variable && !(script && knobs[knob].ranks_only))
+		/* The variable may be the user's own, and stays for the script's steps. */
+		if (script && knobs[knob].ranks_only)
+			done &= !cumoor_configure(variable, "");
+		else if (variable)
 			done &= export(spank, variable, user[knob], true) &&
 				export(spank, variable, site[knob], false);
 	}
