@@ -209,6 +209,7 @@ def test_a_plan_that_cannot_be_met_stops_only_a_task_that_asked_for_it(cluster):
     cluster.plug_in("default=on gpus_per_rank=3")
     result = cluster.run(f"{SRUN} echo ran")
     assert "runs as Slurm placed it" in result.stderr and result.stdout == "ran\nran\n"
+    assert cluster.run(SRUN, BUILD / "Documentation/this-rank").stdout.count("device") == 2
 
 
 def test_the_sites_mistakes_are_logged_and_stop_nothing(cluster):

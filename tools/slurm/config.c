@@ -182,3 +182,10 @@ bool config_export(spank_t spank, bool script)
 		snprintf(budget, sizeof(budget), "%" PRIu64, config_budget());
 	return export(spank, knobs[PINNED_LIMIT].variable, budget, false) && done;
 }
+
+void config_withdraw(spank_t spank)
+{
+	for (int knob = 0; knob < KNOBS; knob++)
+		if (knobs[knob].ranks_only)
+			spank_unsetenv(spank, knobs[knob].variable);
+}

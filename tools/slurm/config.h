@@ -22,4 +22,7 @@ uint64_t config_budget(void);
 /* Put the settings into the task's environment. A @script is no rank, and keeps all its GPUs. */
 bool config_export(spank_t spank, bool script);
 
+/* For a task that runs with no plan: take back what it could not be given. */
+void config_withdraw(spank_t spank);
+
 #endif

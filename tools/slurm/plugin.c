@@ -110,5 +110,6 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 		config_requested() ? "" : "; the task runs as Slurm placed it");
 	if (config_requested())
 		_exit(1);
+	config_withdraw(spank);
 	return ESPANK_SUCCESS;
 }
