@@ -72,6 +72,16 @@ static uint64_t tightest_above(const char *mount, char *path, uint64_t (*limit_a
 	}
 }
 
+/* Beside v1, systemd mounts v2 one folder down. */
+static const char *v2_mount(void)
+{
+	struct sysfile file;
+
+	if (sysfile_read(&file, "/sys/fs/cgroup/cgroup.controllers"))
+		return "";
+	return sysfile_read(&file, "/sys/fs/cgroup/unified/cgroup.controllers") ? "unified" : "";
+}
+
 static uint64_t tightest(const char *controller, uint64_t (*limit_at)(const char *))
 {
 	uint64_t limit = NO_LIMIT;
@@ -87,7 +97,7 @@ static uint64_t tightest(const char *controller, uint64_t (*limit_at)(const char
 		if (!names || !path)
 			continue;
 		if (!*names)
-			limit = min_u64(limit, tightest_above("", path, limit_at));
+			limit = min_u64(limit, tightest_above(v2_mount(), path, limit_at));
 		else if (names_include(names, controller))
 			limit = min_u64(limit, tightest_above(controller, path, limit_at));
 	}

@@ -65,6 +65,16 @@ TEST(cgroup_v1_is_read_too_even_where_only_its_top_is_mounted)
 	ck_assert_uint_eq(system_info().memory_bytes, 2 * GIB);
 }
 
+TEST(cgroup_v2_is_read_where_it_is_mounted_beside_v1)
+{
+	use_host();
+	fake_machine();
+	write_text("root/proc/self/cgroup", "1:cpuset:/\n0::/job\n");
+	write_text("root/sys/fs/cgroup/unified/cgroup.controllers", "memory\n");
+	write_text("root/sys/fs/cgroup/unified/job/memory.max", "2147483648\n");
+	ck_assert_uint_eq(system_info().memory_bytes, 2 * GIB);
+}
+
 TEST(the_default_pinned_limit_is_at_most_64_gib)
 {
 	use_host();

@@ -3,11 +3,9 @@
 
 #include <limits.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "hierarchy.h"
 #include "tool.h"
-
-#define HIERARCHY "/sys/fs/cgroup"
 
 static const struct option no_options[] = { { 0 } };
 
@@ -16,11 +14,9 @@ static const char *folder_of(const char *cgroup)
 {
 	static char folder[PATH_MAX];
 
-	if (!strncmp(cgroup, HIERARCHY, strlen(HIERARCHY)) || *cgroup == '.')
+	if (!strncmp(cgroup, CGROUPS, strlen(CGROUPS)) || *cgroup == '.')
 		return cgroup;
-	snprintf(folder, sizeof(folder), "%s%s%s",
-		 access(HIERARCHY "/unified", F_OK) ? HIERARCHY : HIERARCHY "/unified",
-		 *cgroup == '/' ? "" : "/", cgroup);
+	snprintf(folder, sizeof(folder), "%s%s%s", hierarchy(), *cgroup == '/' ? "" : "/", cgroup);
 	return folder;
 }
 
@@ -88,7 +84,7 @@ static int run(int argc, char **argv)
 		"CGROUP SIZE\n"
 		"\n"
 		"Set or replace a budget. It needs the kernel module and root. CGROUP is as in\n"
-		"/proc/PID/cgroup, or a folder under " HIERARCHY ".\n"
+		"/proc/PID/cgroup, or a folder under " CGROUPS ".\n"
 		"\n"
 		"Example: cumoor budget set /system.slice/trainer.service 32G\n",
 		run_set

@@ -8,7 +8,8 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#define HIERARCHY "/sys/fs/cgroup"
+#include "../cumoor/hierarchy.h"
+
 #define UNIFIED "0::"
 
 struct search {
@@ -17,10 +18,10 @@ struct search {
 };
 
 /* From the kernel, since a user can write anything into a job's environment. */
-static bool own_cgroup(char *folder, size_t size)
+static bool own_cgroup(const char *root, char *folder, size_t size)
 {
 	FILE *file = fopen("/proc/self/cgroup", "re");
-	char line[PATH_MAX - sizeof(HIERARCHY)];
+	char line[PATH_MAX / 2];
 	bool found = false;
 
 	if (!file)
@@ -29,7 +30,7 @@ static bool own_cgroup(char *folder, size_t size)
 		found = !strncmp(line, UNIFIED, strlen(UNIFIED));
 	fclose(file);
 	if (found)
-		snprintf(folder, size, HIERARCHY "%s", line + strlen(UNIFIED));
+		snprintf(folder, size, "%s%s", root, line + strlen(UNIFIED));
 	return found;
 }
 
@@ -64,10 +65,11 @@ static int keep_least(const char *cgroup, uint64_t limit, uint64_t used, void *d
  */
 const char *budget_impose(uint32_t job, uint64_t bytes)
 {
+	const char *root = hierarchy();
 	char folder[PATH_MAX];
-	struct search search = { folder + strlen(HIERARCHY), bytes };
+	struct search search = { folder + strlen(root), bytes };
 
-	if (!own_cgroup(folder, sizeof(folder)) || !cut_to_job(folder, job))
+	if (!own_cgroup(root, folder, sizeof(folder)) || !cut_to_job(folder, job))
 		return "the task is not in a cgroup v2 of its job's own: budgets need "
 		       "ProctrackType=proctrack/cgroup";
 	if (cumoor_budgets_walk(keep_least, &search) || cumoor_budget_set(folder, search.least))

@@ -1,0 +1,45 @@
+# SPDX-License-Identifier: MIT
+"""Where the tool and the plug-in look for cgroup v2, among plain files. tests/vm has the rest."""
+
+import os
+import subprocess
+
+import pytest
+from conftest import BUILD, Tool
+
+JOB = "system.slice/slurmstepd.scope/job_7"
+STEPD = BUILD / "tests/slurm/stepd"
+
+# With a plain file for the module, a budget gets as far as the call that would set it.
+SCENE = f"""
+for folder in /sys/fs/cgroup /dev /proc; do mount -t tmpfs none $folder; done
+mkdir -p /proc/self /sys/fs/cgroup/unified $0/{JOB}
+touch /dev/cumoor $0/cgroup.controllers
+echo 0::/{JOB}/step_0 >/proc/self/cgroup
+exec "$@"
+"""
+
+
+@pytest.fixture(params=["/sys/fs/cgroup", "/sys/fs/cgroup/unified"])
+def complaint(request, cumoor):
+    if os.geteuid() or subprocess.call(["unshare", "--mount", "true"]):
+        pytest.skip("private mounts need root, and namespaces")
+
+    def run(*command):
+        scene = "--mount", "sh", "-ec", SCENE, request.param
+        # With no /proc, the loader cannot tell where a program lies.
+        env = {"LD_LIBRARY_PATH": BUILD / "lib"}
+        return Tool("unshare").run(*scene, *command, status=None, **env).stderr
+
+    return run
+
+
+def test_the_tool_finds_a_cgroup_by_its_name(cumoor, complaint):
+    assert "the kernel module refuses" in complaint(cumoor.path, "budget", "set", f"/{JOB}", "1G")
+
+
+def test_the_plug_in_finds_the_jobs_cgroup(complaint):
+    if not STEPD.exists():
+        pytest.skip("the plug-in is not built: Slurm's headers were not found")
+    plugin = BUILD / "tools/slurm/cumoor.so"
+    assert "the kernel module refuses" in complaint(STEPD, plugin, "7", "pin_budget=1G")
