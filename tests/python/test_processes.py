@@ -4,8 +4,11 @@
 import os
 import pty
 import re
+import select
+import signal
 import subprocess
 import sys
+import termios
 import time
 
 import pytest
@@ -131,6 +134,27 @@ def test_top_redraws_on_a_key_and_restores_the_terminal(cumoor, holder):
             screen += os.read(ours, 65536)
         os.write(ours, key)
     assert top.wait() == 0
+
+
+@pytest.mark.parametrize("signals", [[signal.SIGWINCH], [signal.SIGTERM, signal.SIGWINCH]])
+def test_top_neither_loses_nor_trips_on_a_signal_while_it_draws(cumoor, signals):
+    ours, theirs = pty.openpty()
+    termios.tcflow(theirs, termios.TCOOFF)
+    top = subprocess.Popen([cumoor.path, "top", "--interval=100"], stdin=theirs, stdout=theirs)
+    try:
+        while termios.tcgetattr(theirs)[3] & termios.ECHO and top.poll() is None:
+            time.sleep(0.01)
+        for number in signals:
+            time.sleep(0.3)
+            top.send_signal(number)
+        time.sleep(0.1)
+        termios.tcflow(theirs, termios.TCOON)
+        os.write(ours, b"" if signal.SIGTERM in signals else b"q")
+        while top.poll() is None and select.select([ours], [], [], 1)[0]:
+            os.read(ours, 65536)
+        assert top.wait(20) == 0
+    finally:
+        top.kill()
 
 
 def test_a_process_that_lies_harms_no_reader(cumoor, spawn):

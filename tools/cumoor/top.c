@@ -17,15 +17,17 @@
 
 struct view {
 	bool terminal, details, by_pinned;
-	unsigned int interval_ms, frames;
+	unsigned int seconds, frames;
 };
 
 static volatile sig_atomic_t stopping;
 static struct termios saved;
+static sigset_t waiting_mask; /* signals get through only between frames */
 
 static void on_signal(int number)
 {
-	stopping = number != SIGWINCH;
+	if (number != SIGWINCH)
+		stopping = 1;
 }
 
 static void screen_leave(void)
@@ -39,9 +41,14 @@ static void screen_enter(void)
 {
 	static const int signals[] = { SIGINT, SIGTERM, SIGHUP, SIGWINCH };
 	struct termios raw = saved;
+	sigset_t caught;
 
-	for (size_t i = 0; i < ARRAY_SIZE(signals); i++)
+	sigemptyset(&caught);
+	for (size_t i = 0; i < ARRAY_SIZE(signals); i++) {
+		sigaddset(&caught, signals[i]);
 		sigaction(signals[i], &(struct sigaction){ .sa_handler = on_signal }, NULL);
+	}
+	sigprocmask(SIG_BLOCK, &caught, &waiting_mask);
 	raw.c_lflag &= ~(ICANON | ECHO);
 	raw.c_cc[VSUSP] = raw.c_cc[VQUIT] = _POSIX_VDISABLE;
 	tcsetattr(STDIN_FILENO, TCSANOW, &raw);
@@ -102,9 +109,10 @@ static void draw(struct view *view)
 static void wait_for_key(struct view *view)
 {
 	struct pollfd input = { view->terminal ? STDIN_FILENO : -1, POLLIN, 0 };
+	const struct timespec interval = { .tv_sec = view->seconds };
 	char key;
 
-	if (poll(&input, 1, (int)view->interval_ms) <= 0)
+	if (ppoll(&input, 1, &interval, view->terminal ? &waiting_mask : NULL) <= 0)
 		return;
 	if (read(STDIN_FILENO, &key, 1) != 1 || key == 'q')
 		stopping = 1;
@@ -119,12 +127,12 @@ static int run(int argc, char **argv)
 	static const struct option options[] = { { "interval", required_argument, NULL, 'i' },
 						 { "count", required_argument, NULL, 'n' },
 						 { 0 } };
-	struct view view = { .interval_ms = 1000 };
+	struct view view = { .seconds = 1 };
 	int option;
 
 	while ((option = next_option(argc, argv, "", options)) != -1) {
 		if (option == 'i')
-			view.interval_ms = 1000 * number_argument("--interval", optarg, 1, 86400);
+			view.seconds = number_argument("--interval", optarg, 1, 86400);
 		else
 			view.frames = number_argument("--count", optarg, 1, UINT32_MAX);
 	}
