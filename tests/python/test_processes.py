@@ -125,6 +125,11 @@ def test_metrics_are_well_formed(cumoor, holder):
     assert ours["cumoor_pinned_bytes"].endswith(f'job_id="44?11",rank="2"}} {6 << 20}')
 
 
+def test_metrics_hold_no_eight_bit_control_either(cumoor, spawn):
+    spawn(HOLDER, SLURM_JOB_ID="a\x9b2J\xe9")
+    assert 'job_id="a?2J\xe9"' in cumoor.run("metrics").stdout
+
+
 def test_top_redraws_on_a_key_and_restores_the_terminal(cumoor, holder):
     ours, theirs = pty.openpty()
     top = subprocess.Popen([cumoor.path, "top", "--interval=100"], stdin=theirs, stdout=theirs)

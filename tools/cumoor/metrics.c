@@ -27,12 +27,13 @@ static const struct {
 static char *label_text(const char *value)
 {
 	json_t *valid = json_text(value);
-	char *text = allocate(json_string_length(valid) + 1, 1);
+	char *text = allocate(json_string_length(valid) + 1, 1), *end = text;
 
-	for (size_t i = 0; i < json_string_length(valid); i++) {
-		text[i] = json_string_value(valid)[i];
-		if ((unsigned char)text[i] < ' ' || text[i] == 0x7f)
-			text[i] = '?';
+	for (const unsigned char *p = (const unsigned char *)json_string_value(valid); *p; p++) {
+		bool wide_control = *p == 0xc2 && p[1] < 0xa0;
+
+		*end++ = (char)(wide_control || *p < ' ' || *p == 0x7f ? '?' : *p);
+		p += wide_control;
 	}
 	json_decref(valid);
 	return text;
