@@ -14,7 +14,8 @@
 
 struct search {
 	const char *cgroup;
-	uint64_t least;
+	uint64_t bytes;
+	bool bounded; /* by that or less, already */
 };
 
 /* From the kernel, since a user can write anything into a job's environment. */
@@ -52,27 +53,30 @@ static bool cut_to_job(char *folder, uint32_t job)
 	return !stat(folder, &st) && st.st_uid == 0;
 }
 
-static int keep_least(const char *cgroup, uint64_t limit, uint64_t used, void *data)
+static int note_bound(const char *cgroup, uint64_t limit, uint64_t used, void *data)
 {
 	struct search *search = data;
 
-	if (!strcmp(cgroup, search->cgroup) && limit < search->least)
-		search->least = limit;
+	if (!strcmp(cgroup, search->cgroup) && limit <= search->bytes)
+		search->bounded = true;
 	return 0;
 }
 
-/* Every step comes here, and a later one must not undo what an earlier one, or an admin, lowered.
+/*
+ * Every task comes here, and must not undo what another step, or an admin, lowers. So it writes
+ * only to lower: what it has read may be stale by then.
  */
 const char *budget_impose(uint32_t job, uint64_t bytes)
 {
 	const char *root = hierarchy();
 	char folder[PATH_MAX];
-	struct search search = { folder + strlen(root), bytes };
+	struct search search = { folder + strlen(root), bytes, false };
 
 	if (!own_cgroup(root, folder, sizeof(folder)) || !cut_to_job(folder, job))
 		return "the task is not in a cgroup v2 of its job's own: budgets need "
 		       "ProctrackType=proctrack/cgroup";
-	if (cumoor_budgets_walk(keep_least, &search) || cumoor_budget_set(folder, search.least))
+	if (cumoor_budgets_walk(note_bound, &search) ||
+	    (!search.bounded && cumoor_budget_set(folder, bytes)))
 		return cumoor_error();
 	return NULL;
 }
