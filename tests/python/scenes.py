@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: MIT
 """Runs programs that each need a process with a fresh PyTorch, and imports it only once.
 
-A scene is a function named scene_*. `python scenes.py MODULE FOLDER [SCENE...]` forks for each, and
-leaves its output and exit status in FOLDER. A scene ends as any program does, through exit().
+A scene is a function named scene_*. `python scenes.py MODULE[,MODULE...] FOLDER [SCENE...]` forks
+for each, and leaves its output and exit status in FOLDER. A scene ends as any program does, through
+exit().
 """
 
 import ctypes
@@ -41,8 +42,10 @@ def play(scene, log):
     scene()
 
 
-def main(module, folder, *names):
-    scenes = vars(importlib.import_module(module))
+def main(modules, folder, *names):
+    scenes = {}
+    for module in modules.split(","):
+        scenes |= vars(importlib.import_module(module))
     waiting = list(names or (name for name in scenes if name.startswith("scene_")))
     running = {}
     gc.freeze()  # else each scene walks all of PyTorch at its exit

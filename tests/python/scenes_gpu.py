@@ -11,8 +11,8 @@ import sys
 import tempfile
 
 import torch
+from props import MIB, empty, holds, in_thread, painted, pool_used
 from scenes import setup
-from scenes_allocator import MIB, empty, holds, in_thread, painted, pool_used
 from torch import cuda, nn
 
 

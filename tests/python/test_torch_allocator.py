@@ -14,6 +14,9 @@ from conftest import BUILD
 
 HERE = Path(__file__).parent
 ON_GPU = os.environ.get("CUMOOR_PLATFORM") == "cuda"
+# These launch no kernels, so the fake can run them like a GPU.
+SUBJECTS = ("install", "statistics", "streams", "pinned", "graphs", "sharing")
+ALLOCATING = ",".join(f"scenes_{subject}" for subject in SUBJECTS)
 BUILD_FAKE = """
 import pathlib, sys
 from cumoor.torch import build
@@ -45,8 +48,11 @@ def python(*args, status=0, **env):
     return result
 
 
-def scenes_of(module):
-    return re.findall(r"^def (scene_\w+)", (HERE / f"{module}.py").read_text(), re.MULTILINE)
+def scenes_of(modules):
+    text = "".join((HERE / f"{module}.py").read_text() for module in modules.split(","))
+    names = re.findall(r"^def (scene_\w+)", text, re.MULTILINE)
+    assert len(set(names)) == len(names)
+    return names
 
 
 @pytest.fixture(scope="module")
@@ -58,11 +64,11 @@ def play(tmp_path_factory):
         env.update(FAKE_CUDA=folder / "libcuda.so.1", CUMOOR_PLATFORM="fake")
         python("-c", BUILD_FAKE, HERE / "fake_cuda.cpp", env["FAKE_CUDA"])
 
-    def play(module, scene):
-        """A module's scenes run together, when the first is asked for."""
-        if module not in played:
-            python("scenes.py", module, folder, **env)
-            played.add(module)
+    def play(modules, scene):
+        """The modules' scenes run together, when the first is asked for."""
+        if modules not in played:
+            python("scenes.py", modules, folder, **env)
+            played.add(modules)
         log = (folder / f"{scene}.log").read_text()
         assert (folder / f"{scene}.status").read_text() == "0", log
         assert "cumoor cannot free" not in log
@@ -75,9 +81,9 @@ def test_building(play, scene):
     play("scenes_build", scene)
 
 
-@pytest.mark.parametrize("scene", scenes_of("scenes_allocator"))
+@pytest.mark.parametrize("scene", scenes_of(ALLOCATING))
 def test_allocating(play, scene):
-    play("scenes_allocator", scene)
+    play(ALLOCATING, scene)
 
 
 @pytest.mark.skipif(not ON_GPU, reason="runs kernels, so needs a GPU and CUMOOR_PLATFORM=cuda")

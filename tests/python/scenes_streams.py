@@ -1,0 +1,103 @@
+# SPDX-License-Identifier: MIT
+"""Tensors that pass between streams, threads and devices."""
+
+import ctypes
+import random
+import threading
+
+import torch
+from cumoor._library import check, lib
+from props import (
+    KIB,
+    MIB,
+    SIZE,
+    empty,
+    holds,
+    painted,
+    pool_device,
+    pool_used,
+    scribble,
+    stall,
+    wiped,
+)
+from scenes import setup
+from torch import cuda
+
+
+@setup(CUMOOR_DEVICE_LIMIT="16M")
+def scene_record_stream_covers_work_queued_after_it():
+    side, source, result = cuda.Stream(), painted(1), empty()
+    source.record_stream(side)
+    with cuda.stream(side):
+        stall()
+        result.copy_(source)
+    del source
+    assert scribble(cuda.current_stream()) == 3
+    side.synchronize()
+    assert holds(result, 1)
+
+
+@setup(CUMOOR_DEVICE_LIMIT="16M")
+def scene_a_side_streams_tensor_is_safe_on_the_stream_that_drops_it():
+    side, result = cuda.Stream(), empty()
+    with cuda.stream(side):
+        source = painted(1)
+    stall()
+    result.copy_(source)
+    del source
+    assert scribble() == 3
+    assert holds(result, 1)
+
+
+@setup(CUMOOR_DEVICE_LIMIT="16M")
+def scene_an_external_stream_may_be_destroyed_before_its_tensors():
+    handle = ctypes.c_void_p()
+    check(lib.cumoor_stream_create(pool_device(), ctypes.byref(handle)))
+    result, source = empty(), painted(1)
+    with cuda.stream(cuda.ExternalStream(handle.value)):
+        stall()
+        result.copy_(source)
+        del source
+        with cuda.stream(cuda.default_stream()):
+            [wiped(empty()) for _ in range(2)]
+        assert len({wiped(empty()).data_ptr() for _ in range(20)}) <= 2
+        assert cuda.memory_stats()["num_alloc_retries"] == 0
+        kept = empty()
+        cuda.current_stream().synchronize()
+    check(lib.cumoor_stream_destroy(pool_device(), handle))
+    del kept
+    assert scribble() == 3 and holds(result, 1)
+
+
+@setup(CUMOOR_DEVICE_LIMIT="256M", CUMOOR_HOST_SEED="1")
+def scene_threads_hand_tensors_to_each_other():
+    shelf, wrong = [], []
+
+    def work(seed):
+        rng, stream = random.Random(seed), cuda.Stream()
+        with cuda.stream(stream):
+            for _ in range(150):
+                value = rng.randrange(256)
+                shelf.append((painted(value, rng.choice([1, 40 * KIB, 3 * MIB])), value))
+                tensor, value = shelf.pop(0)
+                copy = torch.empty_like(tensor).copy_(tensor)
+                del tensor
+                wrong.append(not holds(copy, value))
+
+    shelf += [(painted(0, 1), 0) for _ in range(5)]
+    threads = [threading.Thread(target=work, args=(seed,)) for seed in range(4)]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    shelf.clear()
+    assert wrong == [False] * 600
+    assert pool_used() == 0
+
+
+def scene_copies_between_devices():
+    there = painted(3).to(cuda.device_count() - 1, copy=True)
+    there.record_stream(cuda.Stream(0))
+    assert holds(there, 3) and cuda.memory_allocated(there.device) == SIZE
+    del there
+    assert pool_used(cuda.device_count() - 1) == 0
