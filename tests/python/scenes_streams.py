@@ -1,11 +1,13 @@
 # SPDX-License-Identifier: MIT
 """Tensors that pass between streams, threads and devices."""
 
+import contextlib
 import ctypes
 import random
 import threading
 
 import torch
+from cumoor._abi import PER_THREAD_STREAM
 from cumoor._library import check, lib
 from props import (
     KIB,
@@ -13,6 +15,7 @@ from props import (
     SIZE,
     empty,
     holds,
+    in_thread,
     painted,
     pool_device,
     pool_used,
@@ -67,6 +70,51 @@ def scene_an_external_stream_may_be_destroyed_before_its_tensors():
     check(lib.cumoor_stream_destroy(pool_device(), handle))
     del kept
     assert scribble() == 3 and holds(result, 1)
+
+
+@contextlib.contextmanager
+def per_thread():
+    """Its handle means another stream in each thread. This also serves as a decorator."""
+    with cuda.stream(cuda.ExternalStream(PER_THREAD_STREAM)):
+        yield
+
+
+def scene_a_free_does_not_take_another_stream_with_the_same_handle_for_its_own():
+    side = cuda.Stream()
+    with cuda.stream(side):
+        source, result = painted(1), empty()
+    with per_thread():
+        empty(1)
+        stall()
+        result.copy_(source)
+        del source
+        in_thread(per_thread()(lambda: empty(1)))
+        with cuda.stream(side):
+            [wiped(empty()) for _ in range(4)]
+        assert holds(result, 1)
+        empty(1)
+        assert pool_used() < 2 * SIZE
+
+
+def scene_a_tensor_of_one_per_thread_stream_is_safe_on_another_that_drops_it():
+    result, shelf, turns = empty(), [], threading.Barrier(2)
+
+    @per_thread()
+    def own():
+        shelf.append(painted(1))
+        turns.wait()
+        turns.wait()
+        [wiped(empty()) for _ in range(4)]
+        cuda.current_stream().synchronize()
+
+    (owner := threading.Thread(target=own)).start()
+    with per_thread():
+        turns.wait()
+        stall()
+        result.copy_(shelf.pop())
+        turns.wait()
+        owner.join()
+        assert holds(result, 1)
 
 
 @setup(CUMOOR_DEVICE_LIMIT="256M", CUMOOR_HOST_SEED="1")

@@ -154,6 +154,10 @@ void Device::give_back(void *ptr, const Block &block)
 	cudaStream_t own = block.stream.handle, other = current ? current->stream() : own;
 	bool lent = other != own && !is_pooled(*current, other);
 	auto free_on = [dev = dev, ptr](cudaStream_t s) { succeeds(cumoor_free(dev, ptr, s)); };
+	auto use_and_free = [dev = dev, ptr, own](cudaStream_t s) {
+		if (succeeds(cumoor_use(dev, ptr, s)))
+			succeeds(cumoor_free(dev, ptr, own));
+	};
 
 	/* The pages of a destroyed pool go at once, and a graph's outputs are read on any stream.
 	 */
@@ -162,16 +166,17 @@ void Device::give_back(void *ptr, const Block &block)
 	if (C10_UNLIKELY(lent && block.stream.identity))
 		return chores.add(Stream(), free_on);
 	if (C10_UNLIKELY(lent))
-		return chores.add({ other }, [dev = dev, ptr, own, free_on](cudaStream_t s) {
-			if (succeeds(cumoor_use(dev, ptr, s)))
-				free_on(own);
-		});
+		return chores.add(Chores::last_seen(other), use_and_free);
 	/* A capture reuses blocks only on their own stream, and holds what it is told it uses. */
 	if (other != own && !pools.captures(other) && !use(ptr, *current, other))
 		return;
-	if (C10_UNLIKELY(block.stream.identity))
-		return chores.add(block.stream, free_on);
-	free_on(own);
+	if (C10_LIKELY(!block.stream.identity))
+		return free_on(own);
+	/* Equal handles are not one stream if each thread has its own. */
+	if (other == CUMOOR_STREAM_PER_THREAD &&
+	    Chores::last_seen(other).identity != block.stream.identity)
+		return chores.add(Stream(), free_on);
+	chores.add(block.stream, free_on);
 }
 
 bool Device::free(void *ptr)

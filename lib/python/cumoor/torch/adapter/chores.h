@@ -21,7 +21,7 @@ public:
 	/* It gets a stream that exists, and that is behind the work that it waited for. */
 	using Chore = std::function<void(cudaStream_t)>;
 
-	/* An identity of 0 matches any stream with the handle. Stream() waits for the device. */
+	/* Stream() waits for the device. */
 	void add(Stream stream, Chore chore)
 	{
 		std::lock_guard lock(mutex);
@@ -30,14 +30,22 @@ public:
 
 	void run_for(Stream stream)
 	{
-		for (uint64_t identity : { stream.identity, uint64_t(0) }) {
-			std::unique_lock lock(mutex);
-			auto due = waiting.extract({ stream.handle, identity });
+		std::unique_lock lock(mutex);
+		auto due = waiting.extract({ stream.handle, stream.identity });
 
-			lock.unlock();
-			for (size_t i = 0; due && i < due.mapped().size(); i++)
-				due.mapped()[i](stream.handle);
-		}
+		lock.unlock();
+		latest = stream;
+		for (size_t i = 0; due && i < due.mapped().size(); i++)
+			due.mapped()[i](stream.handle);
+	}
+
+	/*
+	 * The stream that this thread last saw under @handle, or else Stream(). If that is ever
+	 * seen again, it is also what @handle means to this thread now.
+	 */
+	static Stream last_seen(cudaStream_t handle)
+	{
+		return latest.handle == handle ? latest : Stream();
 	}
 
 	std::vector<Chore> take_all()
@@ -52,6 +60,7 @@ public:
 	}
 
 private:
+	static inline thread_local Stream latest;
 	std::mutex mutex;
 	std::map<std::pair<cudaStream_t, uint64_t>, std::vector<Chore>> waiting;
 };
