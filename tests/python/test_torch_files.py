@@ -254,6 +254,34 @@ def test_a_module_that_does_not_match_is_left_alone(device):
         ours.load_model(model.to("meta"), "names", strict=False)
 
 
+def test_a_weight_loads_though_a_hook_gives_it_another_name(device):
+    def alias(module, state, prefix, _):
+        state["alias"] = state["weight"].detach()
+
+    source, model = torch.nn.Linear(4, 4), torch.nn.Linear(4, 4).to(device)
+    for module in (source, model):
+        module.register_state_dict_post_hook(alias)
+    ours.save_file(source.state_dict(), "net")
+    ours.load_model(model, "net")
+    assert_same(state_of(model), state_of(source))
+
+
+def test_extra_state_may_change_its_shape(device):
+    source, model = Net(), Net().to(device)
+    source.note = torch.randn(7)
+    ours.save_model(source, "net")
+    ours.load_model(model, "net")
+    assert_same(state_of(model), state_of(source))
+
+
+def test_a_parameter_whose_storage_was_freed_is_refused(device):
+    model = torch.nn.Linear(4, 4).to(device)
+    ours.save_model(model, "net")
+    model.weight.untyped_storage().resize_(0)
+    with pytest.raises(cumoor.Error, match='"weight" has no memory'):
+        ours.load_model(model, "net")
+
+
 def save_and_wait(*args, **kwargs):
     ours.save_file_async(*args, **kwargs).wait()
 

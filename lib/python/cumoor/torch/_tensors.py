@@ -83,6 +83,12 @@ def is_plain(tensor: torch.Tensor) -> bool:
     )
 
 
+def is_freed(tensor: torch.Tensor) -> bool:
+    """Whether it has kept its shape and lost its bytes, as FSDP's parameters do between uses."""
+    addressable = tensor.device.type in ("cpu", "cuda") and is_plain(tensor)
+    return bool(addressable and tensor.numel() and not tensor.untyped_storage().nbytes())
+
+
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether a plain tensor's memory holds its values as a file would."""
     return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())

@@ -97,10 +97,13 @@ def _faults(state: dict[str, Any], stored: dict[str, Stored]) -> list[str]:
             continue
         _tensors.dtype_of(stored[name])
         shape = _tensors.shape_of(stored[name])
-        if torch.nn.parameter.is_lazy(tensor):
+        # The module takes these in any shape.
+        if torch.nn.parameter.is_lazy(tensor) or name.rpartition(".")[2] == "_extra_state":
             continue
         if tensor.is_meta:
             faults.append(f'"{name}" has no memory: call to_empty() on the module first')
+        elif _tensors.is_freed(tensor):
+            faults.append(f'"{name}" has no memory: its storage has been freed')
         elif list(tensor.shape) != shape:
             faults.append(f'"{name}" is {list(tensor.shape)} here, and {shape} in the file')
     return faults
@@ -150,7 +153,7 @@ def load_model(
     own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
     shared = [name for name in state if name in stored]
     in_place = {n: state[n] for n in shared if id(state[n]) in own and _tensors.is_plain(state[n])}
-    _overwrite(reader, {name: one for name, one in in_place.items() if name not in ties})
+    _overwrite(reader, {n: one for n, one in in_place.items() if ties.get(n) not in in_place})
     # This copies nothing onto itself; but it runs the module's hooks, and tells autograd.
     others = [stored[name] for name in shared if name not in in_place]
     model.load_state_dict({**in_place, **reader.read(others, _tensors.device_of(device))}, False)
