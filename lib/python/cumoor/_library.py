@@ -25,6 +25,10 @@ class OutOfMemoryError(Error, MemoryError):
 class MissingFileError(Error, FileNotFoundError):
     """A path names nothing."""
 
+    def __init__(self, message: str, code: int = errno.ENOENT) -> None:
+        """OSError keeps `errno` where pickle does not look, so a copy gets this default."""
+        super().__init__(message, code)
+
 
 _KINDS: dict[int, type[Error]] = {
     errno.ENOMEM: OutOfMemoryError,
