@@ -8,14 +8,16 @@ import gc
 import os
 import pickle
 import subprocess
+import threading
+import time
 import zlib
 
 import cumoor
 import numpy as np
 import pytest
 from conftest import BUILD, ROOT
-from cumoor import _abi, _support
-from package import MIB, ON_GPU, needs_gpu, python, used, write_hollow, write_raw
+from cumoor import _abi, _device, _model, _support
+from package import MIB, ON_GPU, needs_gpu, python, queue, used, write_hollow, write_raw
 from safetensors.numpy import save_file
 
 STRUCTS = {
@@ -121,6 +123,19 @@ def test_only_the_named_tensors_load():
     assert repr(loaded["f4"]) == "<cumoor.Array F32 [3, 5, 7] on device 0>"
 
 
+def test_a_load_keeps_to_the_callers_per_thread_stream(monkeypatch):
+    monkeypatch.setattr(_model, "FIRST_BATCH_BYTES", 1)
+    device, stream, passed = _device.Device(0), _abi.PER_THREAD_STREAM, threading.Event()
+    targets = [_model.Target(tensor) for tensor in _model.Model("m").tensors.values()]
+    queue(stream, lambda: (time.sleep(0.3), passed.set()))
+    _model.load_as_they_come(device, stream, targets)
+    in_order = passed.is_set()
+    for target in targets:
+        _abi.free(device.handle, target.ptr, stream)
+    _abi.sync(device.handle, stream)
+    assert in_order
+
+
 @pytest.mark.parametrize("version", [None, (0, 8), (1, 0), (2, 0)])
 def test_memory_lasts_as_long_as_a_capsule(version):
     before = used()
@@ -215,8 +230,9 @@ def test_other_frameworks_take_the_arrays(arrays):
 def test_bad_input_says_what_is_wrong(tmp_path):
     before, files = used(), len(os.listdir("/proc/self/fd"))
     (tmp_path / "short").write_bytes((tmp_path / "m").read_bytes()[:-1])
-    with pytest.raises(FileNotFoundError, match="none: cannot open"):
+    with pytest.raises(FileNotFoundError, match="none: cannot open") as caught:
         cumoor.load("none")
+    assert pickle.loads(pickle.dumps(caught.value)).errno == errno.ENOENT
     with pytest.raises(cumoor.Error, match="may be incomplete") as caught:
         cumoor.load(tmp_path / "short")
     assert pickle.loads(pickle.dumps(caught.value)).errno == errno.ENODATA

@@ -20,7 +20,9 @@ class Job:
 
     def __init__(self, work: Callable[["Job"], None], *, background: bool = True) -> None:
         self.cancelled = cancelled = threading.Event()
-        self.progress: Any = _abi.Progress(lambda done, total, data: not cancelled.is_set())
+        self.progress: Any = _abi.Progress()  # on the main thread, a callback would swallow Ctrl-C
+        if background:
+            self.progress = _abi.Progress(lambda done, total, data: not cancelled.is_set())
         self._work: Callable[[Job], None] | None = work
         self._background = background
         self._ended = threading.Event()
@@ -75,9 +77,13 @@ def stop(jobs: Collection[Job]) -> None:
         job._error = None
 
 
-def run(work: Callable[[Job], None]) -> None:
-    """Do `work` now. Python runs signal handlers only on the main thread."""
-    job = Job(work, background=threading.current_thread() is threading.main_thread())
+def run(work: Callable[[Job], None], streams: Collection[int] = ()) -> None:
+    """Do `work`, which uses `streams`, now. Python runs signal handlers only on the main thread.
+
+    On another thread, the per-thread stream would be another stream.
+    """
+    on_main = threading.current_thread() is threading.main_thread()
+    job = Job(work, background=on_main and _abi.PER_THREAD_STREAM not in streams)
     try:
         job.start().result()
     except BaseException:

@@ -105,13 +105,13 @@ def load_as_they_come(device: Device, stream: int, targets: Iterable[Target]) ->
     size, enough = 0, FIRST_BATCH_BYTES
     try:
         for target in targets:
-            if size >= enough:
+            if size >= enough and stream != _abi.PER_THREAD_STREAM:
                 jobs.append(_job.Job(partial(load_batch, device, stream, batch)))
                 jobs[-1].start()
                 batch, size, enough = [], 0, enough * BATCH_GROWTH
             batch.append(target)
             size += target.tensor.bytes
-        _job.run(partial(load_batch, device, stream, batch))
+        _job.run(partial(load_batch, device, stream, batch), [stream])
         for job in jobs:
             job.result()
     except BaseException:
