@@ -18,16 +18,6 @@ struct undo {
 	bool visible;	 /* to readers, so it must be durable before more is undone */
 };
 
-/* Where that cannot be told, asking again would not help. */
-static bool is_still_called(int fd, const char *path)
-{
-	struct stat opened, named;
-
-	if (fstat(fd, &opened) || lstat(path, &named))
-		return errno != ENOENT && errno != ESTALE;
-	return opened.st_ino == named.st_ino;
-}
-
 /* Each holder removes the file, so whoever waited for that one must start again. */
 void change_lock(struct change *change)
 {
@@ -37,8 +27,7 @@ void change_lock(struct change *change)
 		change->lock = open(path.s, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
 		if (change->lock < 0)
 			return;
-		change->locked =
-			file_lock(change->lock, true) || is_still_called(change->lock, path.s);
+		change->locked = file_lock(change->lock, path.s, true) != -ENOENT;
 		if (!change->locked)
 			close(change->lock);
 	}

@@ -70,6 +70,11 @@ static int lease_open(const char *path)
 	return open(PATH("%s/" LEASE, path), O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600);
 }
 
+static int lease_lock(const char *path, int lease)
+{
+	return file_lock(lease, PATH("%s/" LEASE, path), false);
+}
+
 static void note_newest(const char *folder, const char *name, void *data)
 {
 	uint64_t *newest = data;
@@ -98,7 +103,7 @@ static void sweep_one(const char *home, const char *name, void *data)
 	if (!still && strcmp(name + ID_DIGITS + 1, sweep->machine) != 0)
 		return;
 	lease = lease_open(path.s);
-	err = lease < 0 ? last_errno() : file_lock(lease, false);
+	err = lease < 0 ? last_errno() : lease_lock(path.s, lease);
 	if (!err || (still && err != -EAGAIN))
 		remove_with_lease(path.s, lease);
 	else if (lease >= 0)
@@ -137,10 +142,10 @@ static int draft_try(struct draft *draft, const char *machine)
 	if (err || mkdir(path.s, 0700))
 		return err ? err : last_errno();
 	draft->lease = lease_open(path.s);
-	if (draft->lease < 0)
-		err = last_errno();
-	else if (file_lock(draft->lease, false) == -EAGAIN)
-		err = -ENOENT;
+	err = draft->lease < 0 ? last_errno() : lease_lock(path.s, draft->lease);
+	/* It can do without a lock, but not with one that a sweep has taken first. */
+	if (draft->lease >= 0)
+		err = err == -EAGAIN || err == -ENOENT ? -ENOENT : 0;
 	draft->started_ns = draft_started(path.s);
 	if (!err && !draft->started_ns)
 		err = last_errno();

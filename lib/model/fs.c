@@ -10,14 +10,24 @@
 #include "model/names.h"
 #include "sys/error.h"
 
-int file_lock(int fd, bool wait)
+/* Where that cannot be told, asking again would not help. */
+static bool is_still_called(int fd, const char *path)
+{
+	struct stat opened, named;
+
+	if (fstat(fd, &opened) || lstat(path, &named))
+		return errno != ENOENT && errno != ESTALE;
+	return opened.st_ino == named.st_ino;
+}
+
+int file_lock(int fd, const char *path, bool wait)
 {
 	struct flock lock = { .l_type = F_WRLCK, .l_whence = SEEK_SET };
 
 	while (fcntl(fd, wait ? F_OFD_SETLKW : F_OFD_SETLK, &lock))
 		if (errno != EINTR)
 			return errno == EACCES ? -EAGAIN : last_errno();
-	return 0;
+	return is_still_called(fd, path) ? 0 : -ENOENT;
 }
 
 bool folder_walk(const char *path, void (*fn)(const char *folder, const char *name, void *data),

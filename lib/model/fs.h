@@ -16,8 +16,11 @@ int folder_make(const char *path);
 bool folder_walk(const char *path, void (*fn)(const char *folder, const char *name, void *data),
 		 void *data);
 
-/* 0, -EAGAIN if another holds it and not @wait, or why there can be none. Closing @fd ends it. */
-int file_lock(int fd, bool wait);
+/*
+ * Lock @fd, which was opened as @path, until it is closed. -EAGAIN if another holds it and not
+ * @wait, -ENOENT if an earlier holder has removed the file, or why there can be no lock.
+ */
+int file_lock(int fd, const char *path, bool wait);
 
 /* Where nothing is there, or a link leads to nothing within reach, this gives an st_mode of 0. */
 int path_examine(const char *path, bool follow, struct stat *st);

@@ -4,5 +4,6 @@ test_sources += files(
   'faults.c',
   'load.c',
   'open.c',
+  'races.c',
   'save.c',
 )
