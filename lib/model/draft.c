@@ -23,11 +23,6 @@ struct sweep {
 	const char *machine;
 };
 
-struct search {
-	const struct draft_id *id;
-	bool found;
-};
-
 static uint64_t modified_ns(const char *path)
 {
 	struct stat st;
@@ -138,7 +133,8 @@ static int draft_try(struct draft *draft, const char *machine)
 
 	snprintf(draft->id.s, sizeof(draft->id.s), "%016" PRIx64, random_number());
 	path = path_format("%s/%s.%s", draft->home.s, draft->id.s, machine);
-	err = mkdir(draft->home.s, 0700) && errno != EEXIST ? last_errno() : home_check(draft);
+	/* Other users' saves must see which drafts there are, but not into them. */
+	err = mkdir(draft->home.s, 0755) && errno != EEXIST ? last_errno() : home_check(draft);
 	if (err || mkdir(path.s, 0700))
 		return err ? err : last_errno();
 	draft->lease = lease_open(path.s);
@@ -169,7 +165,7 @@ int draft_open(struct draft *draft, const char *folder, const char *name)
 		return fail_no_memory();
 	if (!*boot.text)
 		snprintf(boot.text, sizeof(boot.text), "%" PRIx64, random_number());
-	draft->home = path_format("%s/.cumoor-%u", draft->folder.s, geteuid());
+	draft->home = path_format("%s/" HOME_PREFIX "%u", draft->folder.s, geteuid());
 	do
 		err = draft_try(draft, boot.text);
 	while ((err == -ENOENT || err == -ESTALE) && --attempts);
@@ -227,18 +223,4 @@ int draft_seal(const struct draft *draft, int fd)
 	if (close(fd) && errno != EINTR && !err)
 		err = last_errno();
 	return err ? fail_errno(err, "cannot make the new file durable") : 0;
-}
-
-static void compare_id(const char *home, const char *name, void *data)
-{
-	struct search *search = data;
-
-	search->found |= !strncmp(name, search->id->s, ID_DIGITS);
-}
-
-bool draft_exists(const struct draft *draft, const struct draft_id *id)
-{
-	struct search search = { .id = id };
-
-	return !folder_walk(draft->home.s, compare_id, &search) || search.found;
 }

@@ -11,6 +11,7 @@
 
 #include "model/names.h"
 
+#define HOME_PREFIX ".cumoor-"
 #define LEASE "lease"
 #define RANK_PREFIX "rank-"
 
@@ -38,9 +39,6 @@ int draft_create(const struct draft *draft, const char *name, int *fd);
 
 /* Make that durable, and close it in any case. */
 int draft_seal(const struct draft *draft, int fd);
-
-/* Whether the save that has this @id may still be under way. */
-bool draft_exists(const struct draft *draft, const struct draft_id *id);
 
 /* When the draft at @path was begun; 0 if that is unknown. */
 uint64_t draft_started(const char *path);

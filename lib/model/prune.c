@@ -11,8 +11,8 @@
 #include "sys/array.h"
 
 struct pruning {
-	const struct draft *draft;
 	struct paths doomed; /* a name that is spared becomes NULL */
+	size_t spared;
 	bool unsure;
 };
 
@@ -35,20 +35,75 @@ static void note_shard(const char *folder, const char *name, void *data)
 	struct paths *doomed = &pruning->doomed;
 	struct draft_id id;
 
-	if (shard_name_parse(name, &id) && !draft_exists(pruning->draft, &id) &&
+	if (shard_name_parse(name, &id) &&
 	    !array_grow_bytes(&doomed->items, &doomed->room, doomed->count, sizeof(char *)))
 		doomed->items[doomed->count++] = strdup(name);
 }
 
-static void spare(struct paths *doomed, const char *file)
+static void spare(struct pruning *pruning, size_t i)
 {
+	free(pruning->doomed.items[i]);
+	pruning->doomed.items[i] = NULL;
+	pruning->spared++;
+}
+
+static void note_draft(const char *home, const char *name, void *data)
+{
+	struct pruning *pruning = data;
+	struct paths *doomed = &pruning->doomed;
+	struct draft_id id;
+
+	for (size_t i = 0; i < doomed->count; i++)
+		if (doomed->items[i] && shard_name_parse(doomed->items[i], &id) &&
+		    !strncmp(name, id.s, ID_DIGITS))
+			spare(pruning, i);
+}
+
+static void spare_owned(struct pruning *pruning, const char *folder, uid_t owner)
+{
+	const struct paths *doomed = &pruning->doomed;
+	struct stat st;
+
+	for (size_t i = 0; i < doomed->count; i++)
+		if (doomed->items[i] &&
+		    (lstat(PATH("%s/%s", folder, doomed->items[i]), &st) || st.st_uid == owner))
+			spare(pruning, i);
+}
+
+/* A home that its user's umask has closed to us may hold the draft of any shard of theirs. */
+static void note_home(const char *folder, const char *name, void *data)
+{
+	struct pruning *pruning = data;
+	struct path home;
+	struct stat st;
+
+	if (strncmp(name, HOME_PREFIX, strlen(HOME_PREFIX)) != 0)
+		return;
+	home = path_format("%s/%s", folder, name);
+	if (folder_walk(home.s, note_draft, pruning) || errno == ENOENT || errno == ENOTDIR)
+		return;
+	if (errno == EACCES && !lstat(home.s, &st))
+		spare_owned(pruning, folder, st.st_uid);
+	else
+		pruning->unsure = true;
+}
+
+/* Doom our shards, but for those of saves that may be under way. */
+static void find_settled(struct pruning *pruning, const char *folder)
+{
+	folder_walk(folder, note_shard, pruning);
+	if (pruning->doomed.count && !folder_walk(folder, note_home, pruning))
+		pruning->unsure = true;
+}
+
+static void spare_named(struct pruning *pruning, const char *file)
+{
+	const struct paths *doomed = &pruning->doomed;
 	const char *slash = strrchr(file, '/');
 
 	for (size_t i = 0; i < doomed->count; i++) {
-		if (doomed->items[i] && !strcmp(doomed->items[i], slash ? slash + 1 : file)) {
-			free(doomed->items[i]);
-			doomed->items[i] = NULL;
-		}
+		if (doomed->items[i] && !strcmp(doomed->items[i], slash ? slash + 1 : file))
+			spare(pruning, i);
 	}
 }
 
@@ -62,7 +117,7 @@ static void note_index(const char *folder, const char *name, void *data)
 	pruning->unsure |= index_read(&index, PATH("%s/%s", folder, name)) != 0;
 	for (size_t i = 0; i < index.count && !pruning->unsure; i++)
 		if (!i || strcmp(index.entries[i].file, index.entries[i - 1].file) != 0)
-			spare(&pruning->doomed, index.entries[i].file);
+			spare_named(pruning, index.entries[i].file);
 	index_free(&index);
 }
 
@@ -72,12 +127,13 @@ static void note_index(const char *folder, const char *name, void *data)
  */
 void prune_shards(const struct draft *draft)
 {
-	struct pruning pruning = { .draft = draft };
+	struct pruning pruning = { 0 };
 
-	folder_walk(draft->folder.s, note_shard, &pruning);
+	find_settled(&pruning, draft->folder.s);
 	/* The save that left the index may have died before that was durable. */
-	if (pruning.doomed.count && folder_walk(draft->folder.s, note_index, &pruning) &&
-	    !pruning.unsure && !folder_sync(draft->folder.s))
+	if (pruning.spared < pruning.doomed.count &&
+	    folder_walk(draft->folder.s, note_index, &pruning) && !pruning.unsure &&
+	    !folder_sync(draft->folder.s))
 		for (size_t i = 0; i < pruning.doomed.count; i++)
 			if (pruning.doomed.items[i])
 				unlink(PATH("%s/%s", draft->folder.s, pruning.doomed.items[i]));

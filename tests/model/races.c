@@ -2,6 +2,7 @@
 /* Saves that meet at the worst moment. A hook runs the second in the middle of the first. */
 
 #include <fcntl.h>
+#include <linux/capability.h>
 #include <stdarg.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -58,4 +59,32 @@ TEST(a_draft_that_was_taken_for_dead_is_begun_again)
 	before_lock = replace_lease;
 	OK(save("m", 1, OPTIONS(.progress = save_beside)));
 	ck_assert(!before_lock && version_at("m") == 1 && !count_files(".cumoor*"));
+}
+
+/* So that modes hold for root too. */
+static void drop_capabilities(void)
+{
+	struct __user_cap_header_struct header = { _LINUX_CAPABILITY_VERSION_3, 0 };
+	struct __user_cap_data_struct none[2] = { 0 };
+
+	OK((int)syscall(SYS_capset, &header, none));
+}
+
+/* They may be unable to open each other's lock. In turn 1 the other's home is closed to us. */
+TEST_LOOP(shards_that_another_user_is_committing_stay, 2)
+{
+	const char *shard = "f/model-00001-of-00001.cumoor-0123456789abcdef.safetensors";
+	const char *home = "f/.cumoor-60001", *draft = "f/.cumoor-60001/0123456789abcdef.here";
+
+	write_text(shard, "");
+	OK(mkdir(home, 0755));
+	OK(mkdir(draft, 0700));
+	OK(chmod(home, _i ? 0300 : 0755));
+	drop_capabilities();
+	OK(save("f", 1, SHARDED));
+	OK(access(shard, F_OK));
+	OK(rmdir(draft));
+	OK(rmdir(home));
+	OK(save("f", 2, SHARDED));
+	ck_assert(version_at("f") == 2 && count_files("f/{*,.cumoor*}") == 4);
 }
