@@ -24,10 +24,15 @@ void change_lock(struct change *change)
 	struct path path = path_format(LOCK, change->draft->folder.s);
 
 	while (!change->locked) {
+		int err;
+
 		change->lock = open(path.s, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-		if (change->lock < 0)
+		change->exposed = change->lock < 0;
+		if (change->exposed)
 			return;
-		change->locked = file_lock(change->lock, path.s, true) != -ENOENT;
+		err = file_lock(change->lock, path.s, true);
+		change->exposed = err != 0;
+		change->locked = err != -ENOENT;
 		if (!change->locked)
 			close(change->lock);
 	}
@@ -41,6 +46,13 @@ static void change_unlock(const struct change *change)
 	close(change->lock);
 }
 
+static bool is_there(const char *path)
+{
+	struct stat st;
+
+	return !lstat(path, &st);
+}
+
 static int step(struct change *change, const char *from, const char *to, struct undo back)
 {
 	struct undo undo = { back.from ? strdup(back.from) : NULL, strdup(back.to), back.visible };
@@ -51,6 +63,9 @@ static int step(struct change *change, const char *from, const char *to, struct 
 	if (!err && rename(from, to)) {
 		err = last_errno();
 		error_set_errno(err, "cannot rename %s to %s", from, to);
+		/* Over NFS a rename may fail, and yet have happened. */
+		if (undo.visible && !is_there(from))
+			change->undos[change->count++] = (struct undo){ .visible = true };
 	}
 	if (err) {
 		free(undo.from);
@@ -86,8 +101,12 @@ int change_remove(struct change *change, const char *name)
 {
 	struct path from = path_format("%s/%s", change->draft->folder.s, name);
 	struct path kept = path_format("%s/removed", change->draft->path.s);
+	int err = step(change, from.s, kept.s, (struct undo){ kept.s, from.s, true });
 
-	return step(change, from.s, kept.s, (struct undo){ kept.s, from.s, true });
+	/* Another save has been quicker. */
+	if (err == -ENOENT && !is_there(from.s) && errno == ENOENT)
+		return folder_sync(change->draft->folder.s);
+	return err;
 }
 
 static void change_undo(const struct change *change)
@@ -99,7 +118,9 @@ static void change_undo(const struct change *change)
 	for (size_t i = change->count; i--;) {
 		const struct undo *undo = &change->undos[i];
 
-		if (!undo->from || rename(undo->from, undo->to)) {
+		/* Without the lock, what it would bring back may have lost its shards. */
+		if (!undo->from || (undo->visible && change->exposed) ||
+		    rename(undo->from, undo->to)) {
 			stuck = undo->visible;
 			break;
 		}

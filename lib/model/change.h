@@ -11,6 +11,7 @@ struct change {
 	struct undo *undos;
 	size_t count, room;
 	bool locked;
+	bool exposed; /* to other saves, since the lock could not be had */
 	int lock;
 };
 

@@ -16,19 +16,6 @@ struct pruning {
 	bool unsure;
 };
 
-void prune_index(const struct draft *draft)
-{
-	struct path path = path_format("%s/" INDEX_NAME, draft->folder.s);
-	struct index index;
-	bool ours = !index_read(&index, path.s);
-
-	for (size_t i = 0; i < index.count && ours; i++)
-		ours = shard_name_parse(index.entries[i].file, &(struct draft_id){ 0 });
-	index_free(&index);
-	if (ours)
-		unlink(path.s);
-}
-
 static void note_shard(const char *folder, const char *name, void *data)
 {
 	struct pruning *pruning = data;
@@ -91,9 +78,33 @@ static void note_home(const char *folder, const char *name, void *data)
 /* Doom our shards, but for those of saves that may be under way. */
 static void find_settled(struct pruning *pruning, const char *folder)
 {
-	folder_walk(folder, note_shard, pruning);
-	if (pruning->doomed.count && !folder_walk(folder, note_home, pruning))
+	if (!folder_walk(folder, note_shard, pruning) ||
+	    (pruning->doomed.count && !folder_walk(folder, note_home, pruning)))
 		pruning->unsure = true;
+}
+
+/* Without the lock, a save of shards may have removed the single file, or be about to. */
+static bool single_file_stays(const char *folder)
+{
+	struct pruning pruning = { 0 };
+	struct stat st;
+
+	find_settled(&pruning, folder);
+	paths_free(&pruning.doomed);
+	return !pruning.unsure && !pruning.spared && !lstat(PATH("%s/" SINGLE_NAME, folder), &st);
+}
+
+void prune_index(const struct draft *draft)
+{
+	struct path path = path_format("%s/" INDEX_NAME, draft->folder.s);
+	struct index index;
+	bool ours = !index_read(&index, path.s);
+
+	for (size_t i = 0; i < index.count && ours; i++)
+		ours = shard_name_parse(index.entries[i].file, &(struct draft_id){ 0 });
+	index_free(&index);
+	if (ours && single_file_stays(draft->folder.s))
+		unlink(path.s);
 }
 
 static void spare_named(struct pruning *pruning, const char *file)

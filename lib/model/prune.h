@@ -5,7 +5,7 @@
 
 #include "model/draft.h"
 
-/* The folder's index, if it names only shards of ours. */
+/* The folder's index, if it names only shards of ours and a model.safetensors hides it. */
 void prune_index(const struct draft *draft);
 
 /* Our shards that no index in the folder names, and that no save is about to commit. */

@@ -10,6 +10,8 @@
 #include "model/checkpoint.h"
 
 #define SHARDED OPTIONS(.shard_bytes = 2500)
+#define SINGLE "/model.safetensors"
+#define INDEX "/model.safetensors.index.json"
 
 /* It runs before each lock is taken, and gives an errno to refuse that. */
 static int (*before_lock)(int fd);
@@ -28,6 +30,30 @@ int fcntl64(int fd, int cmd, ...)
 		return (int)syscall(SYS_fcntl, fd, cmd, arg);
 	errno = error;
 	return -1;
+}
+
+/* It runs after the next rename whose source ends in @renamed, and gives an errno to report. */
+static int (*after_rename)(void);
+static const char *renamed;
+
+/* The rig's rename() ends here. */
+int renameat(int oldfd, const char *old, int newfd, const char *new)
+{
+	int (*hook)(void) = after_rename;
+
+	if (syscall(SYS_renameat2, oldfd, old, newfd, new, 0))
+		return -1;
+	if (!hook || strcmp(strrchr(old, '/'), renamed) != 0)
+		return 0;
+	after_rename = NULL;
+	errno = hook();
+	return errno ? -1 : 0;
+}
+
+static void hook_rename(const char *name, int (*hook)(void))
+{
+	renamed = name;
+	after_rename = hook;
 }
 
 static int save(const char *path, unsigned int version, const struct cumoor_save_options *options)
@@ -87,4 +113,99 @@ TEST_LOOP(shards_that_another_user_is_committing_stay, 2)
 	OK(rmdir(home));
 	OK(save("f", 2, SHARDED));
 	ck_assert(version_at("f") == 2 && count_files("f/{*,.cumoor*}") == 4);
+}
+
+static int no_locks(int fd)
+{
+	return ENOLCK;
+}
+
+/* In another process, since one's own saves take turns. */
+static void save_shards(void)
+{
+	OK(save("f", 3, SHARDED));
+}
+
+static int overtake(void)
+{
+	OK(run_in_child(save_shards));
+	return 0;
+}
+
+static int overtake_and_fail_next_step(void)
+{
+	overtake();
+	steps.error = EIO;
+	steps.fail_in = 1;
+	return 0;
+}
+
+TEST(without_locks_a_single_file_spares_an_index_that_has_replaced_it)
+{
+	before_lock = no_locks;
+	OK(save("f", 1, SHARDED));
+	hook_rename("/0", overtake);
+	OK(save("f" SINGLE, 2, NULL));
+	ck_assert(!after_rename && version_at("f") == 3);
+	OK(save("f" SINGLE, 4, NULL));
+	ck_assert(version_at("f") == 4 && count_files("f/{*,.cumoor*}") == 1);
+}
+
+static void save_single(void)
+{
+	OK(save("f" SINGLE, 3, NULL));
+}
+
+static int overtake_with_single(void)
+{
+	OK(run_in_child(save_single));
+	return 0;
+}
+
+TEST(without_locks_a_single_file_spares_an_index_that_is_about_to_replace_it)
+{
+	before_lock = no_locks;
+	OK(save("f", 1, SHARDED));
+	hook_rename(INDEX, overtake_with_single);
+	OK(save("f", 2, SHARDED));
+	ck_assert(!after_rename && version_at("f") == 2);
+}
+
+TEST(without_locks_an_index_whose_shards_may_be_gone_is_not_put_back)
+{
+	before_lock = no_locks;
+	OK(save("f", 1, SHARDED));
+	hook_rename(INDEX, overtake_and_fail_next_step);
+	FAILS(-EIO, "may have taken effect", save("f", 2, SHARDED));
+	ck_assert_uint_eq(version_at("f"), 3);
+}
+
+static int lose_reply(void)
+{
+	return EIO;
+}
+
+/* As NFS may. Turn 0 is the index's rename, and turn 1 that of the file which it replaces. */
+TEST_LOOP(a_rename_may_fail_and_still_have_happened, 2)
+{
+	OK(save("f", 1, SHARDED));
+	OK(_i ? save("f" SINGLE, 1, NULL) : 0);
+	hook_rename(_i ? SINGLE : INDEX, lose_reply);
+	FAILS(-EIO, "may have taken effect", save("f", 2, SHARDED));
+	ck_assert_uint_eq(version_at("f"), 2);
+}
+
+/* That is also what a rename reports when NFS sends it twice. */
+static int find_it_gone(void)
+{
+	return ENOENT;
+}
+
+TEST(another_save_may_have_removed_the_single_file_first)
+{
+	OK(save("f", 1, SHARDED));
+	OK(save("f" SINGLE, 1, NULL));
+	hook_rename(SINGLE, find_it_gone);
+	OK(save("f", 2, SHARDED));
+	ck_assert(!after_rename && version_at("f") == 2);
 }
