@@ -6,9 +6,6 @@
 #include "sys/error.h"
 #include "sys/size.h"
 
-/* Of an array or object that is parsed whole. Its tree is up to a hundred times as large. */
-#define MAX_VALUE (4 * MIB)
-
 /* Of all values that nobody reads, together. Each is still parsed, and counts as this at least. */
 #define MAX_SKIPPED (16 * MIB)
 #define LEAST_SKIPPED 8

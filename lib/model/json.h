@@ -10,6 +10,11 @@
 #include <stdbool.h>
 #include <stdio.h>
 
+#include "sys/size.h"
+
+/* Of an array or object that is parsed whole. Its tree is up to a hundred times as large. */
+#define MAX_VALUE (4 * MIB)
+
 struct json_cursor {
 	const char *start, *at, *end;
 	size_t skipped; /* bytes */

@@ -15,6 +15,9 @@
 
 #define DATA_ALIGN 8
 
+/* So that any shape is short enough to be read again. */
+#define MAX_DIMS (MAX_VALUE / 32)
+
 struct item {
 	struct cumoor_tensor tensor;
 	struct segment segment;
@@ -29,6 +32,8 @@ static int item_measure(struct item *item, const struct cumoor_entry *entry)
 		return fail(-EINVAL, "its dtype or shape is NULL");
 	if (!strcmp(entry->name, "__metadata__"))
 		return fail(-EINVAL, "the format reserves that name");
+	if (entry->dims > MAX_DIMS)
+		return fail(-EINVAL, "it has more than %s dimensions", COUNT(MAX_DIMS));
 	for (size_t i = 0; i < entry->dims; i++)
 		if (entry->shape[i] > INT64_MAX)
 			return fail(-EINVAL, "its dimension %zu is 2^63 or more", i);
@@ -110,6 +115,8 @@ static int metadata_check(const char *const *metadata)
 		if (!metadata[2 * count + 1])
 			return fail(-EINVAL, "the metadata key \"%.200s\" has no value",
 				    metadata[2 * count]);
+	if (count > MAX_ENTRIES)
+		return fail(-EINVAL, "the metadata has more than %s entries", COUNT(MAX_ENTRIES));
 	return check_unique(metadata, count, 2 * sizeof(*metadata), "metadata keys");
 }
 

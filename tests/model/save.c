@@ -180,6 +180,28 @@ TEST(bad_tensors_are_refused_and_nothing_is_lost)
 	ck_assert(version_at("m") == 1 && !count_files(".cumoor*"));
 }
 
+TEST(what_could_not_be_opened_again_is_refused)
+{
+	const size_t count = 2100000;
+	const char **metadata = calloc(2 * count + 1, sizeof(*metadata));
+	uint64_t *shape = calloc(count, sizeof(*shape));
+	const struct cumoor_entry entry = { "a", "U8", shape, count, NULL };
+	char(*keys)[8] = calloc(count, sizeof(*keys));
+
+	for (size_t i = 0; i < count; i++) {
+		snprintf(keys[i], sizeof(*keys), "%zu", i);
+		metadata[2 * i] = keys[i];
+		metadata[2 * i + 1] = "";
+	}
+	OK(save("m", 1, NULL));
+	FAILS(-EINVAL, "dimensions", cumoor_save(NULL, "m", &entry, 1, NULL, NULL));
+	FAILS(-EINVAL, "more than 2,000,000", save("m", 2, OPTIONS(.metadata = metadata)));
+	ck_assert_uint_eq(version_at("m"), 1);
+	free(metadata);
+	free(shape);
+	free(keys);
+}
+
 TEST(bad_options_and_paths_are_refused)
 {
 	struct {
