@@ -35,7 +35,8 @@ struct save {
 	bool in_flight;
 	uint64_t reported_ns;
 	atomic_bool cancelled;
-	sem_t ended; /* its thread is detached, since the caller may exit without waiting */
+	bool committing; /* too late for a cancel */
+	sem_t ended;	 /* its thread is detached, since the caller may exit without waiting */
 	pid_t process;
 };
 
@@ -172,6 +173,7 @@ static int save_commit(struct save *save)
 	while (!err && !flight_is_next(&save->flight, WRITER_TICK_NS));
 	if (err)
 		return err;
+	save->committing = true;
 	if (save->options.ranks)
 		return rank_finish(&save->draft, save->name.s);
 	if (is_sharded(save))
@@ -251,8 +253,10 @@ static int background_end(struct cumoor_request *request, bool cancel)
 	while (sem_wait(&save->ended))
 		;
 	err = request->result;
-	if (cancel)
-		err = err ? 0 : fail(-EALREADY, "%s was saved before the cancel", save->path.s);
+	if (cancel && !save->committing)
+		err = 0;
+	else if (cancel && !err)
+		err = fail(-EALREADY, "%s was saved before the cancel", save->path.s);
 	else if (err)
 		error_restore(&request->message);
 	free(save);

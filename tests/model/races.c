@@ -209,3 +209,17 @@ TEST(another_save_may_have_removed_the_single_file_first)
 	OK(save("f", 2, SHARDED));
 	ck_assert(!after_rename && version_at("f") == 2);
 }
+
+TEST(a_cancel_does_not_hide_that_the_save_may_have_taken_effect)
+{
+	struct cumoor_request *request;
+
+	OK(save("m", 1, NULL));
+	hook_rename("/0", lose_reply);
+	OK(cumoor_save_async(NULL, "m", checkpoint_new(2, 1000)->entries, TENSORS, NULL, NULL,
+			     &request));
+	while (cumoor_request_poll(request, NULL) == -EINPROGRESS)
+		usleep(100);
+	FAILS(-EIO, "may have taken effect", cumoor_request_cancel(request));
+	ck_assert_uint_eq(version_at("m"), 2);
+}
