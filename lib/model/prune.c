@@ -40,6 +40,8 @@ static void note_draft(const char *home, const char *name, void *data)
 	struct paths *doomed = &pruning->doomed;
 	struct draft_id id;
 
+	if (!strncmp(name, RANK_PREFIX, strlen(RANK_PREFIX)))
+		return;
 	for (size_t i = 0; i < doomed->count; i++)
 		if (doomed->items[i] && shard_name_parse(doomed->items[i], &id) &&
 		    !strncmp(name, id.s, ID_DIGITS))
