@@ -5,17 +5,19 @@ import gc
 import itertools
 import json
 import os
+import threading
+import time
 from pathlib import Path
 
 import pytest
-from package import MIB, Gate, needs_gpu, python, torch_device, write_raw
+from package import MIB, Gate, needs_gpu, python, queue, torch_device, write_raw
 
 torch = pytest.importorskip("torch")
 
 import cumoor  # noqa: E402
 import cumoor.torch as ours  # noqa: E402
 import safetensors.torch as reference  # noqa: E402
-from cumoor import _model  # noqa: E402
+from cumoor import _abi, _model  # noqa: E402
 from cumoor.torch import _tensors  # noqa: E402
 
 
@@ -298,6 +300,31 @@ def test_safetensors_reads_what_is_saved(tensors, device, save):
     assert reference.safe_open("out", "pt").metadata() == {"clé": "välue"}
     save({}, "out")
     assert reference.load_file("out") == {} and ours.safe_open("out").metadata() is None
+
+
+@pytest.mark.parametrize("save", [ours.save_file, save_and_wait])
+def test_a_save_follows_the_callers_per_thread_stream(gpu, save, monkeypatch):
+    ones = torch.ones(MIB, device=gpu)
+    queue_of = _tensors.queue_of
+    device, stream = queue_of(ones.device)
+    _abi.sync(device.handle, stream)
+    monkeypatch.setattr(
+        _tensors, "queue_of", lambda on: queue_of(on)._replace(stream=_abi.PER_THREAD_STREAM)
+    )
+    passed = threading.Event()
+    queue(_abi.PER_THREAD_STREAM, lambda: (time.sleep(0.3), passed.set()))
+    save({"x": ones}, "out")
+    in_order = passed.is_set()
+    _abi.sync(device.handle, _abi.PER_THREAD_STREAM)
+    assert in_order and reference.load_file("out")["x"].all()
+
+
+def test_a_view_whose_storage_was_freed_is_not_saved(device):
+    view = torch.ones(64, 64, device=device)[1:, 1:]
+    view.untyped_storage().resize_(0)
+    with pytest.raises(ValueError, match="has no memory"):
+        ours.save_file({"x": view}, "out")
+    assert not Path("out").exists()
 
 
 def test_shards_and_ranks(device):

@@ -78,6 +78,8 @@ def _dense(name: str, tensor: object) -> torch.Tensor:
         raise ValueError(
             f"{name!r} is a sparse, quantized, nested, distributed or meta tensor: save a dense one"
         )
+    if _tensors.is_freed(tensor):
+        raise ValueError(f"{name!r} has no memory: its storage has been freed")
     if tensor.dtype not in _tensors.SPELLINGS:
         raise ValueError(f"{name!r} is of type {tensor.dtype}, which safetensors lacks")
     dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
@@ -105,6 +107,7 @@ class _Save:
         self._entries = [_entry(name, tensor) for name, tensor in self._tensors.items()]
         devices = dict.fromkeys(tensor.device for tensor in self._tensors.values())
         self._queues = [queue for queue in map(_tensors.queue_of, devices) if queue]
+        self.streams = [queue.stream for queue in self._queues]
 
     def call(self, function: Any, job: _job.Job, *more: object) -> None:
         """One stream does the work, between what the others have queued and will queue."""
@@ -126,7 +129,7 @@ def save_file(
 ) -> None:
     """Save `tensors` as they are after the work on their devices' current streams."""
     save = _Save(tensors, filename, metadata, sharding)
-    _job.run(lambda job: save.call(_abi.save, job))
+    _job.run(lambda job: save.call(_abi.save, job), save.streams)
 
 
 class PendingSave:
@@ -190,7 +193,7 @@ def save_file_async(
                 started.append(PendingSave(request.value, save.options))
 
     try:
-        _job.run(work)
+        _job.run(work, save.streams)
     except BaseException:
         for pending in started:
             pending.cancel()
