@@ -10,7 +10,6 @@
 #include "sys/settings.h"
 #include "sys/size.h"
 #include "sys/tag.h"
-#include "sys/topology.h"
 
 #define LARGEST_CHUNK (256 * MIB)
 #define SMALLEST_CHUNK (256 * KIB)
@@ -27,12 +26,9 @@ static _Atomic uint64_t unpinned_bytes;
 
 static void *unpinned_get(size_t size)
 {
-	uint64_t whole = topology_memory(), limit = min_u64(whole / 2, DEFAULT_PINNED_LIMIT);
 	void *memory = MAP_FAILED;
 
-	if (settings.pinned_limit)
-		size_parse_share(settings.pinned_limit, whole, &limit);
-	if (atomic_fetch_add(&unpinned_bytes, size) + size <= limit)
+	if (atomic_fetch_add(&unpinned_bytes, size) + size <= settings_pinned_limit())
 		memory = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1,
 			      0);
 	if (memory == MAP_FAILED) {

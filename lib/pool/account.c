@@ -10,7 +10,6 @@
 #include "sys/process.h"
 #include "sys/settings.h"
 #include "sys/size.h"
-#include "sys/topology.h"
 
 #define MAX_PAGE (32 * MIB)
 #define PAGES_IN_LIMIT 2048 /* at least, and under twice as many */
@@ -56,12 +55,10 @@ void account_charge(struct account *account, size_t bytes)
 
 static uint64_t initial_limit(const struct cumoor_device *dev)
 {
-	uint64_t whole = dev ? dev->info.memory_bytes : topology_memory();
-	const char *text = dev ? settings.device_limit : settings.pinned_limit;
-	uint64_t limit = min_u64(whole / 2, DEFAULT_PINNED_LIMIT);
+	uint64_t limit = dev ? dev->info.memory_bytes : settings_pinned_limit();
 
-	if (text)
-		size_parse_share(text, whole, &limit);
+	if (dev)
+		size_parse_share(settings.device_limit, limit, &limit);
 	return limit;
 }
 

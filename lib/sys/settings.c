@@ -10,6 +10,7 @@
 #include "cumoor.h"
 #include "sys/error.h"
 #include "sys/size.h"
+#include "sys/topology.h"
 
 struct setting {
 	const char *name;
@@ -234,4 +235,13 @@ int cumoor_configure(const char *name, const char *value)
 		if (!strcmp(name, table[i].name))
 			return setting_override(i, value);
 	return fail(-ENOENT, "there is no setting called %s", name);
+}
+
+uint64_t settings_pinned_limit(void)
+{
+	uint64_t whole = topology_memory(), limit = min_u64(whole / 2, DEFAULT_PINNED_LIMIT);
+
+	if (settings.pinned_limit)
+		size_parse_share(settings.pinned_limit, whole, &limit);
+	return limit;
 }

@@ -83,6 +83,9 @@ extern struct settings settings;
 /* Does nothing if they are loaded. */
 int settings_load(void);
 
+/* What the pinned limit starts as. */
+uint64_t settings_pinned_limit(void);
+
 /* Allow changes again, after a first use that failed. */
 void settings_unload(void);
 
