@@ -290,7 +290,8 @@ static void wait_for_copies(struct range range)
 
 	pthread_mutex_lock(&lock);
 	for (size_t i = extents_after(&extents, range.start); reaches(i, range.end); i++)
-		fence_set_merge(&copies, &extents.items[i].copies);
+		if (fence_set_merge(&copies, &extents.items[i].copies))
+			fence_set_wait(&extents.items[i].copies);
 	pthread_mutex_unlock(&lock);
 	fence_set_wait(&copies);
 	fence_set_free(&copies);

@@ -3,6 +3,7 @@
 
 #include <sys/mman.h>
 
+#include "rig/heap.h"
 #include "rig/kernel.h"
 #include "rig/spy.h"
 
@@ -32,6 +33,26 @@ TEST(copies_of_registered_memory_are_queued_and_unregistering_waits_for_them)
 	gate_open_soon(gate);
 	OK(cumoor_unregister(down, SIZE));
 	ck_assert(!memcmp(down, up + 3, SIZE - 3) && !count_threads("cumoor-stage"));
+}
+
+TEST(unregistering_waits_even_with_no_memory_and_another_range_over_it)
+{
+	unsigned char *up = random_bytes(SIZE, 1), *down = random_bytes(SIZE, 2);
+	struct gate *gate;
+	void *block;
+
+	use_host();
+	start();
+	block = alloc(SIZE, NULL);
+	OK(cumoor_copy(dev, block, up, SIZE, NULL));
+	OK(cumoor_register(down, SIZE));
+	OK(cumoor_register(down, SIZE));
+	gate = gate_close(NULL);
+	OK(cumoor_copy(dev, down, block, SIZE, NULL));
+	gate_open_soon(gate);
+	allocations.fail_in = 1;
+	OK(cumoor_unregister(down, SIZE));
+	ck_assert(!memcmp(down, up, SIZE));
 }
 
 TEST(overlapping_ranges_are_counted)
