@@ -179,7 +179,7 @@ static void reclaim_pool(struct cumoor_pool *pool, struct quota *quota)
 
 bool reclaim(struct account *account, uint64_t keep, unsigned int flags)
 {
-	uint64_t before = account->reserved;
+	uint64_t before = account->reserved + account->overflow;
 	struct quota quota = { .flags = flags };
 	struct cumoor_pool *pool;
 
@@ -189,7 +189,7 @@ bool reclaim(struct account *account, uint64_t keep, unsigned int flags)
 	quota.bytes = excess(account->reserved, keep);
 	list_for_each(pool, &account->pools, link)
 		reclaim_pool(pool, &quota);
-	return account->reserved < before;
+	return account->reserved + account->overflow < before;
 }
 
 static void pool_drain(struct cumoor_pool *pool)

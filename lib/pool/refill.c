@@ -98,8 +98,10 @@ static bool make_room(struct order *order, enum arena_kind kind, struct settling
 	size_t step = arena_page_size(&order->lane->pool->arenas[kind]);
 	uint64_t lacking = excess(round_up(order->size, step), account_room(account, 0));
 	uint64_t keep = excess(account->reserved, max_u64(lacking, step));
+	unsigned int flags = kind == ARENA_OVERFLOW ? RECLAIM_OVERFLOW : 0;
 
-	return reclaim(account, keep, 0) || (!order->hasty && settle(account, settling, keep, 0));
+	return reclaim(account, keep, flags) ||
+	       (!order->hasty && settle(account, settling, keep, flags));
 }
 
 static bool may_overflow(const struct order *order)

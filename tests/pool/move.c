@@ -254,6 +254,25 @@ TEST(overflow_counts_against_the_pinned_limit)
 	FAILS(-ENOMEM, "pinned", cumoor_pinned_alloc(0, 1, &ptr));
 }
 
+/* They cannot move: in turn 0 they are a fixed sub-pool's, and in turn 1 of another size. */
+TEST_LOOP(idle_host_pages_make_room_for_others, 2)
+{
+	struct cumoor_pool *pool;
+	void *ptr;
+
+	use_host();
+	capture_log();
+	configure("CUMOOR_HOST_MEMORY", "8M");
+	configure("CUMOOR_OVERFLOW", "8M");
+	start_with_limit("8M");
+	OK(cumoor_pool_create(dev, _i ? 0 : CUMOOR_POOL_FIXED, &pool));
+	OK(cumoor_pool_alloc(pool, 16 * MIB, NULL, &ptr));
+	release(ptr, NULL);
+	if (_i)
+		OK(cumoor_limit_set(dev, 8 * GIB));
+	alloc(16 * MIB, NULL);
+}
+
 static atomic_bool stop_churning;
 static atomic_uint churned;
 
