@@ -56,31 +56,39 @@ static void capture_remove(struct account *account, struct capture *capture)
 	free(capture);
 }
 
-static struct capture *capture_find(struct account *account, uint64_t id)
+/* @found is NULL if there is none. It fails if one that might be it could not be asked. */
+static int capture_find(struct account *account, uint64_t id, struct capture **found)
 {
-	struct cumoor_device *dev = account->dev;
 	struct capture *capture;
+	int err = 0;
 
 	list_for_each(capture, &account->captures, link) {
 		cumoor_stream origin = capture->origin.stream;
+		uint64_t its = capture->id;
+		int asked = 0;
 
 		/* A side stream knows only the ID, so learn that from the announced stream. */
-		if (!capture->id && branch_is(&capture->origin, origin))
-			device_undo(dev, stream_capture, origin, &capture->id);
+		if (!its && branch_is(&capture->origin, origin))
+			asked = device_call(account->dev, stream_capture, origin, &its);
+		if (asked)
+			err = asked;
+		else
+			capture->id = its;
+		*found = capture;
 		if (capture->id == id)
-			return capture;
+			return 0;
 	}
-	return NULL;
+	*found = NULL;
+	return err;
 }
 
 static int capture_get(struct account *account, uint64_t id, cumoor_stream s,
 		       struct cumoor_pool *pool, struct capture **capture)
 {
-	int err = 0;
+	int err = capture_find(account, id, capture);
 
-	*capture = capture_find(account, id);
-	if (*capture)
-		return 0;
+	if (err || *capture)
+		return err;
 	if (!pool)
 		err = pool_open(account, account->main->plain ? CUMOOR_POOL_PLAIN : 0, -1, &pool);
 	if (!err)

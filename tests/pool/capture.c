@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "rig/files.h"
 #include "rig/kernel.h"
+#include "rig/spy.h"
 
 #define SIZE (4 * MIB)
 
@@ -373,4 +374,21 @@ TEST(only_a_graphs_own_memory_can_be_restored)
 	FAILS(-EINVAL, "no such memory", cumoor_pool_restore(pool, block, GIB, s));
 	FAILS(-EINVAL, "no such memory", cumoor_pool_restore(pool, alloc(KIB, s), KIB, s));
 	OK(cumoor_pool_restore(pool, block, SIZE, s));
+}
+
+TEST(a_driver_failure_does_not_part_a_capture_from_its_announced_pool)
+{
+	struct cumoor_block found = { .struct_size = sizeof(found) };
+	cumoor_stream s;
+	void *block;
+
+	spy_install();
+	start();
+	s = new_stream(true);
+	begin(s, true);
+	spy.stream_capture.fail_in = 2;
+	FAILS(-EIO, "stream_capture", cumoor_alloc(dev, SIZE, s, &block));
+	OK(cumoor_block_find(alloc(SIZE, s), &found));
+	ck_assert_ptr_eq(found.pool, pool);
+	end(s);
 }
