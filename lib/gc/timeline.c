@@ -48,6 +48,13 @@ void timeline_pass(struct timeline *timeline)
 	spin_unlock(&timeline->lock);
 }
 
+void timeline_pass_with(struct timeline *timeline, struct fence end)
+{
+	spin_lock(&timeline->lock);
+	timeline->end = end;
+	spin_unlock(&timeline->lock);
+}
+
 static int query(struct timeline *timeline, const struct event *event)
 {
 	int err = device_call(timeline->gc->dev, event_query, event->handle);

@@ -47,6 +47,9 @@ struct timeline *timeline_new(struct gc *gc);
 /* Let every fence issued so far pass. */
 void timeline_pass(struct timeline *timeline);
 
+/* Let those of a manual timeline pass when @end, a stream's fence, does. */
+void timeline_pass_with(struct timeline *timeline, struct fence end);
+
 /* The rest need the timeline locked. */
 
 /* A fence on an attached or manual timeline, for which no event is recorded yet. */

@@ -18,6 +18,7 @@ struct capture {
 	bool announced;
 	struct branch origin;
 	struct cumoor_pool *pool;
+	struct fence before; /* of a mixed pool: the origin's work before the capture */
 	struct branch *branches;
 	size_t count, room;
 };
@@ -44,10 +45,16 @@ static int capture_add(struct cumoor_pool *pool, cumoor_stream s, struct capture
 
 static void capture_remove(struct account *account, struct capture *capture)
 {
+	/* Work from before the capture may still use what it has freed. */
+	bool busy = fence_poll(capture->before);
+
 	for (size_t i = 0; i < capture->count; i++) {
 		struct timeline *timeline = capture->branches[i].timeline;
 
-		timeline_pass(timeline);
+		if (busy)
+			timeline_pass_with(timeline, capture->before);
+		else
+			timeline_pass(timeline);
 		timeline->next = account->idle_branches;
 		account->idle_branches = timeline;
 	}
@@ -98,6 +105,21 @@ static int capture_get(struct account *account, uint64_t id, cumoor_stream s,
 	return err;
 }
 
+/* A timeline on which everything has passed; NULL when out of memory. */
+static struct timeline *branch_timeline(struct account *account)
+{
+	for (struct timeline **place = &account->idle_branches; *place; place = &(*place)->next) {
+		struct timeline *timeline = *place;
+
+		if (fence_poll((struct fence){ timeline, timeline->issued }))
+			continue;
+		*place = timeline->next;
+		timeline_pass(timeline);
+		return timeline;
+	}
+	return timeline_new(NULL);
+}
+
 static int branch_get(struct account *account, struct capture *capture, cumoor_stream s,
 		      struct timeline **timeline)
 {
@@ -108,10 +130,9 @@ static int branch_get(struct account *account, struct capture *capture, cumoor_s
 	}
 	if (array_grow(&capture->branches, &capture->room, capture->count))
 		return -ENOMEM;
-	*timeline = account->idle_branches ? account->idle_branches : timeline_new(NULL);
+	*timeline = branch_timeline(account);
 	if (!*timeline)
 		return fail_no_memory();
-	account->idle_branches = (*timeline)->next;
 	capture->branches[capture->count++] = (struct branch){ s, pthread_self(), *timeline };
 	return 0;
 }
@@ -163,6 +184,7 @@ static struct capture *announced_on(struct account *account, cumoor_stream s)
 
 int cumoor_capture_begin(struct cumoor_device *dev, cumoor_stream s, struct cumoor_pool *pool)
 {
+	struct fence before = { 0 };
 	struct capture *capture;
 	struct account *account;
 	int err = pool ? device_check(dev) : fail_null();
@@ -174,6 +196,9 @@ int cumoor_capture_begin(struct cumoor_device *dev, cumoor_stream s, struct cumo
 	account = pool->account;
 	if (account->dev != dev)
 		return fail(-EINVAL, "the sub-pool is not device %d's", dev->index);
+	err = pool->mixed ? fence_record(dev, s, &before) : 0;
+	if (err)
+		return err;
 	pthread_mutex_lock(&account->lock);
 	if (announced_on(account, s))
 		err = fail(-EBUSY, "a capture is announced on this stream already");
@@ -181,6 +206,7 @@ int cumoor_capture_begin(struct cumoor_device *dev, cumoor_stream s, struct cumo
 		err = capture_add(pool, s, &capture);
 	if (!err) {
 		capture->announced = true;
+		capture->before = before;
 		gc_capture_begin(account->gc);
 	}
 	pthread_mutex_unlock(&account->lock);

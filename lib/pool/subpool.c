@@ -40,9 +40,8 @@ int cumoor_pool_destroy(struct cumoor_pool *pool, cumoor_stream s)
 	else
 		err = fail(-EINVAL, "the sub-pool is destroyed already");
 	if (!err) {
-		spin_lock(&pool->lifetime->lock);
-		pool->closed = pool->lifetime->end = fence;
-		spin_unlock(&pool->lifetime->lock);
+		pool->closed = fence;
+		timeline_pass_with(pool->lifetime, fence);
 		pool->state = POOL_CLOSING;
 		account_collect(account, NULL);
 	}

@@ -376,6 +376,30 @@ TEST(only_a_graphs_own_memory_can_be_restored)
 	OK(cumoor_pool_restore(pool, block, SIZE, s));
 }
 
+TEST(a_mixed_pools_block_that_a_capture_frees_waits_for_the_work_before_it)
+{
+	cumoor_stream s, other;
+	struct gate *gate;
+	void *early, *late;
+
+	start_with_limit("4M");
+	s = new_stream(true);
+	other = new_stream(false);
+	OK(cumoor_pool_create(dev, CUMOOR_POOL_MIXED, &pool));
+	OK(cumoor_pool_alloc(pool, SIZE, s, &early));
+	paint(early, SIZE, 1, s);
+	gate = gate_close(s);
+	inspect(early, SIZE, 1, s);
+	begin(s, true);
+	release(early, s);
+	end(s);
+	gate_open_soon(gate);
+	OK(cumoor_pool_alloc(pool, SIZE, other, &late));
+	paint(late, SIZE, 2, other);
+	assert_intact(other);
+	assert_intact(s);
+}
+
 TEST(a_driver_failure_does_not_part_a_capture_from_its_announced_pool)
 {
 	struct cumoor_block found = { .struct_size = sizeof(found) };
