@@ -98,18 +98,37 @@ static void sweep(uintptr_t start, uintptr_t end, bool (*doomed)(const struct ex
 	}
 }
 
-bool registry_vet(const void *ptr, size_t size)
+static int classify_ends(struct cumoor_device *dev, const char *ptr, size_t size,
+			 enum cumoor_memory ends[2])
+{
+	int err = device_call(dev, classify, ptr, &ends[0]);
+
+	ends[1] = CUMOOR_MEMORY_PAGEABLE;
+	if (err || ends[0] == CUMOOR_MEMORY_PAGEABLE)
+		return err;
+	return device_call(dev, classify, ptr + size - 1, &ends[1]);
+}
+
+/* Under the lock, or a registration made meanwhile would pass for memory that is always pinned. */
+int registry_classify(struct cumoor_device *dev, const void *ptr, size_t size,
+		      enum cumoor_memory ends[2])
 {
 	uintptr_t start = (uintptr_t)ptr;
-	bool touches;
+	int err = 0;
 
-	if (!in_use)
-		return false;
+	if (!in_use) {
+		err = classify_ends(dev, ptr, size, ends);
+		if (err || !in_use)
+			return err;
+	}
 	pthread_mutex_lock(&lock);
 	sweep(start, start + size, is_cached_and_stale);
-	touches = reaches(extents_after(&extents, start), start + size);
+	if (reaches(extents_after(&extents, start), start + size))
+		ends[0] = ends[1] = CUMOOR_MEMORY_PAGEABLE;
+	else
+		err = classify_ends(dev, ptr, size, ends);
 	pthread_mutex_unlock(&lock);
-	return touches;
+	return err;
 }
 
 void registry_forget(const void *ptr, size_t size)

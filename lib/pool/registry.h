@@ -10,8 +10,12 @@
 
 #include "platform/device.h"
 
-/* Drop the cache's stale registrations in a range. True if it still touches any. */
-bool registry_vet(const void *ptr, size_t size);
+/*
+ * What the driver calls a range's first byte and, unless that is pageable, its last. Both count as
+ * pageable if the range touches a registration, since its copies are for registry_copy() to make.
+ */
+int registry_classify(struct cumoor_device *dev, const void *ptr, size_t size,
+		      enum cumoor_memory ends[2]);
 
 /* Drop all registrations in a range that the library has just been given: they are dead. */
 void registry_forget(const void *ptr, size_t size);

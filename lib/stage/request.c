@@ -61,24 +61,21 @@ void request_free(struct cumoor_request *request)
 int range_classify(struct cumoor_device *dev, const void *ptr, size_t size,
 		   enum cumoor_memory *kind)
 {
-	enum cumoor_memory last;
+	enum cumoor_memory ends[2];
 	int err = range_check(ptr, size);
 
 	/* The driver calls an overflow page host memory, though only a device can reach it. */
 	*kind = range_is_pooled_device(ptr) ? CUMOOR_MEMORY_DEVICE : CUMOOR_MEMORY_PAGEABLE;
-	if (*kind == CUMOOR_MEMORY_DEVICE)
+	if (err || *kind == CUMOOR_MEMORY_DEVICE)
 		return err;
-	if (!err && !registry_vet(ptr, size))
-		err = device_call(dev, classify, ptr, kind);
-	if (err || *kind == CUMOOR_MEMORY_PAGEABLE)
+	err = registry_classify(dev, ptr, size, ends);
+	if (err)
 		return err;
-	err = device_call(dev, classify, (const char *)ptr + size - 1, &last);
-	if (err || last == *kind)
-		return err;
-	if (*kind == CUMOOR_MEMORY_DEVICE)
+	if (ends[0] == ends[1])
+		*kind = ends[0];
+	else if (ends[0] == CUMOOR_MEMORY_DEVICE)
 		return fail(-EINVAL, "%s bytes at %p run past the end of device memory",
 			    COUNT(size), ptr);
-	*kind = CUMOOR_MEMORY_PAGEABLE;
 	return 0;
 }
 

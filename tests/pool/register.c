@@ -55,6 +55,58 @@ TEST(unregistering_waits_even_with_no_memory_and_another_range_over_it)
 	ck_assert(!memcmp(down, up, SIZE));
 }
 
+static const struct cumoor_platform *unhooked;
+static unsigned char *contested;
+static pthread_t rival;
+static atomic_bool rival_started, rival_done;
+
+static void *register_contested(void *unused)
+{
+	OK(cumoor_register(contested, SIZE));
+	rival_done = true;
+	return NULL;
+}
+
+/* The rival gets its chance just before the driver is asked. A lock may hold it up. */
+static int classify_after_rival(void *ctx, const void *ptr, enum cumoor_memory *kind)
+{
+	if (ptr == contested && !atomic_exchange(&rival_started, true)) {
+		OK(pthread_create(&rival, NULL, register_contested, NULL));
+		for (int ms = 0; ms < 100 && !rival_done; ms++)
+			usleep(1000);
+	}
+	return unhooked->classify(ctx, ptr, kind);
+}
+
+/* In turn 0 it is the process's first registration. */
+TEST_LOOP(a_registration_in_mid_copy_does_not_hide_the_copy, 2)
+{
+	unsigned char *up = random_bytes(SIZE, 1);
+	struct cumoor_platform hooked;
+	void *block;
+
+	OK(cumoor_platform_find("host", &unhooked));
+	hooked = *unhooked;
+	hooked.name = "hooked";
+	hooked.classify = classify_after_rival;
+	OK(cumoor_platform_register(&hooked));
+	use_host();
+	configure("CUMOOR_PLATFORM", "hooked");
+	start();
+	block = alloc(SIZE, NULL);
+	if (_i)
+		OK(cumoor_register(up, SIZE));
+	OK(cumoor_copy(dev, block, up, SIZE, NULL));
+	contested = random_bytes(SIZE, 2);
+	delay(300000, NULL);
+	OK(cumoor_copy(dev, contested, block, SIZE, NULL));
+	OK(pthread_join(rival, NULL));
+	/* With a second range over it, only the wait for its copies holds the call up. */
+	OK(cumoor_register(contested, SIZE));
+	OK(cumoor_unregister(contested, SIZE));
+	ck_assert(!memcmp(contested, up, SIZE));
+}
+
 TEST(overlapping_ranges_are_counted)
 {
 	unsigned char *bytes = random_bytes(SIZE, 1);
