@@ -301,19 +301,17 @@ static void consume_saved(const struct pass *pass)
 	}
 }
 
+static void release_tape(void *tape)
+{
+	tape_release(tape);
+}
+
 static int run_pass(struct pass *pass, unsigned int flags, struct spot *caller)
 {
-	uint64_t budget;
-	int err;
-
-	if (!(flags & CUMOOR_RETAIN))
-		consume_saved(pass);
-	err = graph_prepare(pass->graph, &budget);
-	if (err)
-		return err;
-	if (!(flags & CUMOOR_RETAIN))
-		tape_release(pass->tape);
-	return graph_execute(pass->graph, budget, caller);
+	if (flags & CUMOOR_RETAIN)
+		return graph_execute(pass->graph, caller, NULL, NULL);
+	consume_saved(pass);
+	return graph_execute(pass->graph, caller, release_tape, pass->tape);
 }
 
 int cumoor_backward(struct cumoor_tape *tape, struct cumoor_buffer *root,

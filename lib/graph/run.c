@@ -347,12 +347,19 @@ static int run_end(struct run *run, struct spot *caller)
 	return spot_settle(caller);
 }
 
-int graph_execute(struct cumoor_graph *graph, uint64_t budget, struct spot *caller)
+int graph_execute(struct cumoor_graph *graph, struct spot *caller, void (*begun)(void *data),
+		  void *data)
 {
 	struct run run = { .graph = graph };
-	int err = run_begin(&run, caller);
+	uint64_t budget;
+	int err = graph_prepare(graph, &budget);
 
+	if (err)
+		return err;
+	err = run_begin(&run, caller);
 	if (!err) {
+		if (begun)
+			begun(data);
 		ahead_begin(&run.ahead, graph, budget);
 		for (uint32_t step = 0; step < graph->task_count; step++)
 			step_run(&run, step);
@@ -367,7 +374,6 @@ int graph_execute(struct cumoor_graph *graph, uint64_t budget, struct spot *call
 int cumoor_graph_run(struct cumoor_graph *graph, struct cumoor_device *dev, cumoor_stream s)
 {
 	struct spot caller;
-	uint64_t budget;
 	int err = graph_lock(graph);
 
 	if (err)
@@ -375,9 +381,7 @@ int cumoor_graph_run(struct cumoor_graph *graph, struct cumoor_device *dev, cumo
 	err = spot_open(&caller, dev, s);
 	if (err)
 		return graph_unlock(graph, err);
-	err = graph_prepare(graph, &budget);
-	if (!err)
-		err = graph_execute(graph, budget, &caller);
+	err = graph_execute(graph, &caller, NULL, NULL);
 	spot_close(&caller);
 	return graph_unlock(graph, err);
 }

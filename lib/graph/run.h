@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Running a graph, in two parts, so that a tape can let go of its buffers in between. */
+/* Running a graph. */
 #ifndef CUMOOR_GRAPH_RUN_H
 #define CUMOOR_GRAPH_RUN_H
 
@@ -9,6 +9,8 @@
 /* Find what would stop the run, and plan it. @budget gets the device memory that it can have. */
 int graph_prepare(struct cumoor_graph *graph, uint64_t *budget);
 
-int graph_execute(struct cumoor_graph *graph, uint64_t budget, struct spot *caller);
+/* @begun, which may be NULL, is called once nothing can keep the first task from being tried. */
+int graph_execute(struct cumoor_graph *graph, struct spot *caller, void (*begun)(void *data),
+		  void *data);
 
 #endif

@@ -12,6 +12,7 @@
 static struct cumoor_tape *tape;
 static struct cumoor_buffer *values[VALUES], *gradient, *saved;
 static int fd;
+static bool recorded, begun;
 
 static void set_up(void)
 {
@@ -21,6 +22,7 @@ static void set_up(void)
 
 static int pass_on(const struct cumoor_gradients *g, cumoor_stream s, void *data)
 {
+	begun = true;
 	TRY(cumoor_copy(dev, g->inputs[0], g->outputs[0], SIZE, s));
 	return cumoor_copy(dev, g->inputs[1], g->outputs[0], SIZE, s);
 }
@@ -39,8 +41,14 @@ static int record(size_t index)
 	return cumoor_tape_record(tape, &sum);
 }
 
+static int go_back(void)
+{
+	return cumoor_backward(tape, values[VALUES - 1], NULL, 0, dev, NULL);
+}
+
 static int attempt(void)
 {
+	recorded = begun = false;
 	TRY(cumoor_tape_create(&tape));
 	TRY(cumoor_buffer_create(SIZE, &gradient));
 	TRY(cumoor_buffer_from_file(fd, 0, SIZE, &saved));
@@ -50,7 +58,8 @@ static int attempt(void)
 							      gradient, dev, hook, NULL }));
 	for (size_t i = 1; i < VALUES; i++)
 		TRY(record(i));
-	return cumoor_backward(tape, values[VALUES - 1], NULL, 0, dev, NULL);
+	recorded = true;
+	return go_back();
 }
 
 static void drop(struct cumoor_buffer **buffer)
@@ -66,6 +75,11 @@ static void check(int err)
 
 	for (size_t i = 0; i < COUNT; i++)
 		expected[i] = 8;
+	/* A failure before the first task leaves the tape whole. */
+	if (err && recorded && !begun && !strstr(cumoor_error(), "task \"")) {
+		err = go_back();
+		HOLDS(!err);
+	}
 	HOLDS(err || buffer_is(gradient, expected));
 	cumoor_tape_destroy(tape);
 	tape = NULL;
