@@ -203,3 +203,40 @@ int evict(struct cumoor_device *dev, size_t size)
 		sleep_ns(PATIENCE_NS);
 	return search.coming ? 1 : err;
 }
+
+/* A copy whose file is being read, with its buffer locked; or NULL. */
+static struct copy *reading_lock(struct shelf *shelf)
+{
+	struct copy *found = NULL;
+
+	spin_lock(&shelf->lock);
+	for (size_t i = 0; i < shelf->copies.count && !found; i++) {
+		struct copy *copy = container_of(shelf->copies.nodes[i], struct copy, shelved);
+		struct cumoor_buffer *buffer = copy->buffer;
+
+		if (!spin_trylock(&buffer->lock))
+			continue;
+		if (copy->request && !buffer->writer && !buffer->pause)
+			found = copy;
+		else
+			spin_unlock(&buffer->lock);
+	}
+	spin_unlock(&shelf->lock);
+	return found;
+}
+
+/* A read that fails is tried again by whoever needs it. */
+bool finish_a_prefetch(void)
+{
+	for (int i = 0; i < MAX_DEVICES; i++) {
+		struct copy *copy = reading_lock(&shelves[i]);
+		int err;
+
+		if (!copy)
+			continue;
+		err = store_finish(copy);
+		buffer_unlock(copy->buffer);
+		return !err;
+	}
+	return false;
+}

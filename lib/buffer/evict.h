@@ -8,4 +8,7 @@
 /* The pools' pressure_evictor. */
 int evict(struct cumoor_device *dev, size_t size);
 
+/* Wait for one file to be read to a device, which may end staging's use of pinned memory. */
+bool finish_a_prefetch(void);
+
 #endif

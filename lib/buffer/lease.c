@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "buffer/copy.h"
+#include "buffer/evict.h"
 #include "buffer/fetch.h"
 #include "buffer/shelf.h"
 #include "buffer/store.h"
@@ -146,7 +147,7 @@ static noinline bool relieve(const struct spot *spot, const struct cumoor_buffer
 	bool relieved;
 
 	error_save(&why);
-	relieved = pressure_relieve(spot->dev, buffer->size);
+	relieved = finish_a_prefetch() || pressure_relieve(spot->dev, buffer->size);
 	error_restore(&why);
 	return relieved;
 }

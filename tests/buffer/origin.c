@@ -149,6 +149,25 @@ TEST(a_write_overtakes_a_prefetch_from_a_file)
 	ck_assert_uint_eq(stats().used_bytes, 0);
 }
 
+TEST(an_acquire_waits_for_the_pinned_memory_that_a_prefetch_is_staged_in)
+{
+	struct cumoor_buffer *ahead, *large;
+	int fd = open_data("", 0);
+
+	capture_log();
+	configure("CUMOOR_PINNED_LIMIT", "16M");
+	start();
+	OK(ftruncate(fd, 128 * MIB));
+	OK(cumoor_buffer_from_file(fd, 0, 128 * MIB, &ahead));
+	large = new_buffer(14 * MIB);
+	OK(cumoor_prefetch(dev, ahead));
+	write_buffer(NULL, large, 1, NULL);
+	read_buffer(dev, ahead, 0, NULL);
+	assert_intact(NULL);
+	cumoor_buffer_unref(ahead);
+	cumoor_buffer_unref(large);
+}
+
 TEST(a_tensor_is_a_buffer)
 {
 	const struct cumoor_tensor *tensor;
