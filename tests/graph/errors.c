@@ -114,6 +114,18 @@ TEST(a_failed_task_leaves_the_next_run_its_input)
 	cumoor_buffer_unref(x);
 }
 
+TEST(a_failed_task_that_had_the_contents_moved_to_it_leaves_what_it_wrote)
+{
+	struct cumoor_buffer *x;
+
+	graph_start();
+	write_buffer(NULL, x = new_buffer(SIZE), 1, NULL);
+	ADD(dev, 1, 2, RW(x))->result = -EILSEQ;
+	FAILS(-EILSEQ, "chore 0", cumoor_graph_run(graph, dev, NULL));
+	assert_buffer(x, 2);
+	cumoor_buffer_unref(x);
+}
+
 static int meddle(const struct cumoor_access *accesses, cumoor_stream s, void *data)
 {
 	FAILS(-EINVAL, "not acquired", cumoor_release(dev, accesses, 1, s));
