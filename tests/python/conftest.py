@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: MIT
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,9 @@ BUILD = Path(os.environ.get("CUMOOR_BUILD", ROOT / "build"))
 
 os.environ.setdefault("CUMOOR_PLATFORM", "host")
 sys.path.insert(0, str(BUILD / "python"))
+
+# A shell's background job ignores SIGINT, and the tests of Ctrl-C would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Tool:
