@@ -130,3 +130,10 @@ def test_one_command_runs_the_benchmarks_and_names_those_that_fail(cumoor):
     result = everything.run("torch", "register", status=1, BUILD=BUILD, PYTHON="false")
     assert "this failed: false torch_jobs.py limits" in result.stderr and "staged" in result.stdout
     assert "no part lode" in everything.run("lode", status=2).stderr
+
+
+def test_the_benchmark_scripts_find_the_tool_that_was_built(cumoor):
+    Path("python").write_text("#!/bin/sh\ncommand -v cumoor\n")
+    Path("python").chmod(0o755)
+    result = Tool(ROOT / "tools/bench/all").run("python", BUILD=BUILD, PYTHON="./python")
+    assert str(cumoor.path.resolve()) in result.stdout.splitlines()
