@@ -96,14 +96,32 @@ static int ascending(const void *a, const void *b)
 	       (*(const double *)a < *(const double *)b);
 }
 
+static double median(double *values, size_t count)
+{
+	qsort(values, count, sizeof(*values), ascending);
+	return (values[(count - 1) / 2] + values[count / 2]) / 2;
+}
+
 double bench_median(const struct bench *bench, double (*measure)(void *data), void *data)
 {
 	double values[MAX_RUNS];
 
 	for (unsigned int i = 0; i < bench->runs; i++)
 		values[i] = measure(data);
-	qsort(values, bench->runs, sizeof(values[0]), ascending);
-	return (values[(bench->runs - 1) / 2] + values[bench->runs / 2]) / 2;
+	return median(values, bench->runs);
+}
+
+void bench_in_turn(const struct bench *bench, double (*first)(void *data),
+		   double (*second)(void *data), void *data, double medians[2])
+{
+	double values[2][MAX_RUNS];
+
+	for (unsigned int i = 0; i < bench->runs; i++) {
+		values[0][i] = first(data);
+		values[1][i] = second(data);
+	}
+	medians[0] = median(values[0], bench->runs);
+	medians[1] = median(values[1], bench->runs);
 }
 
 static double time_link(void *data)

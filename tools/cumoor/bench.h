@@ -42,6 +42,10 @@ void bench_result(struct bench *bench, const char *key, const char *label, doubl
 /* The median of what @measure returns over the runs. */
 double bench_median(const struct bench *bench, double (*measure)(void *data), void *data);
 
+/* The medians of two that take turns, so that a machine's drift falls on both. */
+void bench_in_turn(const struct bench *bench, double (*first)(void *data),
+		   double (*second)(void *data), void *data, double medians[2]);
+
 /* GB/s of one large copy between pinned memory and the device: the most that the link gives. */
 double bench_link_rate(const struct bench *bench, bool to_device);
 

@@ -72,14 +72,13 @@ static double direct_rate(void *data)
 }
 
 /* Disks differ in what they like, so try a shallow and a deep queue. */
-static double disk_ceiling(const struct bench *bench, struct subject *subject)
+static void choose_queue(struct subject *subject)
 {
 	double shallow = disk_write_rate(subject->path, subject->loaded.bytes, 4, 16 * MIB);
 	double deep = disk_write_rate(subject->path, subject->loaded.bytes, 32, 2 * MIB);
 
 	subject->threads = shallow > deep ? 4 : 32;
 	subject->piece = shallow > deep ? 16 * MIB : 2 * MIB;
-	return deep > 0 ? bench_median(bench, direct_rate, subject) : 0;
 }
 
 /* A line of /proc/self/status, in MiB. */
@@ -115,9 +114,12 @@ static double host_memory_mib(struct subject *subject)
 
 static void measure_durable(struct bench *bench, struct subject *subject)
 {
-	double memory = host_memory_mib(subject), disk = disk_ceiling(bench, subject);
-	double rate = subject->gigabytes / bench_median(bench, time_save, subject);
+	double memory = host_memory_mib(subject), medians[2], disk, rate;
 
+	choose_queue(subject);
+	bench_in_turn(bench, direct_rate, time_save, subject, medians);
+	disk = medians[0];
+	rate = subject->gigabytes / medians[1];
 	bench_section(bench, "durable");
 	bench_result(bench, "gigabytes", "the model", subject->gigabytes, "GB");
 	if (disk > 0)
