@@ -6,6 +6,7 @@
 RIG=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 CACHE=${XDG_CACHE_HOME:-$HOME/.cache}/cumoor
 SPEAKER=vm
+PATH=$PATH:/usr/sbin:/sbin
 
 # shellcheck source=tools/packaging/apt.sh
 . "$RIG/../../tools/packaging/apt.sh"
@@ -84,6 +85,7 @@ fetch_debian_kernel() {
 
 	[ "$1" != 6.1 ] || meta=linux-headers-amd64
 	if [ ! -d "$dir" ]; then
+		need_packages kmod
 		apt_update
 		headers=$(depends_on "$meta" ^linux-headers-)
 		common=$(depends_on "$headers" -common)
