@@ -29,11 +29,11 @@ static char *label_text(const char *value)
 	json_t *valid = json_text(value);
 	char *text = allocate(json_string_length(valid) + 1, 1), *end = text;
 
-	for (const unsigned char *p = (const unsigned char *)json_string_value(valid); *p; p++) {
-		bool wide_control = *p == 0xc2 && p[1] < 0xa0;
+	for (const char *p = json_string_value(valid); *p;) {
+		size_t control = control_length(p);
 
-		*end++ = (char)(wide_control || *p < ' ' || *p == 0x7f ? '?' : *p);
-		p += wide_control;
+		*end++ = (char)(control ? '?' : *p);
+		p += control ? control : 1;
 	}
 	json_decref(valid);
 	return text;

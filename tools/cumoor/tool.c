@@ -22,6 +22,15 @@ static size_t character_length(const char *text)
 	return 0;
 }
 
+size_t control_length(const char *text)
+{
+	const unsigned char *p = (const unsigned char *)text;
+
+	if (*p < ' ' || *p == 0x7f)
+		return 1;
+	return *p == 0xc2 && p[1] >= 0x80 && p[1] < 0xa0 ? 2 : 0;
+}
+
 int print_safely(FILE *stream, const char *text)
 {
 	int printed = 0;
@@ -30,7 +39,7 @@ int print_safely(FILE *stream, const char *text)
 		const unsigned char *p = (const unsigned char *)text;
 		size_t length = *p < 0x80 ? 1 : character_length(text);
 
-		if (!length || *p < ' ' || *p == 0x7f || (*p == 0xc2 && p[1] < 0xa0)) {
+		if (!length || control_length(text)) {
 			printed += fprintf(stream, "\\x%02x", *p);
 			length = 1;
 		} else {

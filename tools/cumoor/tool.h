@@ -63,6 +63,9 @@ void *allocate(size_t count, size_t size);
 /* Make room for element @count of an array that only this call has grown. */
 void *grow(void *items, size_t count, size_t size);
 
+/* How many bytes at @text are one control character in UTF-8, or 0. */
+size_t control_length(const char *text);
+
 /* Text from a file, with no control characters for a terminal to act on. Returns its width. */
 int print_safely(FILE *stream, const char *text);
 
