@@ -4,8 +4,6 @@
  * numbers for each buffer, one for each half, changed in the order in which acquires succeed.
  */
 
-#include <signal.h>
-
 #include "rig/buffers.h"
 #include "rig/files.h"
 #include "rig/heap.h"

@@ -4,8 +4,6 @@
  * Every block gets its own pattern on its stream, and is checked there and wherever it is used.
  */
 
-#include <signal.h>
-
 #include "rig/heap.h"
 #include "rig/kernel.h"
 #include "rig/spy.h"
