@@ -147,6 +147,7 @@ static const struct setting table[] = {
 	{ SETTING("SUMMARY", switch, summary) },
 	{ SETTING("GPUS_PER_RANK", number, gpus_per_rank), .min = 1, .max = MAX_DEVICES },
 	{ SETTING("VISIBLE", choice, visible), .choices = { "all", "first", "only" } },
+	{ SETTING("LAYER", choice, layer), .choices = { "on", "off", "pool" } },
 	{ SETTING("PYTHON", switch, python), "on" },
 	{ SETTING("FAST_LOAD", switch, fast_load) },
 	{ SETTING("SYSROOT", text, sysroot) },

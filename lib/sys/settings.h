@@ -36,6 +36,12 @@ enum visible_mode {
 	VISIBLE_ONLY
 };
 
+enum layer_mode {
+	LAYER_ON,
+	LAYER_OFF,
+	LAYER_POOL
+};
+
 struct device_list {
 	int count;
 	int ordinals[MAX_DEVICES];
@@ -66,6 +72,7 @@ struct settings {
 	bool summary;
 	uint64_t gpus_per_rank; /* 0: choose */
 	int visible;
+	int layer;
 	bool python;
 	bool fast_load;
 	const char *sysroot;
