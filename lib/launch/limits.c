@@ -6,15 +6,12 @@
 #include <string.h>
 
 #include "launch/planner.h"
+#include "sys/limit.h"
 #include "sys/size.h"
 #include "sys/topology.h"
 
 #define PERCENT 10000 /* percentages are exported to four decimal places */
 
-/*
- * Beside a part, a plan leaves NAME_ORIGIN="PART/WHOLE", with no WHOLE for the default. A job that
- * the rank submits inherits the part, and goes back to the whole unless it has set the limit anew.
- */
 #define ORIGIN "_ORIGIN"
 
 struct limit {
@@ -25,30 +22,15 @@ struct limit {
 	bool restored;	    /* from a part that another job left */
 };
 
-/* NULL unless @value is a part that a plan left. An option that happens to equal one is a whole. */
-static const char *origin_find(const char *name, const char *value)
+/* A job that a rank submits inherits its part, and goes back to the whole unless it sets another.
+ */
+static struct limit limit_read(const struct division *division, bool pinned)
 {
-	const char *left = secure_getenv(name), *record;
-	size_t length = strlen(value);
-	char variable[64];
-	uint64_t bytes;
-
-	snprintf(variable, sizeof(variable), "%s" ORIGIN, name);
-	record = left && !strcmp(left, value) ? secure_getenv(variable) : NULL;
-	if (!record || strncmp(record, value, length) != 0 || record[length] != '/')
-		return NULL;
-	record += length + 1;
-	return !*record || !size_parse_limit(record, 0, &bytes) ? record : NULL;
-}
-
-static struct limit limit_read(const struct division *division, const char *name,
-			       const char *setting)
-{
-	const char *value = setting ? setting : "", *origin = origin_find(name, value);
+	const char *value = limit_text(pinned), *origin = limit_whole(pinned);
 	bool restored = origin && !division->planned;
 
 	return (struct limit){
-		.name = name,
+		.name = limit_name(pinned),
 		.value = restored ? origin : value,
 		.origin = origin ? origin : value,
 		.divided = origin && division->repeated,
@@ -56,22 +38,31 @@ static struct limit limit_read(const struct division *division, const char *name
 	};
 }
 
-/* A percentage stays one: only the driver knows how large the card is. */
-static struct short_text part_of(const char *whole, int among)
+/*
+ * A part of a default is spelt as people do not spell it: "50.0000%" or "1024B". So a program that
+ * sets the variable to the same amount is still seen to have set it.
+ */
+static struct short_text part_format(const struct limit *limit, uint64_t part, bool percentage)
 {
 	struct short_text text;
-	uint64_t part = 0;
 
-	size_parse_limit(whole, 100 * PERCENT, &part);
-	part /= among;
-	if (!strchr(whole, '%'))
-		snprintf(text.s, sizeof(text.s), "%" PRIu64, part);
-	else if (part % PERCENT)
+	if (!percentage)
+		snprintf(text.s, sizeof(text.s), "%" PRIu64 "%s", part, *limit->origin ? "" : "B");
+	else if (part % PERCENT || !*limit->origin)
 		snprintf(text.s, sizeof(text.s), "%" PRIu64 ".%04" PRIu64 "%%", part / PERCENT,
 			 part % PERCENT);
 	else
 		snprintf(text.s, sizeof(text.s), "%" PRIu64 "%%", part / PERCENT);
 	return text;
+}
+
+/* A percentage stays one: only the driver knows how large the card is. */
+static struct short_text part_of(const struct limit *limit, const char *whole, int among)
+{
+	uint64_t amount = 0;
+
+	size_parse_limit(whole, 100 * PERCENT, &amount);
+	return part_format(limit, amount / among, strchr(whole, '%'));
 }
 
 static void export_part(struct planner *planner, const struct limit *limit, const char *part)
@@ -80,10 +71,10 @@ static void export_part(struct planner *planner, const struct limit *limit, cons
 	lines_add(&planner->environment, "%s" ORIGIN "=%s/%s", limit->name, part, limit->origin);
 }
 
-static void divide(struct planner *planner, const struct limit *limit, int among)
+static void divide(struct planner *planner, const struct limit *limit, const char *whole, int among)
 {
-	if (among > 1 && *limit->value && !limit->divided) {
-		export_part(planner, limit, part_of(limit->value, among).s);
+	if (among > 1 && *whole && !limit->divided) {
+		export_part(planner, limit, part_of(limit, whole, among).s);
 	} else if (limit->restored) {
 		lines_add(&planner->environment, "%s=%s", limit->name, limit->value);
 		lines_add(&planner->environment, "%s" ORIGIN "=", limit->name);
@@ -93,17 +84,15 @@ static void divide(struct planner *planner, const struct limit *limit, int among
 void limits_export(struct planner *planner)
 {
 	const struct division *division = &planner->division;
-	struct limit device = limit_read(division, "CUMOOR_DEVICE_LIMIT", settings.device_limit);
-	struct limit pinned = limit_read(division, "CUMOOR_PINNED_LIMIT", settings.pinned_limit);
-	struct short_text part;
+	struct limit device = limit_read(division, false), pinned = limit_read(division, true);
 
-	divide(planner, &device, division->card_ranks);
+	divide(planner, &device, *device.value ? device.value : "100%", division->card_ranks);
 	if (!*pinned.value && division->peers > 1) {
-		snprintf(part.s, sizeof(part.s), "%" PRIu64,
-			 topology_default_pinned_limit(division->peers));
-		export_part(planner, &pinned, part.s);
+		uint64_t part = topology_default_pinned_limit(division->peers);
+
+		export_part(planner, &pinned, part_format(&pinned, part, false).s);
 	} else {
-		divide(planner, &pinned,
+		divide(planner, &pinned, pinned.value,
 		       division->repeated ? division->rank.local_ranks : division->peers);
 	}
 }

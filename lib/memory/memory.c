@@ -34,7 +34,7 @@ uint64_t memory_configured_limit(const struct cumoor_device *dev)
 {
 	uint64_t limit = dev ? dev->info.memory_bytes : topology_pinned_limit();
 
-	if (dev)
+	if (dev && settings.device_limit)
 		size_parse_limit(settings.device_limit, limit, &limit);
 	return limit;
 }

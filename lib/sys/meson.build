@@ -5,6 +5,7 @@ library_sources += files(
   'containers/minheap.c',
   'containers/range.c',
   'error.c',
+  'limit.c',
   'lock.c',
   'log.c',
   'module.c',

@@ -123,10 +123,12 @@ static int parse_devices(const struct setting *setting, const char *text, void *
 static const struct setting table[] = {
 	{ SETTING("PLATFORM", text, platform) },
 	{ SETTING("DEVICES", devices, devices) },
-	{ SETTING("DEVICE_LIMIT", limit, device_limit), "100%" },
+	{ SETTING("DEVICE_LIMIT", limit, device_limit) },
+	{ SETTING("DEVICE_LIMIT_ORIGIN", text, device_limit_origin) },
 	{ SETTING("POOL", choice, pool), .choices = { "paged", "plain" } },
 	{ SETTING("OVERFLOW", size, overflow), .max = GIB << 20 },
 	{ SETTING("PINNED_LIMIT", limit, pinned_limit) },
+	{ SETTING("PINNED_LIMIT_ORIGIN", text, pinned_limit_origin) },
 	{ SETTING("PINNING", switch, pinning), "on" },
 	{ SETTING("REGISTER_CACHE", size, register_cache), .max = GIB << 20 },
 	{ SETTING("IO", choice, io), .choices = { "auto", "uring", "threads" } },
@@ -228,12 +230,29 @@ static int setting_override(size_t i, const char *value)
 	return err;
 }
 
-int cumoor_configure(const char *name, const char *value)
+/* Its place in the table, or -1. */
+static int setting_find(const char *name)
 {
-	if (!name)
-		return fail_null();
 	for (size_t i = 0; i < ARRAY_SIZE(table); i++)
 		if (!strcmp(name, table[i].name))
-			return setting_override(i, value);
-	return fail(-ENOENT, "there is no setting called %s", name);
+			return (int)i;
+	return -1;
+}
+
+bool setting_is_overridden(const char *name)
+{
+	int i = setting_find(name);
+
+	return i >= 0 && overrides[i];
+}
+
+int cumoor_configure(const char *name, const char *value)
+{
+	int i;
+
+	if (!name)
+		return fail_null();
+	i = setting_find(name);
+	return i < 0 ? fail(-ENOENT, "there is no setting called %s", name)
+		     : setting_override(i, value);
 }

@@ -51,10 +51,10 @@ struct device_list {
 struct settings {
 	const char *platform;
 	struct device_list devices;
-	const char *device_limit;
+	const char *device_limit, *device_limit_origin;
 	int pool;
 	uint64_t overflow;
-	const char *pinned_limit;
+	const char *pinned_limit, *pinned_limit_origin;
 	bool pinning;
 	uint64_t register_cache;
 	int io;
@@ -88,6 +88,9 @@ extern struct settings settings;
 
 /* Does nothing if they are loaded. */
 int settings_load(void);
+
+/* Whether cumoor_configure() gave a loaded setting its value. It takes no lock. */
+bool setting_is_overridden(const char *name);
 
 /* Allow changes again, after a first use that failed. */
 void settings_unload(void);

@@ -163,7 +163,7 @@ def test_tasks_with_gpus_of_their_own(cluster, crossed):
 
 def test_tasks_that_slurm_maps_to_gpus(cluster, crossed):
     got = cluster.probe(f"{SRUN} --gpu-bind=verbose,map_gpu:1*2,0 --cumoor", **crossed)
-    assert got["visible"] == ["1", "1"] and got["limit"] == ["50%"] * 2
+    assert got["visible"] == ["1", "1"] and got["limit"] == ["50.0000%"] * 2
 
 
 def test_ranks_that_a_script_shows_one_gpu_each(cluster, crossed):
@@ -182,7 +182,7 @@ def test_the_plug_in_can_put_a_tasks_gpu_first(cluster, crossed):
 
 def test_the_plug_in_and_the_wrapper_together_divide_once(cluster):
     got = cluster.probe(f"{SRUN} --cumoor-pinned-limit=1G cumoor run", CUMOOR_HOST_DEVICES=1)
-    assert got["pinned"] == [str(512 << 20)] * 2 and got["limit"] == ["50%"] * 2
+    assert got["pinned"] == [str(512 << 20)] * 2 and got["limit"] == ["50.0000%"] * 2
     assert apart(got["cpus"])
 
 

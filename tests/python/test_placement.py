@@ -38,7 +38,7 @@ def test_eight_gpus_on_two_sockets(cumoor, two_sockets):
     assert exported(plans, "CUMOOR_DEVICE") == list("01234567")
     assert column(plans, "memory_nodes") == list("00001111")
     assert column(plans, "cpus") == [f"{n}-{n + 3},{n + 32}-{n + 35}" for n in range(0, 32, 4)]
-    assert exported(plans, "CUMOOR_PINNED_LIMIT") == [str(4 * GIB)] * 8
+    assert exported(plans, "CUMOOR_PINNED_LIMIT") == [f"{4 * GIB}B"] * 8
     assert not any(column(plans, "warnings") + exported(plans, "CUMOOR_DEVICE_LIMIT"))
 
 
@@ -66,7 +66,7 @@ def test_a_share_of_a_card_is_divided_as_a_share(cumoor, whole, part):
 def test_logical_devices_on_one_card_share_it(cumoor, reversed_nodes):
     plans = reversed_nodes.plans(cumoor, 3, CUMOOR_DEVICES="1,1,3")
     assert column(plans, "node") == [2, 2, 0]
-    assert exported(plans, "CUMOOR_DEVICE_LIMIT") == ["50%", "50%", None]
+    assert exported(plans, "CUMOOR_DEVICE_LIMIT") == ["50.0000%", "50.0000%", None]
 
 
 def test_cores_stay_whole_where_they_divide_unevenly(cumoor, two_sockets):
@@ -211,7 +211,7 @@ def test_ranks_that_slurm_binds_to_gpus_in_pairs(cumoor, reversed_nodes):
         )
         for r in range(4)
     ]
-    assert disjoint(plans) and exported(plans, "CUMOOR_DEVICE_LIMIT") == ["50%"] * 4
+    assert disjoint(plans) and exported(plans, "CUMOOR_DEVICE_LIMIT") == ["50.0000%"] * 4
 
 
 def cards(plans):
@@ -247,7 +247,7 @@ def test_tasks_that_see_their_sockets_gpus_spread_over_them(
     plans = closest(cumoor, two_sockets, sockets, listed=listed, confined=each % 2)
     used = cards(plans)
     assert column(plans, "node") == sockets and len(set(used)) == min(8, 2 * each)
-    halves = ["50%" if used.count(card) == 2 else None for card in used]
+    halves = ["50.0000%" if used.count(card) == 2 else None for card in used]
     assert exported(plans, "CUMOOR_DEVICE_LIMIT") == halves
     assert cyclic or each != 4 or used == list(range(8))
 
@@ -303,7 +303,7 @@ def test_several_gpus_to_each_task_of_a_socket(cumoor, two_sockets):
     "binding, lists, used, limits",
     [
         ("gpu:map_gpu:0*3,1", "0 0 0 1", [0, 0, 0, 1], ["33.3333%"] * 3 + [None]),
-        ("gres/gpu:map:1,0+gres/nic:closest", "1 0 1", [1, 0, 1], ["50%", None, "50%"]),
+        ("gres/gpu:map:1,0+gres/nic:closest", "1 0 1", [1, 0, 1], ["50.0000%", None, "50.0000%"]),
         ("gres/gpu:mask_gpu:0x3,c,c,3", "0,1 2,3 2,3 0,1", [0, 2, 3, 1], [None] * 4),
     ],
 )
@@ -351,16 +351,16 @@ def test_virtual_local_ranks_on_unlike_machines(cumoor, two_sockets):
 def test_virtual_local_ranks_that_are_given_a_card_twice(cumoor, two_sockets):
     two_sockets.launcher_has("CUDA_VISIBLE_DEVICES=0,0,1,1")
     plans = virtual(cumoor, two_sockets, [0, 0, 1, 1])
-    assert exported(plans, "CUMOOR_DEVICE_LIMIT") == ["50%"] * 4 and disjoint(plans)
+    assert exported(plans, "CUMOOR_DEVICE_LIMIT") == ["50.0000%"] * 4 and disjoint(plans)
 
 
 def test_ranks_that_inherit_one_gpu_share_it(cumoor, two_sockets):
     two_sockets.launcher_has("CUDA_VISIBLE_DEVICES=0")
     plans = two_sockets.plans(cumoor, 4, CUDA_VISIBLE_DEVICES=0, TORCHELASTIC_RUN_ID="none")
-    assert exported(plans, "CUMOOR_DEVICE_LIMIT") == ["25%"] * 4 and disjoint(plans)
+    assert exported(plans, "CUMOOR_DEVICE_LIMIT") == ["25.0000%"] * 4 and disjoint(plans)
 
 
-@pytest.mark.parametrize("ranks, limit", [(4, None), (8, "50%")])
+@pytest.mark.parametrize("ranks, limit", [(4, None), (8, "50.0000%")])
 def test_ranks_that_a_script_shows_one_gpu_each(cumoor, reversed_nodes, ranks, limit):
     reversed_nodes.launcher_has("A=b")
     plans = [
@@ -543,7 +543,7 @@ def test_planning_twice_divides_once(cumoor, reversed_nodes, mode):
 @pytest.mark.parametrize("mode", ["all", "only"])
 def test_a_second_plan_divides_the_limits_that_its_options_give(cumoor, reversed_nodes, mode):
     first = reversed_nodes.plan(cumoor, "--visible", mode, **slurm(5, 8))["environment"]
-    assert first["CUMOOR_DEVICE_LIMIT"] == "50%"
+    assert first["CUMOOR_DEVICE_LIMIT"] == "50.0000%"
     options = "--device-limit=50%", "--pinned-limit=8G"
     second = reversed_nodes.plan(cumoor, *options, **slurm(5, 8), **first)["environment"]
     assert (second["CUMOOR_DEVICE_LIMIT"], second["CUMOOR_PINNED_LIMIT"]) == ("25%", str(GIB))

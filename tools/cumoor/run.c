@@ -29,8 +29,6 @@ static void set(struct request *request, const char *option, const char *name, c
 		usage_error("--%s needs a value", option);
 	if (cumoor_configure(name, value))
 		usage_error("--%s: %s", option, cumoor_error());
-	/* So that it is not taken for what an earlier plan left, should the two be alike. */
-	unsetenv(name);
 	json_object_set_new(request->settings, name, json_string_nocheck(value));
 }
 
