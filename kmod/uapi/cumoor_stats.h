@@ -81,6 +81,7 @@ struct cumoor_stats_block {
  * @limit_bytes: the most that the pool may reserve
  * @overflow_bytes: host memory that backs device addresses
  * @traffic: by direction
+ * @managed_bytes: managed memory, which is in none of the other figures
  * @spare: zero
  * @tags: the largest totals, largest first
  * @blocks: the largest live blocks, largest first
@@ -94,7 +95,8 @@ struct cumoor_stats_device {
 	__u64 limit_bytes;
 	__u64 overflow_bytes;
 	struct cumoor_stats_traffic traffic[CUMOOR_STATS_DEVICE_WAYS];
-	__u64 spare[12];
+	__u64 managed_bytes;
+	__u64 spare[11];
 	struct cumoor_stats_tag tags[CUMOOR_STATS_TAGS];
 	struct cumoor_stats_block blocks[CUMOOR_STATS_BLOCKS];
 };

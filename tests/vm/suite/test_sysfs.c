@@ -112,6 +112,7 @@ START_TEST(a_device_is_shown_once_it_is_asked_for)
 		.peak_reserved_bytes = 4,
 		.limit_bytes = UINT64_MAX,
 		.overflow_bytes = 6,
+		.managed_bytes = 11,
 		.traffic[CUMOOR_STATS_PEER_TO_DEVICE] = { 9, 10 },
 		.tags[15] = { 7, "kv-cache" },
 		.blocks[7] = { 8, 0, "weights" },
@@ -128,6 +129,7 @@ START_TEST(a_device_is_shown_once_it_is_asked_for)
 	ck_assert_uint_eq(client_number("devices/15/peak_reserved_bytes"), 4);
 	ck_assert_uint_eq(client_number("devices/15/limit_bytes"), UINT64_MAX);
 	ck_assert_uint_eq(client_number("devices/15/overflow_bytes"), 6);
+	ck_assert_uint_eq(client_number("devices/15/managed_bytes"), 11);
 	ck_assert_uint_eq(client_number("devices/15/peer_to_device_bytes"), 9);
 	ck_assert_uint_eq(client_number("devices/15/peer_to_device_ns"), 10);
 	ck_assert_uint_eq(client_number("devices/15/tags/15/bytes"), 7);
