@@ -6,6 +6,9 @@ endif
 
 test_sources = []
 test_libraries = [] # that tests open as they run
+if have_cuda
+  subdir('standin')
+endif
 foreach folder : ['rig', 'sys', 'platform', 'gc', 'memory', 'pool', 'stats', 'stage', 'share', 'safetensors', 'checkpoint',
     'buffer', 'graph', 'autograd', 'module', 'faults']
   subdir(folder)

@@ -4,22 +4,25 @@
 #include <dlfcn.h>
 
 #include "rig/files.h"
-#include "two_cards.h"
+#include "rig/kernel.h"
+#include "standin/standin.h"
+
+#define SIZE (4 * KIB)
 
 /* It has the driver's soname, so once it is loaded the library finds that one. */
-static struct two_cards *use_two_cards(void)
+static struct standin *use_standin(void)
 {
 	char program[4096] = "", path[sizeof(program) + 32];
 	void *library;
 
 	ck_assert_int_gt(readlink("/proc/self/exe", program, sizeof(program) - 1), 0);
 	*strrchr(program, '/') = '\0';
-	snprintf(path, sizeof(path), "%s/platform/libtwo-cards.so", program);
+	snprintf(path, sizeof(path), "%s/standin/libcuda.so.1", program);
 	library = on_cuda() ? NULL : dlopen(path, RTLD_NOW);
 	if (!library)
 		skip("the stand-in driver needs CUDA's headers, and a run on the host platform");
 	setenv("CUMOOR_PLATFORM", "cuda", 1);
-	return dlsym(library, "two_cards");
+	return dlsym(library, "standin");
 }
 
 static struct cumoor_device *start_both(void)
@@ -36,55 +39,76 @@ TEST(a_driver_function_is_found_without_a_first_use)
 	int (*get_version)(int *version), version;
 	void *missing;
 
-	use_two_cards();
+	use_standin();
 	OK(cumoor_driver_function("cuDriverGetVersion", (void **)&get_version));
-	ck_assert(!get_version(&version) && version == 12020);
+	ck_assert(!get_version(&version) && version == STANDIN_VERSION);
 	FAILS(-ENOENT, "has no cuNothing", cumoor_driver_function("cuNothing", &missing));
 	FAILS(-EINVAL, "NULL", cumoor_driver_function(NULL, &missing));
 	OK(cumoor_configure("CUMOOR_POOL", "plain"));
 }
 
-TEST_LOOP(a_copy_between_cards_needs_no_peer_access, CARDS)
+TEST_LOOP(a_copy_between_cards_needs_no_peer_access, STANDIN_CARDS)
 {
-	struct two_cards *cards = use_two_cards();
-	const unsigned char *bytes = random_bytes(CARD_BYTES, 1);
+	const unsigned char *bytes = random_bytes(SIZE, 1);
+	void *blocks[STANDIN_CARDS];
 
-	start_both();
-	OK(cumoor_copy(dev, cards->memory[_i], bytes, CARD_BYTES, NULL));
-	OK(cumoor_copy(dev, cards->memory[!_i], cards->memory[_i], CARD_BYTES, NULL));
-	ck_assert_mem_eq(cards->memory[!_i], bytes, CARD_BYTES);
+	use_standin();
+	OK(cumoor_alloc(start_both(), SIZE, NULL, &blocks[1]));
+	blocks[0] = alloc(SIZE, NULL);
+	OK(cumoor_copy(dev, blocks[_i], bytes, SIZE, NULL));
+	OK(cumoor_copy(dev, blocks[!_i], blocks[_i], SIZE, NULL));
+	assert_holds(blocks[!_i], bytes, SIZE, NULL);
+}
+
+static int enable_peer_as_another_library(void *unused)
+{
+	int (*retain)(void **context, int card) = driver_function("cuDevicePrimaryCtxRetain");
+	int (*enable)(void *context, unsigned int flags) = driver_function("cuCtxEnablePeerAccess");
+	void *context;
+
+	return retain(&context, 1) ?: enable(context, 0);
 }
 
 TEST(a_copy_between_peers_can_be_captured)
 {
-	struct two_cards *cards = use_two_cards();
-	struct cumoor_device *second = start_both();
+	const unsigned char *bytes = random_bytes(SIZE, 1);
+	struct cumoor_device *second;
+	void *here, *there, *graph;
+	cumoor_stream s;
 
-	cards->peers = true; /* by another library */
+	use_standin();
+	second = start_both();
+	s = new_stream(false);
+	here = alloc(SIZE, s);
+	OK(cumoor_alloc(second, SIZE, NULL, &there));
+	OK(cumoor_copy(dev, there, bytes, SIZE, s));
+	OK(PLATFORM(within, enable_peer_as_another_library, NULL));
 	OK(cumoor_peer_enable(second, dev));
-	cards->memory[1][0] = 7;
-	cards->capturing = true;
-	OK(cumoor_copy(dev, cards->memory[0], cards->memory[1], 1, NULL));
-	ck_assert_int_eq(cards->memory[0][0], 7);
+	OK(PLATFORM(graph_begin, s));
+	OK(cumoor_copy(dev, here, there, SIZE, s));
+	OK(PLATFORM(graph_end, s, &graph));
+	OK(PLATFORM(graph_launch, graph, s));
+	assert_holds(here, bytes, SIZE, s);
 }
 
 TEST(a_card_with_too_many_peers_cannot_have_another)
 {
-	struct two_cards *cards = use_two_cards();
-	struct cumoor_device *second = start_both();
+	struct cumoor_device *second;
 
-	cards->too_many_peers = true;
+	use_standin()->too_many_peers = true;
+	second = start_both();
 	FAILS(-ENOTSUP, "peer_enable", cumoor_peer_enable(second, dev));
 }
 
 TEST(pinning_opens_only_the_ranks_card)
 {
-	struct two_cards *cards = use_two_cards();
+	const struct standin *standin = use_standin();
 	void *ptr;
 
 	setenv("CUMOOR_DEVICE", "1", 1);
 	OK(cumoor_pinned_alloc(-1, MIB, &ptr));
-	ck_assert(!cards->opened[0] && cards->opened[1]);
+	ck_assert_uint_eq(standin->used_bytes[0], 0);
+	ck_assert_uint_eq(standin->used_bytes[1], STANDIN_CONTEXT_BYTES);
 }
 
 /* The driver calls these pages host memory, but the CPU cannot touch them. */

@@ -1,0 +1,16 @@
+/* SPDX-License-Identifier: MIT */
+/* The driver's calls under their exported names, with no macro that picks a version. */
+#ifndef CUMOOR_STANDIN_API_H
+#define CUMOOR_STANDIN_API_H
+
+#define __CUDA_API_VERSION_INTERNAL
+
+#pragma GCC visibility push(default)
+#include <cuda.h>
+
+#if CUDA_VERSION < 12050
+CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent);
+#endif
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: MIT
+/* The cards: what they are, and how full. */
+
+#include <stdio.h>
+
+#include "driver.h"
+
+CUresult card_check(int card)
+{
+	return card >= 0 && card < STANDIN_CARDS ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+static _Atomic uint64_t *count_of(int card)
+{
+	return card == HOST ? &standin.pinned_bytes : &standin.used_bytes[card];
+}
+
+/* The host lets as much be pinned as a card holds. */
+CUresult card_charge(int card, size_t bytes)
+{
+	if (bytes > STANDIN_CARD_BYTES - *count_of(card))
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	*count_of(card) += bytes;
+	return CUDA_SUCCESS;
+}
+
+void card_refund(int card, size_t bytes)
+{
+	*count_of(card) -= bytes;
+}
+
+CUresult cuDeviceGetCount(int *count)
+{
+	ENTER();
+	*count = STANDIN_CARDS;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGet(CUdevice *card, int ordinal)
+{
+	ENTER();
+	*card = ordinal;
+	return card_check(ordinal);
+}
+
+CUresult cuDeviceGetName(char *name, int size, CUdevice card)
+{
+	snprintf(name, size, STANDIN_NAME);
+	return card_check(card);
+}
+
+CUresult cuDeviceGetPCIBusId(char *pci, int size, CUdevice card)
+{
+	snprintf(pci, size, STANDIN_PCI, card);
+	return card_check(card);
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice card)
+{
+	*value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ||
+		 attribute == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED ||
+		 attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ||
+		 attribute == CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY ||
+		 attribute == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING;
+	return card_check(card);
+}
+
+CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice card)
+{
+	ENTER();
+	REQUIRE(bytes);
+	TRY(card_check(card));
+	*bytes = STANDIN_CARD_BYTES;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetInfo_v2(size_t *available, size_t *total)
+{
+	ENTER_CONTEXT();
+	if (available)
+		*available = STANDIN_CARD_BYTES - standin.used_bytes[ctx->card];
+	if (total)
+		*total = STANDIN_CARD_BYTES;
+	return CUDA_SUCCESS;
+}
+
+/* There is no device code here. cumoor copies instead of launching its own kernels. */
+CUresult cuModuleLoadData(CUmodule *module, const void *image)
+{
+	return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name)
+{
+	return CUDA_ERROR_INVALID_HANDLE;
+}
+
+CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int grid_y,
+			unsigned int grid_z, unsigned int block_x, unsigned int block_y,
+			unsigned int block_z, unsigned int shared, CUstream s, void **arguments,
+			void **extra)
+{
+	return CUDA_ERROR_INVALID_HANDLE;
+}

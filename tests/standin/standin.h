@@ -1,0 +1,31 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * A stand-in for libcuda, for machines with no GPU. It keeps those of the driver's rules that
+ * cumoor depends on, and runs no device code. This is what a test may read and set, under the name
+ * "standin".
+ */
+#ifndef CUMOOR_STANDIN_STANDIN_H
+#define CUMOOR_STANDIN_STANDIN_H
+
+#include <stdatomic.h>
+#include <stdint.h>
+
+#define STANDIN_VERSION 12080
+#define STANDIN_CARDS 2
+#define STANDIN_CARD_BYTES ((uint64_t)4 << 30)
+#define STANDIN_CONTEXT_BYTES ((uint64_t)64 << 20) /* what each context takes of its card */
+#define STANDIN_PCI "0000:F%d:00.0"
+#define STANDIN_NAME "Stand-in GPU"
+
+struct standin {
+	/* Set these. Work on memory that has gone sets the fault too, and a reset clears it. */
+	atomic_int fault; /* a CUresult that every call in a context then gives */
+	atomic_bool too_many_peers;
+
+	/* Read these. Each process has the cards to itself. */
+	_Atomic uint64_t used_bytes[STANDIN_CARDS];
+	_Atomic uint64_t pinned_bytes;
+	atomic_uint stale_uses; /* of destroyed handles, which may crash the real driver */
+};
+
+#endif
