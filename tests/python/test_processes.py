@@ -5,14 +5,16 @@ import os
 import pty
 import re
 import select
+import shutil
 import signal
 import subprocess
 import sys
 import termios
 import time
+from pathlib import Path
 
 import pytest
-from conftest import BUILD
+from conftest import BUILD, ROOT
 
 TAG = b'kv "cache"\\\n\x1b[2J\xff'
 HOLDER = f"""
@@ -52,6 +54,21 @@ os.write(fd, b"CUMR" + (1).to_bytes(4, "little") + b"\\xff" * int(sys.argv[1]))
 print(0, flush=True)
 sys.stdin.read()
 """
+# Each argument is a device: its PCI address, and its reserved and managed MiB.
+CLAIMER = """
+import os, struct, sys
+devices = [word.split(",") for word in sys.argv[1:]]
+area = bytearray(256 + 16 * 2048)
+struct.pack_into("<4sIII", area, 0, b"CUMR", 1, 0, (1 << len(devices)) - 1)
+for index, (pci, reserved, managed) in enumerate(devices):
+    figures = pci.encode(), int(reserved) << 20, int(managed) << 20
+    struct.pack_into("<32s8xQ112xQ", area, 256 + index * 2048, *figures)
+os.write(os.memfd_create("cumoor-stats"), area)
+print(0, flush=True)
+sys.stdin.read()
+"""
+FIRST, SECOND = "0000:1a:00.0", "0000:1b:00.0"
+MIB = 1 << 20
 
 
 @pytest.fixture
@@ -72,8 +89,8 @@ def spawn():
         child.communicate()
 
 
-def listed(cumoor):
-    return {process["pid"]: process for process in cumoor.json("ps")["processes"]}
+def listed(cumoor, **env):
+    return {process["pid"]: process for process in cumoor.json("ps", **env)["processes"]}
 
 
 @pytest.fixture
@@ -200,3 +217,76 @@ def test_without_the_module_nothing_is_marked_and_there_are_no_totals(cumoor, ho
 
 def test_budgets_say_that_they_need_the_module(cumoor, spawn):
     assert "modprobe cumoor" in cumoor.fails("budget", "set", "/job", "1G")
+
+
+def test_managed_memory_is_shown_apart_and_only_where_there_is_some(cumoor, spawn):
+    plain, _ = spawn(CLAIMER, ",8,0")
+    assert "MANAGED" not in cumoor.run("ps", "--job=none-such").stdout
+    pid, _ = spawn(CLAIMER, ",8,3", ",0,2")
+    process = listed(cumoor)[pid]
+    assert (process["reserved_bytes"], process["managed_bytes"]) == (8 * MIB, 5 * MIB)
+    assert [device["managed_bytes"] for device in process["devices"]] == [3 * MIB, 2 * MIB]
+    for command in ["top", "--count=1"], ["ps", "--details"]:
+        text = cumoor.run(*command).stdout
+        assert " MANAGED " in text and re.search(rf"{pid} .* 8.0 MiB .* 5.0 MiB +0 bytes", text)
+        assert re.search(rf"{plain} .* 8.0 MiB .* - +0 bytes", text)
+    assert "; 3.0 MiB managed\n" in text and "0 bytes managed" not in text
+    sample = rf'cumoor_device_managed_bytes{{pid="{pid}",.*device="1",.*}} {2 * MIB}\n'
+    assert re.search(sample, cumoor.run("metrics").stdout)
+
+
+@pytest.fixture(scope="module")
+def nvml(tmp_path_factory):
+    """The variables for a machine with a mock NVML, seen from its own pid namespace."""
+    if not shutil.which("cc"):
+        pytest.skip("this machine has no compiler")
+    folder = tmp_path_factory.mktemp("nvml")
+    command = ["cc", "-shared", "-fPIC", "-Wall", "-Werror", ROOT / "tests/python/fake_nvml.c"]
+    subprocess.run([*command, "-o", folder / "libnvidia-ml.so.1"], check=True)
+    (folder / "proc/self/ns").mkdir(parents=True)
+    (folder / "proc/self/ns/pid").symlink_to("pid:[4026531836]")
+    return {"LD_LIBRARY_PATH": folder, "CUMOOR_SYSROOT": folder}
+
+
+def others(process):
+    return process["other_bytes"], {card["pci"]: card["other_bytes"] for card in process["cards"]}
+
+
+def test_what_nvml_counts_beyond_cumoor_is_shown_for_each_card(cumoor, spawn, nvml):
+    """Two logical devices share the first card, and the second has only a context."""
+    pid, _ = spawn(CLAIMER, f"{FIRST},60,0", f"{FIRST},40,0")
+    env = {**nvml, "FAKE_NVML_0": f"0 1 {pid} {600 * MIB}", "FAKE_NVML_1": f"{pid} {300 * MIB}"}
+    assert others(listed(cumoor, **env)[pid]) == (800 * MIB, {FIRST: 500 * MIB, SECOND: 300 * MIB})
+    for command in ["top", "--count=1"], ["ps", "--details"]:
+        text = cumoor.run(*command, **env).stdout
+        assert " OTHER " in text and re.search(rf"{pid} .* 100.0 MiB +800.0 MiB", text)
+    assert f"card {SECOND}: 300.0 MiB of other memory" in text
+    sample = rf'cumoor_card_other_bytes{{pid="{pid}",.*pci="{FIRST}"}} {500 * MIB}\n'
+    assert re.search(sample, cumoor.run("metrics", **env).stdout)
+
+
+def test_what_nvml_cannot_tell_is_unknown_and_never_a_number(cumoor, spawn, nvml):
+    pid, _ = spawn(CLAIMER, f"{FIRST},100,0")
+    listing = f"{pid} {600 * MIB}"
+    Path("inner/proc/self/ns").mkdir(parents=True)
+    Path("inner/proc/self/ns/pid").symlink_to("pid:[4026532201]")
+    cases = {
+        "another pid namespace": {"CUMOOR_SYSROOT": "inner"},
+        "no NVML": {"LD_LIBRARY_PATH": None},
+        "NVML does not start": {"FAKE_NVML_BROKEN": 1},
+        "the card refuses": {"FAKE_NVML_0": None},
+        "not listed": {"FAKE_NVML_0": f"0 {600 * MIB}"},
+        "listed twice": {"FAKE_NVML_0": f"{listing} {listing}"},
+        "no figure": {"FAKE_NVML_0": f"{pid} {2**64 - 1}"},
+        "less than is counted": {"FAKE_NVML_0": f"{pid} {99 * MIB}"},
+    }
+    for case, change in cases.items():
+        env = {**nvml, "FAKE_NVML_0": listing, **change}
+        assert others(listed(cumoor, **env)[pid]) == (None, {FIRST: None}), case
+    env["FAKE_NVML_1"] = listing
+    assert others(listed(cumoor, **env)[pid]) == (None, {FIRST: None, SECOND: 600 * MIB})
+    assert re.search(rf"{pid} .* 100.0 MiB +\? ", cumoor.run("ps", **env).stdout)
+    samples = re.findall(
+        rf'other_bytes{{pid="{pid}".*pci="(.*)"', cumoor.run("metrics", **env).stdout
+    )
+    assert samples == [SECOND]

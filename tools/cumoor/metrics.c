@@ -22,6 +22,7 @@ static const struct {
 	FIGURE(peak_reserved_bytes, "The most device memory that was held from the driver."),
 	FIGURE(limit_bytes, "The most device memory that the pool may hold."),
 	FIGURE(overflow_bytes, "Host memory that backs device addresses."),
+	FIGURE(managed_bytes, "Managed memory, which is in no other figure."),
 };
 
 /* UTF-8 with no control characters; malloc'ed. */
@@ -109,6 +110,18 @@ static void print_pinned(const struct processes *processes, bool unaccounted)
 	}
 }
 
+/* A figure that is unknown has no sample. */
+static void print_cards(const struct process *process)
+{
+	for (int i = 0; i < process->card_count; i++) {
+		if (process->cards[i].other_bytes == UNKNOWN_BYTES)
+			continue;
+		begin_sample("card_", "other_bytes", process, -1);
+		print_label("pci", process->cards[i].pci);
+		end_sample(process->cards[i].other_bytes);
+	}
+}
+
 static void print_figure(const struct process *process, int index, size_t figure)
 {
 	const char *device = (const char *)&process->area.devices[index];
@@ -186,6 +199,9 @@ static int run(int argc, char **argv)
 		begin_family("device_", figures[i].name, figures[i].help);
 		for_each_device(&processes, print_figure, i);
 	}
+	begin_family("card_", "other_bytes", "Device memory that NVML counts and cumoor does not.");
+	for (size_t i = 0; i < processes.count; i++)
+		print_cards(&processes.items[i]);
 	begin_family("device_", "tag_bytes", "Device memory in the live blocks of one tag.");
 	for_each_device(&processes, print_tags, 0);
 	for (int time = 0; time < 2; time++) {

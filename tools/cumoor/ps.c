@@ -53,15 +53,33 @@ static json_t *describe_traffic(const struct cumoor_stats_traffic *traffic,
 
 static json_t *describe_device(const struct cumoor_stats_device *device, int index)
 {
-	return json_pack("{si so sI sI sI sI sI sI so so so}", "index", index, "pci",
+	return json_pack("{si so sI sI sI sI sI sI sI so so so}", "index", index, "pci",
 			 json_text(device->pci), "used_bytes", (json_int_t)device->used_bytes,
 			 "reserved_bytes", (json_int_t)device->reserved_bytes, "peak_used_bytes",
 			 (json_int_t)device->peak_used_bytes, "peak_reserved_bytes",
 			 (json_int_t)device->peak_reserved_bytes, "limit_bytes",
 			 (json_int_t)device->limit_bytes, "overflow_bytes",
-			 (json_int_t)device->overflow_bytes, "tags", describe_tags(device),
-			 "blocks", describe_blocks(device), "traffic",
+			 (json_int_t)device->overflow_bytes, "managed_bytes",
+			 (json_int_t)device->managed_bytes, "tags", describe_tags(device), "blocks",
+			 describe_blocks(device), "traffic",
 			 describe_traffic(device->traffic, device_ways, CUMOOR_STATS_DEVICE_WAYS));
+}
+
+static json_t *bytes_or_null(uint64_t bytes)
+{
+	return bytes == UNKNOWN_BYTES ? json_null() : json_integer((json_int_t)bytes);
+}
+
+static json_t *describe_cards(const struct process *process)
+{
+	json_t *cards = json_array();
+
+	for (int i = 0; i < process->card_count; i++)
+		json_array_append_new(cards,
+				      json_pack("{so so}", "pci", json_text(process->cards[i].pci),
+						"other_bytes",
+						bytes_or_null(process->cards[i].other_bytes)));
+	return cards;
 }
 
 static json_t *describe(const struct process *process)
@@ -73,15 +91,17 @@ static json_t *describe(const struct process *process)
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if (has_device(process, i))
 			json_array_append_new(devices, describe_device(&area->devices[i], i));
-	return json_pack("{si sI so so so sI sI sI sI sb so so}", "pid", process->pid, "uid",
-			 (json_int_t)process->uid, "command", json_text(process->command), "job",
-			 *area->job ? json_text(area->job) : json_null(), "rank",
+	return json_pack("{si sI so so so sI sI so sI sI sI sb so so so}", "pid", process->pid,
+			 "uid", (json_int_t)process->uid, "command", json_text(process->command),
+			 "job", *area->job ? json_text(area->job) : json_null(), "rank",
 			 rank < 0 ? json_null() : json_integer(rank), "used_bytes",
 			 (json_int_t)process->used_bytes, "reserved_bytes",
-			 (json_int_t)process->reserved_bytes, "pinned_bytes",
+			 (json_int_t)process->reserved_bytes, "other_bytes",
+			 bytes_or_null(process->other_bytes), "managed_bytes",
+			 (json_int_t)process->managed_bytes, "pinned_bytes",
 			 (json_int_t)process->pinned_bytes, "unaccounted_bytes",
 			 (json_int_t)process->unaccounted_bytes, "module", process->in_module,
-			 "devices", devices, "traffic",
+			 "devices", devices, "cards", describe_cards(process), "traffic",
 			 describe_traffic(area->traffic, host_ways, CUMOOR_STATS_HOST_WAYS));
 }
 
@@ -105,10 +125,11 @@ static void print_as_json(const struct processes *processes, const char *job)
 		json_array_append_new(list, describe(&processes->items[i]));
 	if (job)
 		json_object_set_new(result, "total",
-				    json_pack("{so sI sI sI}", "job", json_text(job), "used_bytes",
-					      (json_int_t)total.used_bytes, "reserved_bytes",
-					      (json_int_t)total.reserved_bytes, "pinned_bytes",
-					      (json_int_t)total.pinned_bytes));
+				    json_pack("{so sI sI sI sI}", "job", json_text(job),
+					      "used_bytes", (json_int_t)total.used_bytes,
+					      "reserved_bytes", (json_int_t)total.reserved_bytes,
+					      "managed_bytes", (json_int_t)total.managed_bytes,
+					      "pinned_bytes", (json_int_t)total.pinned_bytes));
 	print_json(result);
 }
 
@@ -177,6 +198,7 @@ const struct command ps_command = {
 	"[OPTIONS]\n"
 	"\n"
 	"List each process's device memory, used and reserved, and its pinned memory.\n"
+	"OTHER is what NVML counts beyond that: contexts, modules and libraries.\n"
 	"You see your own processes. Root sees all, and the kernel module's monitoring\n"
 	"group sees all of the module's clients.\n"
 	"\n"

@@ -5,9 +5,6 @@
 #include <stdarg.h>
 #include <string.h>
 
-/* A process may claim anything, and JSON's integers are signed. */
-#define LARGEST_FIGURE ((uint64_t)1 << 56)
-
 #define terminate(text) ((text)[sizeof(text) - 1] = '\0')
 
 const char *const device_ways[] = { "host_to_device", "device_to_host", "peer_to_device",
@@ -56,6 +53,7 @@ static void sanitise_device(struct process *process, struct cumoor_stats_device 
 	terminate(device->pci);
 	process->used_bytes += bound(&device->used_bytes);
 	process->reserved_bytes += bound(&device->reserved_bytes);
+	process->managed_bytes += bound(&device->managed_bytes);
 	bound(&device->peak_used_bytes);
 	bound(&device->peak_reserved_bytes);
 	bound(&device->limit_bytes);
@@ -113,6 +111,8 @@ static void merge_by_pid(struct processes *processes)
 		add(&same->unaccounted_bytes, items[i].unaccounted_bytes);
 		add(&same->used_bytes, items[i].used_bytes);
 		add(&same->reserved_bytes, items[i].reserved_bytes);
+		add(&same->managed_bytes, items[i].managed_bytes);
+		same->merged = true;
 	}
 	processes->count = kept;
 }
@@ -126,6 +126,7 @@ void processes_read(struct processes *processes)
 	for (size_t i = 0; i < processes->count; i++)
 		sanitise(&processes->items[i]);
 	merge_by_pid(processes);
+	nvml_read(processes);
 }
 
 struct total processes_total(const struct processes *processes)
@@ -135,6 +136,7 @@ struct total processes_total(const struct processes *processes)
 	for (size_t i = 0; i < processes->count; i++) {
 		add(&total.used_bytes, processes->items[i].used_bytes);
 		add(&total.reserved_bytes, processes->items[i].reserved_bytes);
+		add(&total.managed_bytes, processes->items[i].managed_bytes);
 		add(&total.pinned_bytes, processes->items[i].pinned_bytes);
 	}
 	return total;

@@ -6,16 +6,30 @@
 #include "common/util.h"
 #include "cumoor_stats.h"
 
+/* A process may claim anything, and JSON's integers are signed. */
+#define LARGEST_FIGURE ((uint64_t)1 << 56)
+#define UNKNOWN_BYTES UINT64_MAX
+
+/* A card that a process holds memory of. Several of its logical devices may be on one. */
+struct card_use {
+	char pci[32];
+	uint64_t other_bytes; /* that NVML counts and cumoor does not; or UNKNOWN_BYTES */
+};
+
 /* Its text is whatever the process chose, and is not safe to print as it is. */
 struct process {
 	int pid;
 	unsigned int uid;
 	char command[32];
 	bool in_module;
+	bool merged;	       /* it has several areas, of which only one is kept */
 	uint64_t pinned_bytes; /* with the unaccounted ones */
 	uint64_t unaccounted_bytes;
-	uint64_t used_bytes, reserved_bytes; /* over all devices */
-	struct cumoor_stats_area area;	     /* every text ends with a NUL */
+	uint64_t used_bytes, reserved_bytes, managed_bytes; /* over all devices */
+	uint64_t other_bytes; /* over all cards; UNKNOWN_BYTES if any card's is, or it has none */
+	struct card_use cards[2 * CUMOOR_STATS_DEVICES];
+	int card_count;
+	struct cumoor_stats_area area; /* every text ends with a NUL */
 };
 
 /* The module's totals, which every user may read. Zero without the module. */
@@ -30,6 +44,7 @@ struct processes {
 	struct process *items; /* by pid */
 	size_t count;
 	struct machine machine;
+	bool on_cards; /* any of them has a device with a PCI address */
 };
 
 /* The directions of a device's traffic, and of a process's: "host_to_device". */
@@ -39,7 +54,7 @@ extern const char *const device_ways[CUMOOR_STATS_DEVICE_WAYS],
 void processes_read(struct processes *processes);
 
 struct total {
-	uint64_t used_bytes, reserved_bytes, pinned_bytes;
+	uint64_t used_bytes, reserved_bytes, managed_bytes, pinned_bytes;
 };
 
 struct total processes_total(const struct processes *processes);
@@ -77,6 +92,7 @@ void processes_print(FILE *out, const struct processes *processes, unsigned int 
 /* For processes.c: add what each source knows. */
 void clients_read(struct processes *processes);
 void memfds_read(struct processes *processes);
+void nvml_read(struct processes *processes); /* last, once their own figures stand */
 struct process *process_add(struct processes *processes);
 
 /* The first line of the file that @format names; "" and false if it cannot be read. */

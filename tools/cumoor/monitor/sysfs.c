@@ -66,6 +66,7 @@ static bool read_device(const char *client, int index, struct cumoor_stats_devic
 	device->peak_reserved_bytes = read_number(folder, "peak_reserved_bytes");
 	device->limit_bytes = read_number(folder, "limit_bytes");
 	device->overflow_bytes = read_number(folder, "overflow_bytes");
+	device->managed_bytes = read_number(folder, "managed_bytes");
 	read_traffic(folder, device->traffic, device_ways, CUMOOR_STATS_DEVICE_WAYS);
 	read_lists(folder, device);
 	return true;

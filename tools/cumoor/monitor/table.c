@@ -5,6 +5,11 @@
 
 #include "monitor/processes.h"
 
+/* Those that are left out where they would say nothing. */
+struct columns {
+	bool other, managed;
+};
+
 static void print_column(FILE *out, const char *text, int width)
 {
 	int printed = print_safely(out, *text ? text : "-");
@@ -19,9 +24,12 @@ static void print_tag(FILE *out, const char *tag)
 
 static void print_device(FILE *out, const struct cumoor_stats_device *device, int index)
 {
-	fprintf(out, "        device %d: %s used (peak %s), %s reserved, limit %s\n", index,
+	fprintf(out, "        device %d: %s used (peak %s), %s reserved, limit %s", index,
 		SIZE(device->used_bytes), SIZE(device->peak_used_bytes),
 		SIZE(device->reserved_bytes), SIZE(device->limit_bytes));
+	if (device->managed_bytes)
+		fprintf(out, "; %s managed", SIZE(device->managed_bytes));
+	fputc('\n', out);
 	for (int i = 0; i < CUMOOR_STATS_TAGS && device->tags[i].bytes; i++) {
 		fprintf(out, "          tag   %10s  ", SIZE(device->tags[i].bytes));
 		print_tag(out, device->tags[i].name);
@@ -32,6 +40,16 @@ static void print_device(FILE *out, const struct cumoor_stats_device *device, in
 		print_tag(out, device->blocks[i].tag);
 		fprintf(out, ", %.0f s old\n", block_age(&device->blocks[i]));
 	}
+}
+
+static void print_card(FILE *out, const struct card_use *card)
+{
+	fputs("        card ", out);
+	print_safely(out, card->pci);
+	if (card->other_bytes == UNKNOWN_BYTES)
+		fputs(": other memory unknown\n", out);
+	else
+		fprintf(out, ": %s of other memory\n", SIZE(card->other_bytes));
 }
 
 static void print_traffic(FILE *out, const char *whose, const struct cumoor_stats_traffic *traffic,
@@ -57,11 +75,14 @@ static void print_below(FILE *out, const struct process *process, unsigned int s
 			print_traffic(out, whose, area->devices[i].traffic, device_ways,
 				      CUMOOR_STATS_DEVICE_WAYS);
 	}
+	for (int i = 0; i < process->card_count && show & SHOW_DETAILS; i++)
+		print_card(out, &process->cards[i]);
 	if (show & SHOW_TRAFFIC)
 		print_traffic(out, "host:", area->traffic, host_ways, CUMOOR_STATS_HOST_WAYS);
 }
 
-static void print_process(FILE *out, const struct process *process, bool marked)
+static void print_process(FILE *out, const struct process *process, struct columns columns,
+			  bool marked)
 {
 	const struct passwd *user = getpwuid(process->uid);
 	char number[16];
@@ -71,24 +92,40 @@ static void print_process(FILE *out, const struct process *process, bool marked)
 	print_column(out, user ? user->pw_name : number, 9);
 	print_column(out, process->area.job, 10);
 	print_column(out, process->area.rank, 4);
-	fprintf(out, "%10s %10s %10s%c ", SIZE(process->used_bytes), SIZE(process->reserved_bytes),
-		SIZE(process->pinned_bytes), marked ? '*' : ' ');
+	fprintf(out, "%10s %10s ", SIZE(process->used_bytes), SIZE(process->reserved_bytes));
+	if (columns.other)
+		fprintf(out, "%10s ",
+			process->other_bytes == UNKNOWN_BYTES ? "?" : SIZE(process->other_bytes));
+	if (columns.managed)
+		fprintf(out, "%10s ", process->managed_bytes ? SIZE(process->managed_bytes) : "-");
+	fprintf(out, "%10s%c ", SIZE(process->pinned_bytes), marked ? '*' : ' ');
 	print_safely(out, process->command);
 	fputc('\n', out);
+}
+
+static void print_heading(FILE *out, struct columns columns)
+{
+	fprintf(out, "%7s %-9s %-10s %-4s %10s %10s ", "PID", "USER", "JOB", "RANK", "USED",
+		"RESERVED");
+	if (columns.other)
+		fprintf(out, "%10s ", "OTHER");
+	if (columns.managed)
+		fprintf(out, "%10s ", "MANAGED");
+	fprintf(out, "%10s  %s\n", "PINNED", "COMMAND");
 }
 
 void processes_print(FILE *out, const struct processes *processes, unsigned int show)
 {
 	const struct machine *machine = &processes->machine;
+	struct columns columns = { processes->on_cards, processes_total(processes).managed_bytes };
 	bool any_marked = false;
 
-	fprintf(out, "%7s %-9s %-10s %-4s %10s %10s %10s  %s\n", "PID", "USER", "JOB", "RANK",
-		"USED", "RESERVED", "PINNED", "COMMAND");
+	print_heading(out, columns);
 	for (size_t i = 0; i < processes->count; i++) {
 		const struct process *process = &processes->items[i];
 		bool marked = machine->has_module && process->unaccounted_bytes;
 
-		print_process(out, process, marked);
+		print_process(out, process, columns, marked);
 		print_below(out, process, show);
 		any_marked |= marked;
 	}
