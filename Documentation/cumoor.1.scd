@@ -37,6 +37,16 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 	*--summary*
 		Have the library print each rank's peaks and transfer rates at exit.
 
+	*--layer* *on*|*off*|*pool*
+		With *on*, the default, *LD_PRELOAD* starts with a layer that counts
+		and limits the memory of any CUDA program, and speeds up its large
+		copies. *off* preloads nothing, and takes an inherited layer out.
+		*run* warns if it can tell that the layer cannot get into _COMMAND_.
+
+	*--pool*
+		The same as *--layer pool*: cudaMalloc, cudaMallocAsync and
+		cudaMallocHost also take from cumoor's pools.
+
 	*--python* on|off
 		Whether PyTorch, CuPy and Numba allocate from cumoor's pool. The default is on.
 
@@ -82,6 +92,9 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 
 *CUMOOR_DEVICE_LIMIT*, *CUMOOR_PINNED_LIMIT*
 	Bound device and pinned memory: *20G*, *90%*.
+
+*CUMOOR_LAYER*
+	*on*, *off* or *pool*, as *run --layer*.
 
 *CUMOOR_SPILL_DIR*
 	Where buffers go once pinned memory is full.

@@ -90,6 +90,7 @@ int exports_make(struct planner *planner)
 	if (err)
 		return err;
 	limits_export(planner);
+	preload_export(planner);
 	python_export(planner);
 
 	/* These were meant for this launcher's ranks, not for those of one that a rank starts. */

@@ -6,8 +6,10 @@ library_sources += files(
   'gpus.c',
   'group.c',
   'inherited.c',
+  'installation.c',
   'limits.c',
   'plan.c',
   'planner.c',
+  'preload.c',
   'python.c',
 )

@@ -31,8 +31,9 @@ void planner_warn(struct planner *planner, const char *format, ...) printf_like(
 /* In exports.c. Where this reorders the devices, it renumbers the planner's too. */
 int exports_make(struct planner *planner);
 
-/* Its parts in limits.c and python.c. */
+/* Its parts in limits.c, preload.c and python.c. */
 void limits_export(struct planner *planner);
+void preload_export(struct planner *planner);
 void python_export(struct planner *planner);
 
 #endif

@@ -6,7 +6,7 @@ support = shared_module('support', files('native/dlpack.c'),
   install_rpath: '$ORIGIN',
 )
 
-# lib/launch/python.c finds this folder from wherever the library or the tool is. A wheel's
+# lib/launch/installation.c finds this folder from wherever the library or the tool is. A wheel's
 # data goes to the prefix itself.
 install_data('hook/sitecustomize.py', 'hook/_cumoor_hook.py',
   install_dir: (wheel ? get_option('datadir') : '') / 'share/cumoor/python',

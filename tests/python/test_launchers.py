@@ -212,6 +212,23 @@ def test_only_a_job_that_asks_gets_pythons_hook(cluster):
     assert "cumoor/python" not in cluster.run(f"{SRUN} {show}", status=None).stdout
 
 
+def test_a_sites_default_has_the_layer_and_a_user_can_change_or_refuse_it(cluster):
+    layer = (BUILD / "lib/libcumoor-preload.so").resolve()
+    if not layer.exists():
+        pytest.skip("the layer is not built: CUDA's headers were not found")
+
+    def got(options, preload):
+        show = 'echo "$LD_PRELOAD $CUMOOR_LAYER"'
+        return cluster.run(f"srun {options} sh -c", show, LD_PRELOAD=preload).stdout.split()
+
+    both = f"{layer}:libm.so.6"
+    assert got("--cumoor-pool", "libm.so.6") == [both, "pool"]
+    cluster.plug_in("default=on")
+    assert got("", None) == [str(layer)]
+    assert got("--cumoor-layer=off", both) == ["libm.so.6", "off"]
+    assert got("--cumoor=off", both) == ["libm.so.6"]
+
+
 def test_a_bad_option_stops_the_submission(cluster):
     result = cluster.run("srun --cumoor-pinned-limit=lots echo ran", status=None)
     assert result.returncode and not result.stdout and '"lots" is not a size' in result.stderr

@@ -557,6 +557,25 @@ def test_a_second_plan_divides_a_variable_that_was_set_since(cumoor, reversed_no
     assert "CUMOOR_DEVICE_LIMIT" not in second["environment"]
 
 
+@pytest.mark.parametrize("name", ["CUMOOR_DEVICE_LIMIT", "CUMOOR_PINNED_LIMIT"])
+def test_a_part_of_a_default_stays_known_as_one_in_an_inner_launcher(cumoor, name):
+    machine = Machine("root", ["0-3"], [0])
+    for options, whole in ([], ""), (["--device-limit=100%", "--pinned-limit=100%"], "100%"):
+        outer = machine.plan(cumoor, *options, **slurm(1, 2))["environment"]
+        inner = machine.plan(cumoor, **slurm(1, 2), **torchrun(0, 2), **outer)["environment"]
+        assert inner[name] != outer[name] and inner[f"{name}_ORIGIN"] == f"{inner[name]}/{whole}"
+
+
+def test_a_program_that_sets_the_same_amount_as_its_part_has_set_a_limit(cumoor):
+    machine = Machine("root", ["0-3"], [0])
+    env = {**slurm(1, 2), **machine.plan(cumoor, **slurm(1, 2))["environment"], **torchrun(0, 2)}
+    option = f"--device-limit={env['CUMOOR_DEVICE_LIMIT']}"
+    by_variable = machine.plan(cumoor, **{**env, "CUMOOR_DEVICE_LIMIT": "50%"})["environment"]
+    by_override = machine.plan(cumoor, option, **env)["environment"]
+    assert by_variable["CUMOOR_DEVICE_LIMIT_ORIGIN"] == "25%/50%"
+    assert by_override["CUMOOR_DEVICE_LIMIT_ORIGIN"] == "25%/50.0000%"
+
+
 def test_a_second_plan_cannot_add_gpus(cumoor, reversed_nodes):
     first = reversed_nodes.plan(cumoor, **slurm(1, 2))["environment"]
     env = reversed_nodes.env(**slurm(1, 2), **first)

@@ -3,17 +3,22 @@
 
 #include <errno.h>
 #include <string.h>
+#include <strings.h>
 #include <unistd.h>
 
 #include "common/command.h"
+#include "coverage.h"
 
 /* As in a shell. */
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 
+#define LAYER "CUMOOR_LAYER"
+
 struct request {
 	bool dry_run, json;
 	json_t *settings; /* to export, byte for byte: they need not be UTF-8 */
+	json_t *warnings; /* likewise, to print */
 };
 
 static void export(const char *name, const char *value)
@@ -37,7 +42,7 @@ static void parse(struct request *request, int argc, char **argv)
 	static const char *const settings[] = { "CUMOOR_DEVICE_LIMIT",	"CUMOOR_PINNED_LIMIT",
 						"CUMOOR_GPUS_PER_RANK", "CUMOOR_VISIBLE",
 						"CUMOOR_SUMMARY",	"CUMOOR_PYTHON",
-						"CUMOOR_FAST_LOAD" };
+						"CUMOOR_FAST_LOAD",	LAYER };
 	/* A number is the option's place both here and in the settings. */
 	static const struct option options[] = {
 		{ "device-limit", required_argument, NULL, 0 },
@@ -47,6 +52,8 @@ static void parse(struct request *request, int argc, char **argv)
 		{ "summary", no_argument, NULL, 4 },
 		{ "python", required_argument, NULL, 5 },
 		{ "fast-load", no_argument, NULL, 6 },
+		{ "layer", required_argument, NULL, 7 },
+		{ "pool", no_argument, NULL, 'p' },
 		{ "dry-run", no_argument, NULL, 'n' },
 		{ "json", no_argument, NULL, 'j' },
 		{ 0 },
@@ -56,6 +63,8 @@ static void parse(struct request *request, int argc, char **argv)
 	while ((option = next_option(argc, argv, "+", options)) != -1) {
 		request->dry_run |= option == 'n';
 		request->json |= option == 'j';
+		if (option == 'p')
+			set(request, "pool", LAYER, "pool");
 		if (option < (int)ARRAY_SIZE(settings))
 			set(request, options[option].name, settings[option], optarg ?: "on");
 	}
@@ -65,15 +74,42 @@ static void parse(struct request *request, int argc, char **argv)
 		usage_error("name a command to run");
 }
 
-static void add_variables(json_t *variables, const struct cumoor_plan *plan)
+static void add_plan(struct request *request, const struct cumoor_plan *plan)
 {
+	for (const char *const *warning = plan->warnings; *warning; warning++)
+		json_array_append_new(request->warnings, json_string_nocheck(*warning));
 	for (const char *const *entry = plan->environment; *entry; entry++) {
 		const char *equals = strchr(*entry, '=');
 		char name[64];
 
 		snprintf(name, sizeof(name), "%.*s", (int)(equals - *entry), *entry);
-		json_object_set_new(variables, name, json_string_nocheck(equals + 1));
+		json_object_set_new(request->settings, name, json_string_nocheck(equals + 1));
 	}
+}
+
+static bool setting_is(const struct request *request, const char *name, const char *value)
+{
+	const char *text =
+		json_string_value(json_object_get(request->settings, name)) ?: getenv(name);
+
+	return text && !strcasecmp(text, value);
+}
+
+/* Where the layer would have had nothing to do, it is not missed. */
+static void add_coverage(struct request *request, const struct cumoor_plan *plan,
+			 const struct coverage *coverage)
+{
+	char text[PATH_MAX + 256];
+
+	if (!coverage->obstacle || !plan->rank->devices || setting_is(request, LAYER, "off") ||
+	    setting_is(request, "CUMOOR_PLATFORM", "host"))
+		return;
+	snprintf(
+		text, sizeof(text),
+		"%s%s %s, so memory that it takes straight from CUDA is neither counted nor limited. %s",
+		coverage->interpreter ? "the script's interpreter " : "", coverage->file,
+		coverage->obstacle, coverage->advice);
+	json_array_append_new(request->warnings, json_string_nocheck(text));
 }
 
 static json_t *number_or_null(int number, int none)
@@ -86,16 +122,17 @@ static json_t *text_or_null(const char *text)
 	return *text ? json_text(text) : json_null();
 }
 
-static void print_as_json(const struct cumoor_plan *plan, json_t *variables)
+static void print_as_json(const struct cumoor_plan *plan, const struct request *request)
 {
 	const struct cumoor_rank_info *rank = plan->rank;
 	json_t *warnings = json_array(), *environment = json_object(), *value;
 	const char *name;
+	size_t i;
 
-	json_object_foreach(variables, name, value)
+	json_object_foreach(request->settings, name, value)
 		json_object_set_new(environment, name, json_text(json_string_value(value)));
-	for (const char *const *warning = plan->warnings; *warning; warning++)
-		json_array_append_new(warnings, json_text(*warning));
+	json_array_foreach(request->warnings, i, value)
+		json_array_append_new(warnings, json_text(json_string_value(value)));
 	print_json(json_pack("{so so si so si so so si so so ss sb so so so}", "launcher",
 			     text_or_null(rank->launcher), "job", text_or_null(rank->job), "rank",
 			     rank->rank, "ranks", number_or_null(rank->ranks, 0), "local_rank",
@@ -126,42 +163,44 @@ static void print_rank(const struct cumoor_rank_info *rank)
 		       rank->device + rank->devices - 1);
 }
 
-static void print_plan(const struct cumoor_plan *plan, json_t *variables)
+static void print_plan(const struct cumoor_plan *plan, const struct request *request)
 {
 	const char *name;
 	json_t *value;
+	size_t i;
 
 	print_rank(plan->rank);
 	if (*plan->pci)
 		printf(plan->rank->devices > 1 ? ", the first at %s" : ", at %s", plan->pci);
 	printf("\ncpus      %s%s\n", plan->cpus, plan->cpus_kept ? ", as bound already" : "");
 	printf("memory    %s%s\n", *plan->nodes ? "prefer node " : "as it is", plan->nodes);
-	json_object_foreach(variables, name, value) {
+	json_object_foreach(request->settings, name, value) {
 		printf(json_string_length(value) ? "export    %s=" : "unset     %s", name);
 		print_safely(stdout, json_string_value(value));
 		putchar('\n');
 	}
-	for (const char *const *warning = plan->warnings; *warning; warning++) {
+	json_array_foreach(request->warnings, i, value) {
 		fputs("warning   ", stdout);
-		print_safely(stdout, *warning);
+		print_safely(stdout, json_string_value(value));
 		putchar('\n');
 	}
 }
 
 /* The command takes this process over, so its status and its signals need no passing on. */
-static int start(const struct cumoor_plan *plan, json_t *variables, char **command)
+static int start(const struct cumoor_plan *plan, const struct request *request, char **command)
 {
 	const char *name;
 	json_t *value;
+	size_t i;
 	int cause;
 
-	for (const char *const *warning = plan->warnings; *warning; warning++)
+	json_array_foreach(request->warnings, i, value)
 		if (*plan->rank->launcher)
-			complain("rank %d: %s", plan->rank->rank, *warning);
+			complain("rank %d: %s", plan->rank->rank, json_string_value(value));
 		else
-			complain("%s", *warning);
+			complain("%s", json_string_value(value));
 	check(cumoor_plan_bind(plan));
-	json_object_foreach(variables, name, value)
+	json_object_foreach(request->settings, name, value)
 		export(name, json_string_value(value));
 	execvp(command[0], command);
 	cause = errno;
@@ -171,21 +210,28 @@ static int start(const struct cumoor_plan *plan, json_t *variables, char **comma
 
 static int run(int argc, char **argv)
 {
-	struct request request = { .settings = json_object() };
+	struct request request = { .settings = json_object(), .warnings = json_array() };
+	struct coverage coverage = { 0 };
 	struct cumoor_plan *plan;
 	int status = 0;
 
 	/* Ranks share one stream, where messages written in pieces would be shuffled. */
 	setlinebuf(stderr);
 	parse(&request, argc, argv);
+	if (optind < argc)
+		coverage_check(argv[optind], &coverage);
+	if (coverage.foreign)
+		check(cumoor_configure(LAYER, "off"));
 	check(cumoor_plan_create(&plan));
-	add_variables(request.settings, plan);
+	add_plan(&request, plan);
+	add_coverage(&request, plan, &coverage);
 	if (request.dry_run)
-		(request.json ? print_as_json : print_plan)(plan, request.settings);
+		(request.json ? print_as_json : print_plan)(plan, &request);
 	else
-		status = start(plan, request.settings, argv + optind);
+		status = start(plan, &request, argv + optind);
 	cumoor_plan_destroy(plan);
 	json_decref(request.settings);
+	json_decref(request.warnings);
 	return status;
 }
 
@@ -196,8 +242,9 @@ const struct command run_command = {
 	"\n"
 	"Pick this rank's GPU, bind it to cores and memory next to that GPU, export\n"
 	"CUMOOR_DEVICE and its share of the limits, and become COMMAND. It works under\n"
-	"Slurm, Open MPI, MPICH, PALS, Flux, jsrun and torchrun, or alone. In Python,\n"
-	"PyTorch, CuPy and Numba then allocate from cumoor's pool.\n"
+	"Slurm, Open MPI, MPICH, PALS, Flux, jsrun and torchrun, or alone. A preloaded\n"
+	"layer counts and limits the memory of any CUDA program, and speeds up its large\n"
+	"copies. In Python, PyTorch, CuPy and Numba allocate from cumoor's pool.\n"
 	"\n"
 	"  --device-limit SIZE  for each card, divided among the ranks on it: 60G, 90%\n"
 	"  --pinned-limit SIZE  for each machine, divided among its ranks\n"
@@ -205,6 +252,8 @@ const struct command run_command = {
 	"  --visible first      make the rank's GPU device 0, for programs that take that\n"
 	"  --visible only       also hide the others, which breaks CUDA IPC between ranks\n"
 	"  --summary            have cumoor print each rank's peaks and rates at exit\n"
+	"  --pool               have cudaMalloc and cudaMallocHost take from cumoor's pools\n"
+	"  --layer off          preload nothing, and take an inherited layer out\n"
 	"  --python off         leave Python's frameworks on their own allocators\n"
 	"  --fast-load          have cumoor load the models of transformers' from_pretrained\n"
 	"  --dry-run            print the plan and run nothing; with --json, as JSON\n"

@@ -16,6 +16,7 @@ enum {
 	SUMMARY,
 	GPUS_PER_RANK,
 	VISIBLE,
+	LAYER,
 	KNOBS
 };
 
@@ -46,6 +47,9 @@ static const struct knob knobs[KNOBS] = {
 	[VISIBLE] = { "cumoor-visible", "all|first|only",
 		      "Make the task's GPU device 0, and with `only` hide the others.", "visible",
 		      "CUMOOR_VISIBLE", true },
+	[LAYER] = { "cumoor-layer", "on|off|pool",
+		    "Whether to preload the layer that counts and limits any CUDA program's memory.",
+		    "layer", "CUMOOR_LAYER", false },
 };
 
 /* Empty where nothing was said. */
@@ -95,6 +99,11 @@ static int take_option(int knob, const char *value, int remote)
 	return fault && !remote ? -1 : 0;
 }
 
+static int take_pool(int knob, const char *value, int remote)
+{
+	return take_option(knob, "pool", remote);
+}
+
 static const char *take_argument(const char *argument)
 {
 	size_t length = strcspn(argument, "=");
@@ -108,6 +117,13 @@ static const char *take_argument(const char *argument)
 
 void config_start(spank_t spank, int argc, char **argv)
 {
+	struct spank_option pool = {
+		.name = "cumoor-pool",
+		.usage = "Have cudaMalloc and cudaMallocHost take from cumoor's pools.",
+		.val = LAYER,
+		.cb = take_pool,
+	};
+
 	for (int i = 0; i < argc; i++) {
 		const char *fault = take_argument(argv[i]);
 
@@ -126,6 +142,7 @@ void config_start(spank_t spank, int argc, char **argv)
 
 		spank_option_register(spank, &option);
 	}
+	spank_option_register(spank, &pool);
 }
 
 bool config_requested(void)
@@ -135,6 +152,11 @@ bool config_requested(void)
 	for (int knob = 0; knob < KNOBS; knob++)
 		implied |= knobs[knob].variable && *user[knob];
 	return *user[ENABLE] ? !strcmp(user[ENABLE], "on") : implied;
+}
+
+bool config_declined(void)
+{
+	return !strcmp(user[ENABLE], "off");
 }
 
 bool config_enabled(void)

@@ -16,6 +16,9 @@ void config_start(spank_t spank, int argc, char **argv);
 bool config_enabled(void);
 bool config_requested(void);
 
+/* Whether the user said that they are not. */
+bool config_declined(void);
+
 /* The lower of the site's and the user's. */
 uint64_t config_budget(void);
 

@@ -14,6 +14,8 @@
 #include "budget.h"
 #include "config.h"
 
+#define PRELOAD "LD_PRELOAD="
+
 SPANK_PLUGIN(cumoor, 1)
 
 int slurm_spank_init(spank_t spank, int argc, char **argv)
@@ -86,7 +88,7 @@ static const char *place_task(spank_t spank)
 		spank_unsetenv(spank, "SLURM_STEP_ID");
 	if (!config_export(spank, step > SLURM_MAX_NORMAL_STEP_ID))
 		return "Slurm refuses to change the task's environment";
-	/* A site's default places tasks, but does not change the allocators of their programs. */
+	/* A site's default places tasks and preloads the layer, but changes no allocator. */
 	if (!config_requested() && cumoor_configure("CUMOOR_PYTHON", "off"))
 		return cumoor_error();
 	fault = plan_as_task(spank, &plan);
@@ -94,6 +96,20 @@ static const char *place_task(spank_t spank)
 		fault = carry_out(spank, plan);
 	cumoor_plan_destroy(plan);
 	return fault;
+}
+
+/* A step inherits the layer from a batch script that was planned. Of a plan, take only its removal.
+ */
+static void remove_layer(spank_t spank)
+{
+	struct cumoor_plan *plan = NULL;
+
+	if (cumoor_configure("CUMOOR_LAYER", "off") || plan_as_task(spank, &plan) || !plan)
+		return;
+	for (const char *const *entry = plan->environment; *entry; entry++)
+		if (!strncmp(*entry, PRELOAD, strlen(PRELOAD)))
+			export_entry(spank, *entry);
+	cumoor_plan_destroy(plan);
 }
 
 /*
@@ -104,6 +120,8 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 {
 	const char *fault = config_enabled() ? place_task(spank) : NULL;
 
+	if (config_declined())
+		remove_layer(spank);
 	if (!fault)
 		return ESPANK_SUCCESS;
 	dprintf(STDERR_FILENO, "cumoor: %s%s\n", fault,
