@@ -99,7 +99,10 @@ static struct fence cache_fence(const struct timeline *timeline)
 
 static bool is_unused(const struct timeline *timeline)
 {
-	return !timeline->attached && !timeline->users;
+	const struct gc *gc = timeline->gc;
+
+	return !timeline->attached && !timeline->users &&
+	       !(gc->must_stay && gc->must_stay(timeline));
 }
 
 static bool lock_if_idle(struct timeline *timeline)
@@ -140,7 +143,7 @@ static struct timeline *lock_spare(struct gc *gc)
 
 static int lock_by_id(struct gc *gc, uint64_t id, struct timeline **timeline)
 {
-	uint64_t key = id + 1;
+	uint64_t key = stream_key(id);
 
 	*timeline = lock_if_bound(gc, key);
 	if (likely(*timeline))

@@ -13,6 +13,8 @@ struct gc {
 	atomic_uint announced; /* captures under way */
 	atomic_uint deferred;  /* functions waiting to run */
 	struct timeline_index by_handle, by_id;
+	/* The pool layer's: whether a locked timeline must stay its stream's, though it is idle. */
+	bool (*_Atomic must_stay)(const struct timeline *timeline);
 
 	/* For binding timelines to streams; before any timeline's lock or turn. */
 	_Alignas(CACHE_LINE) struct mutex lock;

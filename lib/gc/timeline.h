@@ -36,9 +36,15 @@ enum timeline_key {
 };
 
 struct timeline_link {
-	_Atomic uint64_t key; /* 0 outside the index */
+	_Atomic uint64_t key; /* 0 outside the index; but a capture's timeline has its stream's */
 	struct timeline *_Atomic next;
 };
+
+/* The BY_ID key of a stream. Unlike its handle, no later stream has the same. */
+static inline uint64_t stream_key(uint64_t id)
+{
+	return id + 1;
+}
 
 struct timeline {
 	/* Guards all but the constants at the end, and the pool's heaps for this stream. */

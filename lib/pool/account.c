@@ -37,6 +37,15 @@ static void stop_nccl_registering(void)
 	setenv("NCCL_GRAPH_REGISTER", "0", false);
 }
 
+/* A live block of a mixed pool counts too, because a later capture may use it. */
+static bool has_kept_memory(const struct timeline *timeline)
+{
+	for (const struct lane *lane = timeline->lanes; lane; lane = lane->next)
+		if (lane->keeper || (lane->used && lane->pool->mixed))
+			return true;
+	return false;
+}
+
 static int account_new(struct memory *memory, struct account **out)
 {
 	struct cumoor_device *dev = memory->dev;
@@ -62,6 +71,8 @@ static int account_new(struct memory *memory, struct account **out)
 		free(account);
 		return err;
 	}
+	if (dev)
+		account->gc->must_stay = has_kept_memory;
 	if (dev && !account->main->plain)
 		stop_nccl_registering();
 	*out = account;
@@ -143,15 +154,12 @@ static struct pool *pool_find_unused(struct account *account)
 int pool_open(struct account *account, unsigned int flags, int node, struct pool **out)
 {
 	struct pool *pool = pool_find_unused(account);
-	struct lane *lane;
 
 	assert_account_locked(account);
 	if (!pool)
 		pool = pool_new(account);
 	if (!pool)
 		return fail_no_memory();
-	list_for_each(lane, &pool->lanes, link)
-		lane->stream = NULL;
 	pool->state = POOL_OPEN;
 	pool->exact = flags & CUMOOR_POOL_EXACT;
 	pool->plain = flags & CUMOOR_POOL_PLAIN || pool->exact || !account->dev ||
@@ -213,14 +221,31 @@ static int lane_add(struct pool *pool, struct timeline *timeline, struct lane **
 	return 0;
 }
 
-int lane_get(struct pool *pool, struct timeline *timeline, cumoor_stream s, struct lane **lane)
+void lane_keep(struct lane *lane)
+{
+	if (lane->pool->mixed && lane->pool->captured && !lane->keeper)
+		lane->keeper = keeper_of(lane->timeline->links[BY_ID].key);
+}
+
+/* A capture's lanes are the graph's, and what they have may pass to their stream's other lanes. */
+static bool may_get_graphs_memory(const struct pool *pool, const struct timeline *timeline)
+{
+	const struct lane *lane;
+
+	list_for_each(lane, &pool->lanes, link)
+		if (lane->keeper == keeper_of(timeline->links[BY_ID].key))
+			return true;
+	return !timeline->gc;
+}
+
+int lane_get(struct pool *pool, struct timeline *timeline, struct lane **lane)
 {
 	int err;
 
 	assert_account_locked(pool->account);
 	*lane = lane_find(pool, timeline);
 	err = *lane ? 0 : lane_add(pool, timeline, lane);
-	if (!err)
-		(*lane)->stream = s;
+	if (!err && pool->mixed && may_get_graphs_memory(pool, timeline))
+		lane_keep(*lane);
 	return err;
 }

@@ -58,8 +58,9 @@ struct lane {
 	uint64_t allocations, frees;
 	struct heap heaps[ARENAS];
 	struct timeline *timeline;
-	cumoor_stream stream; /* that it last got memory for */
-	struct list link;     /* in its pool */
+	_Atomic uint64_t
+		keeper;	  /* 0, or the only stream that may have its memory: see lane_keep() */
+	struct list link; /* in its pool */
 };
 
 enum pool_state {
@@ -172,8 +173,15 @@ bool account_contended(struct account *account);
 
 int pool_open(struct account *account, unsigned int flags, int node, struct pool **pool);
 
-/* Find or make the lane of @pool for @timeline, which is that of @s. */
-int lane_get(struct pool *pool, struct timeline *timeline, cumoor_stream s, struct lane **lane);
+/* Find or make the lane of @pool for @timeline. */
+int lane_get(struct pool *pool, struct timeline *timeline, struct lane **lane);
+
+/*
+ * Say that a graph may use the lane's memory, even once that is free. Only a replay's own stream is
+ * ordered with it, so a mixed pool then keeps the memory for the lane's stream, until it is
+ * destroyed.
+ */
+void lane_keep(struct lane *lane);
 
 /* The lane of @pool for @timeline, or NULL. The list changes only under the locks of both. */
 static always_inline struct lane *lane_find(const struct pool *pool,
@@ -216,11 +224,15 @@ static inline struct pool *block_pool(const struct block *block)
 	return block_heap(block)->arena->pool;
 }
 
-/* Only a replay's own stream is ordered with it, so a mixed pool keeps each stream's memory apart.
- */
-static inline bool lane_may_lend(const struct lane *lane, cumoor_stream to)
+/* The keeper that is the stream with @key, which is 0 for the legacy stream. */
+static inline uint64_t keeper_of(uint64_t key)
 {
-	return !lane->pool->mixed || !lane->pool->captured || lane->stream == to;
+	return key + 1;
+}
+
+static inline bool lane_may_lend(const struct lane *lane, const struct lane *to)
+{
+	return !lane->keeper || lane->keeper == to->keeper;
 }
 
 static always_inline enum arena_kind arena_for(const struct pool *pool, size_t size)

@@ -26,7 +26,7 @@ static int alloc_in_account(struct pool *pool, const struct stream *stream, size
 	int err;
 
 	account_lock(account);
-	err = lane_get(pool, stream->timeline, stream->handle, &alloc.lane);
+	err = lane_get(pool, stream->timeline, &alloc.lane);
 	if (alloc.capturing)
 		account->gc->capturing++;
 	if (!err)
@@ -187,6 +187,9 @@ static noinline int alloc_generally(struct cumoor_device *dev, struct pool *pool
 	err = pool_for_stream(account, &stream, &pool);
 	if (!err)
 		err = alloc_on(pool, &stream, size, ptr);
+	/* A capture on another stream may use the block. */
+	if (!err && account->gc->announced)
+		lane_keep(lane_find(pool, stream.timeline));
 	spin_unlock(&stream.timeline->lock);
 	if (!err && unlikely(settings.trace))
 		trace_block(account, &stream, *ptr);

@@ -59,7 +59,7 @@ int cumoor_reserve(struct cumoor_device *dev, size_t bytes)
 	account_lock(account);
 	/* It goes to the legacy stream's lane with no fence, so any stream can take it. */
 	err = bytes > MAX_BLOCK ? -ENOSPC
-				: lane_get(account->main, account->gc->legacy, NULL, &alloc.lane);
+				: lane_get(account->main, account->gc->legacy, &alloc.lane);
 	if (!err && bytes)
 		err = search_for_room(&alloc);
 	account_unlock(account);

@@ -126,7 +126,7 @@ static struct lane *lane_for(const struct block *block, struct fence last, struc
 	if (last.timeline == owner->timeline)
 		return taker == owner || is_recordable(owner, last) ? owner : NULL;
 	if (taker && last.timeline == taker->timeline && taker->pool == owner->pool &&
-	    fence_passed(cached) && lane_may_lend(owner, taker->stream))
+	    fence_passed(cached) && lane_may_lend(owner, taker))
 		return taker;
 	return NULL;
 }
@@ -257,7 +257,7 @@ int pending_absorb(struct slow_alloc *alloc)
 		if (absorbed >= alloc->size)
 			break;
 		if (claims->refs || block_pool(claims->block) != pool ||
-		    !lane_may_lend(block_heap(claims->block)->lane, alloc->stream))
+		    !lane_may_lend(block_heap(claims->block)->lane, alloc->lane))
 			continue;
 		err = absorb(alloc, claims);
 		if (err && err != -EBUSY)

@@ -288,12 +288,15 @@ static void pool_drain(struct pool *pool)
 void account_collect(struct account *account, struct lane *taker)
 {
 	struct pool *pool;
+	struct lane *lane;
 
 	assert_account_locked(account);
 	list_for_each(pool, &account->pools, link) {
 		if (pool->state == POOL_CLOSING && !fence_poll(pool->closed)) {
 			pool->state = POOL_DRAINING;
 			pool->captured = false;
+			list_for_each(lane, &pool->lanes, link)
+				lane->keeper = 0;
 			timeline_pass(pool->lifetime);
 		}
 	}

@@ -305,54 +305,6 @@ TEST(what_cannot_be_captured_is_refused_and_ruins_nothing)
 	assert_holds(block, bytes, KIB, s);
 }
 
-TEST(a_mixed_pool_gives_a_warm_ups_memory_to_the_capture)
-{
-	cumoor_stream s;
-	void *early, *late;
-
-	start_with_limit("4M");
-	s = new_stream(true);
-	OK(cumoor_pool_create(dev, CUMOOR_POOL_MIXED, &pool));
-	OK(cumoor_pool_alloc(pool, SIZE, s, &early));
-	release(early, s);
-	OK(cumoor_sync(dev, s));
-	begin(s, true);
-	ck_assert_ptr_eq(scribble(1, s), early);
-	end(s);
-	OK(cumoor_pool_alloc(pool, SIZE, s, &late));
-	ck_assert_ptr_eq(late, early);
-}
-
-/* The other stream allocates outside a capture in turn 0, and in one of its own in turn 1. */
-TEST_LOOP(a_mixed_pool_keeps_a_graphs_temporaries_for_its_stream, 2)
-{
-	cumoor_stream s, other;
-	void *temporary, *block;
-
-	start_with_limit("16M");
-	s = new_stream(true);
-	other = new_stream(true);
-	OK(cumoor_pool_create(dev, CUMOOR_POOL_MIXED, &pool));
-	begin(s, true);
-	temporary = scribble(1, s);
-	end(s);
-	OK(cumoor_pool_alloc(pool, SIZE, s, &block));
-	release(block, s);
-	OK(cumoor_sync(dev, s));
-	if (_i)
-		begin(other, true);
-	for (int i = 0; i < 3; i++) {
-		OK(cumoor_pool_alloc(pool, SIZE, other, &block));
-		ck_assert_ptr_ne(block, temporary);
-	}
-	FAILS(-ENOMEM, "out of memory", cumoor_pool_alloc(pool, SIZE, other, &block));
-	if (_i)
-		end(other);
-	begin(s, true);
-	ck_assert_ptr_eq(scribble(2, s), temporary);
-	end(s);
-}
-
 TEST_LOOP(a_restored_block_keeps_a_replays_output_from_the_next_capture, BOTH_KINDS)
 {
 	cumoor_stream s, other;
@@ -404,30 +356,6 @@ TEST(only_a_graphs_own_memory_can_be_restored)
 	FAILS(-EINVAL, "no such memory", cumoor_pool_restore(pool, block, GIB, s));
 	FAILS(-EINVAL, "no such memory", cumoor_pool_restore(pool, alloc(KIB, s), KIB, s));
 	OK(cumoor_pool_restore(pool, block, SIZE, s));
-}
-
-TEST(a_mixed_pools_block_that_a_capture_frees_waits_for_the_work_before_it)
-{
-	cumoor_stream s, other;
-	struct gate *gate;
-	void *early, *late;
-
-	start_with_limit("8M");
-	s = new_stream(true);
-	other = new_stream(false);
-	OK(cumoor_pool_create(dev, CUMOOR_POOL_MIXED, &pool));
-	OK(cumoor_pool_alloc(pool, SIZE, s, &early));
-	paint(early, SIZE, 1, s);
-	gate = gate_close(s);
-	inspect(early, SIZE, 1, s);
-	begin(s, true);
-	release(early, s);
-	end(s);
-	gate_open_soon(gate);
-	OK(cumoor_pool_alloc(pool, SIZE, other, &late));
-	paint(late, SIZE, 2, other);
-	assert_intact(other);
-	assert_intact(s);
 }
 
 TEST(a_driver_failure_does_not_part_a_capture_from_its_announced_pool)

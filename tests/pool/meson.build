@@ -4,6 +4,7 @@ test_sources += files(
   'capture.c',
   'card.c',
   'exact.c',
+  'mixed.c',
   'move.c',
   'pinned.c',
   'property.c',

@@ -24,7 +24,7 @@ bool block_in_reach(const struct block *block, const struct lane *own, enum reac
 
 	if (block_heap(block)->timeline == own->timeline)
 		return true;
-	if (reach == REACH_OWN || !lane_may_lend(block_heap(block)->lane, own->stream))
+	if (reach == REACH_OWN || !lane_may_lend(block_heap(block)->lane, own))
 		return false;
 	return fence_passed(fence) ||
 	       (reach == REACH_WAIT && timeline_may_cover(fence.timeline, fence.seq));

@@ -17,6 +17,8 @@ struct capture {
 	uint64_t id; /* 0 until an announced capture is first seen under way */
 	bool announced;
 	struct branch origin;
+	uint64_t origin_key; /* of a mixed pool: from before the capture, when it could be asked for
+			      */
 	struct pool *pool;
 	struct fence before; /* of a mixed pool: the origin's work before the capture */
 	struct branch *branches;
@@ -44,6 +46,19 @@ static int capture_add(struct pool *pool, cumoor_stream s, struct capture **out)
 	list_append(&pool->account->captures, &capture->link);
 	*out = capture;
 	return 0;
+}
+
+/* The graph may use any block that is live during its capture. */
+static void keep_live_blocks(struct pool *pool)
+{
+	struct lane *lane;
+
+	list_for_each(lane, &pool->lanes, link) {
+		spin_lock(&lane->timeline->lock);
+		if (lane->used)
+			lane_keep(lane);
+		spin_unlock(&lane->timeline->lock);
+	}
 }
 
 static void capture_remove(struct account *account, struct capture *capture)
@@ -119,13 +134,32 @@ static int capture_get(struct account *account, uint64_t id, cumoor_stream s, st
 		err = pool_open(account, account->main->plain ? CUMOOR_POOL_PLAIN : 0, -1, &pool);
 	if (!err)
 		err = capture_add(pool, s, capture);
-	if (!err)
-		(*capture)->id = id;
-	return err;
+	if (err)
+		return err;
+	(*capture)->id = id;
+	keep_live_blocks(pool);
+	return 0;
 }
 
-/* One on which everything has passed, whose memory @s may inherit; NULL when out of memory. */
-static struct timeline *branch_timeline(const struct pool *pool, cumoor_stream s)
+/* One that has joined the capture and is not attached gets a key that no stream outside one has. */
+static uint64_t branch_key(const struct capture *capture, cumoor_stream s)
+{
+	struct timeline *timeline;
+	uint64_t key;
+
+	if (capture->origin_key && branch_is(&capture->origin, s))
+		return capture->origin_key;
+	timeline = gc_lock_attached(capture->pool->account->gc, s);
+	if (!timeline)
+		return ~(s == CUMOOR_STREAM_PER_THREAD ? 2 * thread_serial() + 1
+						       : 2 * (uintptr_t)s);
+	key = timeline->links[BY_ID].key;
+	spin_unlock(&timeline->lock);
+	return key;
+}
+
+/* An idle one whose memory the stream with @key may inherit; NULL when out of memory. */
+static struct timeline *branch_timeline(const struct pool *pool, uint64_t key)
 {
 	struct timeline **place;
 
@@ -133,7 +167,7 @@ static struct timeline *branch_timeline(const struct pool *pool, cumoor_stream s
 		struct timeline *timeline = *place;
 		const struct lane *lane = lane_find(pool, timeline);
 
-		if ((lane && lane->stream && !lane_may_lend(lane, s)) ||
+		if ((lane && lane->keeper && lane->keeper != keeper_of(key)) ||
 		    fence_poll((struct fence){ timeline, timeline->issued }))
 			continue;
 		*place = timeline->next;
@@ -145,6 +179,8 @@ static struct timeline *branch_timeline(const struct pool *pool, cumoor_stream s
 
 static int branch_get(struct capture *capture, cumoor_stream s, struct timeline **timeline)
 {
+	uint64_t key;
+
 	for (size_t i = 0; i < capture->count; i++) {
 		*timeline = capture->branches[i].timeline;
 		if (branch_is(&capture->branches[i], s))
@@ -152,9 +188,11 @@ static int branch_get(struct capture *capture, cumoor_stream s, struct timeline 
 	}
 	if (array_grow(&capture->branches, &capture->room, capture->count))
 		return -ENOMEM;
-	*timeline = branch_timeline(capture->pool, s);
+	key = branch_key(capture, s);
+	*timeline = branch_timeline(capture->pool, key);
 	if (!*timeline)
 		return fail_no_memory();
+	(*timeline)->links[BY_ID].key = key;
 	capture->branches[capture->count++] = (struct branch){ s, thread_serial(), *timeline };
 	return 0;
 }
@@ -234,6 +272,7 @@ int cumoor_capture_begin(struct cumoor_device *dev, cumoor_stream s, struct cumo
 	struct fence before = { 0 };
 	struct capture *capture;
 	struct account *account;
+	uint64_t id = 0;
 	int err = pool ? device_check(dev) : fail_no_pool(handle);
 
 	if (!err)
@@ -243,7 +282,8 @@ int cumoor_capture_begin(struct cumoor_device *dev, cumoor_stream s, struct cumo
 	account = pool->account;
 	if (account->dev != dev)
 		return fail(-EINVAL, "the sub-pool is not device %d's", dev->index);
-	err = pool->mixed ? fence_record(dev, s, &before) : 0;
+	if (pool->mixed)
+		err = fence_record(dev, s, &before) ?: device_call(dev, stream_id, s, &id);
 	if (err)
 		return err;
 	account_lock(account);
@@ -254,7 +294,9 @@ int cumoor_capture_begin(struct cumoor_device *dev, cumoor_stream s, struct cumo
 	if (!err) {
 		capture->announced = true;
 		capture->before = before;
+		capture->origin_key = pool->mixed ? stream_key(id) : 0;
 		gc_capture_begin(account->gc);
+		keep_live_blocks(pool);
 	}
 	account_unlock(account);
 	return err;

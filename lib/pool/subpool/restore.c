@@ -67,17 +67,17 @@ static int range_take(const struct target *target, struct block *block, struct l
 	return err;
 }
 
-static int restore_in_account(const struct target *target, struct timeline *timeline,
-			      cumoor_stream s)
+static int restore_in_account(const struct target *target, struct timeline *timeline)
 {
 	struct account *account = target->pool->account;
 	struct memory_wait wait = { 0 };
 	struct block *block;
 	struct lane *lane;
-	int err = lane_get(target->pool, timeline, s, &lane);
+	int err = lane_get(target->pool, timeline, &lane);
 
 	if (err)
 		return err;
+	lane_keep(lane);
 	do {
 		account_collect(account, NULL);
 		lanes_lock_all(account);
@@ -100,7 +100,7 @@ static int restore_on(const struct target *target, cumoor_stream s)
 	if (err)
 		return err;
 	account_lock(account);
-	err = restore_in_account(target, stream.timeline, s);
+	err = restore_in_account(target, stream.timeline);
 	account_unlock(account);
 	stream_close(&stream);
 	if (err == -EINVAL || err == -EBUSY || err == -EAGAIN)
