@@ -165,9 +165,7 @@ static int install_shards(struct transaction *tx, const struct catalogue *catalo
 	for (size_t i = 0; i < catalogue->shard_count && !err; i++)
 		err = transaction_add(tx, draft_file_path(&catalogue->shards[i], parts).s,
 				      shard_name(i + 1, catalogue->shard_count, &draft->id).s);
-	if (!err)
-		err = transaction_replace(tx, index.s, INDEX_NAME);
-	return err ? err : transaction_remove(tx, SINGLE_NAME, INDEX_NAME);
+	return err ? err : transaction_commit(tx, index.s, INDEX_NAME, SINGLE_NAME);
 }
 
 int commit_contributions(struct transaction *tx, const struct contribution *parts, size_t ranks)
@@ -185,9 +183,9 @@ int commit_contributions(struct transaction *tx, const struct contribution *part
 		err = install_shards(tx, &catalogue, parts, &previous.perms);
 	}
 	catalogue_free(&catalogue);
-	if (err) {
-		tx->old_shards_gone = !previous_stays(&previous);
-	} else {
+	if (err && !tx->visible)
+		previous_forget(&previous);
+	if (!err) {
 		for (size_t rank = 0; rank < ranks; rank++)
 			started_ns = min_u64(started_ns, draft_started(parts[rank].path));
 		/* While it is there no shard of it goes, even if another save replaced them. */
@@ -211,15 +209,12 @@ int commit_shards(struct draft *draft, size_t count)
 static int install_file(struct transaction *tx, const char *name, struct previous *previous)
 {
 	struct path file = path_format("%s/0", tx->draft->path.s);
+	/* Another save may put the folder's index there at any time. */
+	const char *index = strcmp(name, SINGLE_NAME) ? previous->index.s : INDEX_NAME;
 	int err = permissions_give(&previous->perms, file.s);
 
 	previous_remember(previous);
-	if (!err)
-		err = transaction_replace(tx, file.s, name);
-	/* Another save may have put an index there since. */
-	if (!err && !strcmp(name, SINGLE_NAME))
-		return transaction_remove(tx, INDEX_NAME, name);
-	return err || !*previous->index.s ? err : transaction_remove(tx, previous->index.s, name);
+	return err ? err : transaction_commit(tx, file.s, name, index);
 }
 
 int commit_file(struct draft *draft, const char *name)
@@ -236,9 +231,9 @@ int commit_file(struct draft *draft, const char *name)
 		transaction_lock(&tx);
 	if (!err)
 		err = install_file(&tx, name, &previous);
-	if (err)
-		tx.old_shards_gone = !previous_stays(&previous);
-	else if (is_the_folders || previous.shards.count)
+	if (err && !tx.visible)
+		previous_forget(&previous);
+	if (!err && (is_the_folders || previous.shards.count))
 		prune_previous(&previous);
 	if (!err && is_the_folders)
 		leftovers_drop_older(draft, draft->started_ns);

@@ -158,16 +158,6 @@ static int find_shards(struct previous *previous, const char *name)
 	return err;
 }
 
-static size_t count_present(const struct previous *previous)
-{
-	size_t count = 0;
-	struct stat st;
-
-	for (size_t i = 0; i < previous->shards.count; i++)
-		count += !lstat(PATH("%s/%s", previous->folder, previous->shards.items[i]), &st);
-	return count;
-}
-
 int previous_read(struct previous *previous, const char *folder, const char *name)
 {
 	struct stat st;
@@ -182,7 +172,6 @@ int previous_read(struct previous *previous, const char *folder, const char *nam
 		err = permissions_add(&previous->perms, folder, previous->shards.items[i]);
 	if (!err && *previous->index.s)
 		err = permissions_add(&previous->perms, folder, previous->index.s);
-	previous->present = count_present(previous);
 	/* Another save may have put the file in the place of the index meanwhile. */
 	return err || previous->perms.known ? err : permissions_add(&previous->perms, folder, name);
 }
@@ -204,9 +193,8 @@ void previous_remember(struct previous *previous)
 		!link(PATH("%s/%s", previous->folder, previous->index.s), previous->old_index.s);
 }
 
-bool previous_stays(const struct previous *previous)
+void previous_forget(const struct previous *previous)
 {
 	if (previous->made_old_index)
 		unlink(previous->old_index.s);
-	return count_present(previous) >= previous->present;
 }

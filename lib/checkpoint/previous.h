@@ -11,7 +11,6 @@ struct previous {
 	const char *folder;
 	struct path index;	 /* its name; empty if there is none */
 	struct name_list shards; /* relative to the folder */
-	size_t present;		 /* how many of those were there */
 	bool sticky; /* users may add files to the folder, but not remove each other's */
 	struct permissions perms;
 	struct path old_index; /* a hidden link to an index whose shards are still to go */
@@ -28,8 +27,8 @@ bool previous_is_foreign(const char *shard);
 /* Only its index tells which foreign files are its. Keep that in case this process is killed. */
 void previous_remember(struct previous *previous);
 
-/* Let go of that, since the save has failed. False if shards have gone since it was read. */
-bool previous_stays(const struct previous *previous);
+/* Let go of that, since the save has changed nothing. */
+void previous_forget(const struct previous *previous);
 
 /* Add the files that the index at @path names to @shards, relative to its folder. */
 int shards_of_index(struct name_list *shards, const char *path);

@@ -136,18 +136,6 @@ static bool is_needed(const struct pruning *pruning, const char *name)
 	       (shard_name_parse(name, &id) && name_list_has(&pruning->drafts, id.s));
 }
 
-/* Such a save may yet fail, and put the old index back. If it does not, it prunes. */
-static bool is_being_committed(const struct pruning *pruning)
-{
-	struct draft_id id;
-
-	for (size_t i = 0; i < pruning->named.count; i++)
-		if (shard_name_parse(pruning->named.items[i], &id) &&
-		    name_list_has(&pruning->drafts, id.s))
-			return true;
-	return false;
-}
-
 /* An index that cannot be read may name any shard, but not one that was made after it. */
 static int shard_remove(const struct pruning *pruning, const char *name)
 {
@@ -166,20 +154,17 @@ static int shard_remove(const struct pruning *pruning, const char *name)
 	return unlink(path.s) && errno != ENOENT ? fail_last_errno("cannot remove %s", name) : 0;
 }
 
-/* The last error says why, unless it is -EAGAIN. */
 static int remove_unneeded(const struct pruning *pruning)
 {
 	bool synced = false;
 	int result = 0;
 
-	if (is_being_committed(pruning))
-		return -EAGAIN;
 	for (size_t i = 0; i < pruning->found.count; i++) {
 		int err;
 
 		if (is_needed(pruning, pruning->found.items[i]))
 			continue;
-		/* The save that left the index may have died before that was durable. */
+		/* The save that left the index may not have made that durable. */
 		err = synced ? 0 : folder_sync(pruning->folder);
 		if (err)
 			return err;
@@ -225,6 +210,6 @@ void prune_previous(const struct previous *previous)
 
 	if (!err && previous->shards.count)
 		unlink(previous->old_index.s);
-	else if (err && err != -EAGAIN)
+	else if (err)
 		log_message("old shards stay in %s: %s", previous->folder, cumoor_error());
 }

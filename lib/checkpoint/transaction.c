@@ -12,10 +12,9 @@
 #define LOCK "%s/.cumoor-lock"
 #define REMOVE_ATTEMPTS 100
 
-/* A rename back. */
-struct undo {
-	char *from, *to; /* no @from if it cannot be undone */
-	bool visible;	 /* to readers, so it must be durable before more is undone */
+/* A rename that no reader has seen. */
+struct added {
+	char *from, *to;
 };
 
 /* Each holder removes the file, so whoever waited for that one must start again. */
@@ -24,16 +23,11 @@ void transaction_lock(struct transaction *tx)
 	struct path path = path_format(LOCK, tx->draft->folder.s);
 
 	while (!tx->locked) {
-		int err;
-
 		tx->lock = open(path.s, O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0666);
-		tx->exposed = tx->lock < 0;
-		if (tx->exposed)
+		if (tx->lock < 0)
 			return;
 		fchmod(tx->lock, 0666); /* whatever the umask, other users take turns too */
-		err = file_lock(tx->lock, path.s, true);
-		tx->exposed = err != 0;
-		tx->locked = err != -ENOENT;
+		tx->locked = file_lock(tx->lock, path.s, true) != -ENOENT;
 		if (!tx->locked)
 			close(tx->lock);
 	}
@@ -47,59 +41,25 @@ static void transaction_unlock(const struct transaction *tx)
 	close(tx->lock);
 }
 
-/* 0 if nothing is there. */
-static ino_t inode_of(const char *path)
+static int rename_or_fail(const char *from, const char *to)
 {
-	struct stat st;
-
-	return lstat(path, &st) ? 0 : st.st_ino;
-}
-
-static int step(struct transaction *tx, const char *from, const char *to, struct undo back)
-{
-	struct undo undo = { back.from ? strdup(back.from) : NULL, strdup(back.to), back.visible };
-	int err = array_grow(&tx->undos, &tx->room, tx->count);
-
-	if (!err && (!undo.to || (back.from && !undo.from)))
-		err = fail_no_memory();
-	if (!err && rename(from, to)) {
-		err = fail_last_errno("cannot rename %s to %s", from, to);
-		/* Over NFS a rename may fail, and yet have happened. */
-		if (undo.visible && !inode_of(from))
-			tx->undos[tx->count++] = (struct undo){ .visible = true };
-	}
-	if (err) {
-		free(undo.from);
-		free(undo.to);
-		return err;
-	}
-	tx->undos[tx->count++] = undo;
-	return undo.visible ? folder_sync(tx->draft->folder.s) : 0;
+	return rename(from, to) ? fail_last_errno("cannot rename %s to %s", from, to) : 0;
 }
 
 int transaction_add(struct transaction *tx, const char *from, const char *name)
 {
-	struct path to = path_format("%s/%s", tx->draft->folder.s, name);
+	struct added added = { strdup(from), strdup(PATH("%s/%s", tx->draft->folder.s, name)) };
+	int err = added.from && added.to ? array_grow(&tx->added, &tx->room, tx->count)
+					 : fail_no_memory();
 
-	return step(tx, from, to.s, (struct undo){ to.s, (char *)from, false });
-}
-
-int transaction_replace(struct transaction *tx, const char *from, const char *name)
-{
-	struct path to = path_format("%s/%s", tx->draft->folder.s, name);
-	struct path kept = path_format("%s/replaced", tx->draft->path.s);
-	struct undo back = { kept.s, to.s, true };
-	int err = tx->count ? folder_sync(tx->draft->folder.s) : 0;
-
-	if (err)
-		return err;
-	tx->name = name;
-	tx->inode = inode_of(from);
-	if (link(to.s, kept.s))
-		back = (struct undo){ errno == ENOENT ? to.s : NULL, (char *)from, true };
-	err = step(tx, from, to.s, back);
-	if (err && inode_of(from))
-		unlink(kept.s);
+	if (!err)
+		err = rename_or_fail(added.from, added.to);
+	if (!err) {
+		tx->added[tx->count++] = added;
+		return 0;
+	}
+	free(added.from);
+	free(added.to);
 	return err;
 }
 
@@ -121,17 +81,25 @@ static void close_bin(const char *folder, const char *name, void *data)
 		closing->err = last_errno();
 }
 
-/* Make this save's bin, and take away those of all others. */
-static int bin_open(struct transaction *tx)
+static int bin_make(struct transaction *tx)
 {
-	const struct draft *draft = tx->draft;
+	if (*tx->bin.s)
+		return 0;
+	tx->bin = path_format("%s/" BIN_PREFIX "%s", tx->draft->folder.s, tx->draft->id.s);
+	return mkdir(tx->bin.s, 0700) && errno != EEXIST
+		       ? fail_last_errno("cannot make %s", tx->bin.s)
+		       : 0;
+}
+
+static int close_other_bins(const struct draft *draft)
+{
 	struct closing closing = { draft->id.s, 0 };
 
-	tx->bin = path_format("%s/" BIN_PREFIX "%s", draft->folder.s, draft->id.s);
-	if ((mkdir(tx->bin.s, 0700) && errno != EEXIST) ||
-	    !folder_walk(draft->folder.s, close_bin, &closing))
+	if (!folder_walk(draft->folder.s, close_bin, &closing))
 		closing.err = last_errno();
-	return closing.err ? fail_errno(closing.err, "cannot set up %s", tx->bin.s) : 0;
+	return closing.err ? fail_errno(closing.err, "cannot clear other saves' bins from %s",
+					draft->folder.s)
+			   : 0;
 }
 
 static void bin_remove(struct transaction *tx)
@@ -147,90 +115,94 @@ static void bin_remove(struct transaction *tx)
  * make its bin finds the other's. If that is empty it removes it, and the other's rename fails. If
  * not, it sees next that its own file has gone, and leaves the other's alone.
  */
-static int try_remove(struct transaction *tx, const char *from, const char *successor)
+static int try_remove(struct transaction *tx, const char *rival, const char *own)
 {
-	int err = bin_open(tx);
-	struct path kept = path_format("%s/removed", tx->bin.s);
+	int err = bin_make(tx) ?: close_other_bins(tx->draft);
 	struct stat st;
 
 	if (!err)
-		err = path_examine(successor, false, &st);
+		err = path_examine(own, false, &st);
 	if (err || !st.st_mode)
 		return err;
-	err = step(tx, from, kept.s, (struct undo){ kept.s, (char *)from, true });
-	if (err != -ENOENT && err != -ESTALE)
-		return err;
-	/* Either the bin has gone, or another save has been quicker. */
-	err = path_examine(from, false, &st);
-	if (!err && st.st_mode)
-		return fail(-EAGAIN, "other saves keep %s from being removed", from);
+	err = rename_or_fail(rival, PATH("%s/removed", tx->bin.s));
+	if (err == -ENOENT || err == -ESTALE) {
+		/* Either the bin has gone, or another save has been quicker. */
+		bin_remove(tx);
+		err = path_examine(rival, false, &st);
+		if (!err && st.st_mode)
+			return fail(-EAGAIN, "other saves keep %s from being removed", rival);
+	}
 	return err ? err : folder_sync(tx->draft->folder.s);
 }
 
-int transaction_remove(struct transaction *tx, const char *name, const char *successor)
+/* Make the bin if there is a @rival to remove. */
+static int prepare_removal(struct transaction *tx, const char *rival)
 {
-	const char *folder = tx->draft->folder.s;
-	struct path from = path_format("%s/%s", folder, name);
-	int attempts = REMOVE_ATTEMPTS;
 	struct stat st;
-	int err = path_examine(from.s, false, &st);
+	int err = path_examine(rival, false, &st);
 
-	if (err || !st.st_mode || S_ISDIR(st.st_mode))
+	return err || !st.st_mode || S_ISDIR(st.st_mode) ? err : bin_make(tx);
+}
+
+static int remove_rival(struct transaction *tx, const char *rival, const char *own)
+{
+	int attempts = REMOVE_ATTEMPTS;
+	int err = prepare_removal(tx, rival); /* another save may have put one there since */
+
+	if (err || !*tx->bin.s)
 		return err;
 	do
-		err = try_remove(tx, from.s, PATH("%s/%s", folder, successor));
+		err = try_remove(tx, rival, own);
 	while (err == -EAGAIN && --attempts);
-	if (!err)
-		bin_remove(tx);
+	bin_remove(tx);
 	return err;
 }
 
-/*
- * Another save may have replaced this one's file, or removed the old shards. With no lock it may do
- * so at any moment. A lock may not reach its machine, and a lone file is saved without one.
- */
-static bool is_overtaken(const struct transaction *tx)
+int transaction_commit(struct transaction *tx, const char *from, const char *name,
+		       const char *rival)
 {
 	const char *folder = tx->draft->folder.s;
+	struct path to = path_format("%s/%s", folder, name);
+	struct path rival_path = path_format("%s/%s", folder, rival);
+	/* The bin needs room on the disk, and until the rename a full disk changes nothing. */
+	int err = *rival ? prepare_removal(tx, rival_path.s) : 0;
 
-	return tx->exposed || tx->old_shards_gone ||
-	       (tx->name && inode_of(PATH("%s/%s", folder, tx->name)) != tx->inode);
+	if (!err && tx->count)
+		err = folder_sync(folder);
+	if (err)
+		return err;
+	err = rename_or_fail(from, to.s);
+	/* Over NFS a rename may fail, and yet have happened. */
+	tx->visible = !err || lstat(from, &(struct stat){ 0 });
+	if (!err)
+		err = folder_sync(folder);
+	return err || !*rival ? err : remove_rival(tx, rival_path.s, to.s);
 }
 
-static void transaction_undo(const struct transaction *tx)
+static void transaction_fail(struct transaction *tx)
 {
 	struct error_text cause;
-	bool stuck = false, overtaken = is_overtaken(tx);
 	size_t left = tx->count;
 
 	error_save(&cause);
-	for (; left; left--) {
-		const struct undo *undo = &tx->undos[left - 1];
-
-		if (!undo->from || (undo->visible && overtaken) || rename(undo->from, undo->to)) {
-			stuck = undo->visible;
-			break;
-		}
-		if (undo->visible && folder_sync(tx->draft->folder.s))
-			break;
-	}
-	tx->draft->last_try |= left > 0;
-	error_restore(&cause);
-	if (stuck)
+	while (left && !tx->visible && !rename(tx->added[left - 1].to, tx->added[left - 1].from))
+		left--;
+	tx->draft->last_try |= left || tx->visible;
+	if (tx->visible)
 		error_set("%s; the new checkpoint may have taken effect", cause.s);
 }
 
 int transaction_end(struct transaction *tx, int err)
 {
 	if (err)
-		transaction_undo(tx);
+		transaction_fail(tx);
 	bin_remove(tx);
 	if (tx->locked)
 		transaction_unlock(tx);
 	for (size_t i = 0; i < tx->count; i++) {
-		free(tx->undos[i].from);
-		free(tx->undos[i].to);
+		free(tx->added[i].from);
+		free(tx->added[i].to);
 	}
-	free(tx->undos);
+	free(tx->added);
 	return err;
 }

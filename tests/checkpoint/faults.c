@@ -108,8 +108,25 @@ TEST_LOOP(sigkill_at_any_step_leaves_one_checkpoint_whole, ARRAY_SIZE(changes))
 	ck_assert(seen[1] > 5 && seen[2] > 1 && version_at("f") == 2);
 }
 
+/* Of the file whose rename makes a save take effect; 0 if there is none. */
+static ino_t deciding_inode(enum form form)
+{
+	struct stat st;
+
+	return stat(form == ONE_FILE ? "f/model.safetensors" : "f/model.safetensors.index.json",
+		    &st)
+		       ? 0
+		       : st.st_ino;
+}
+
+static bool is_in_doubt(int err)
+{
+	return err && strstr(cumoor_error(), "may have taken effect");
+}
+
 /* In turn: ENOSPC once, EIO once, and EIO for good. */
-TEST_LOOP(an_error_at_any_step_leaves_the_previous_checkpoint, 3 * ARRAY_SIZE(changes))
+TEST_LOOP(an_error_leaves_the_previous_checkpoint_or_says_that_it_may_not_have,
+	  3 * ARRAY_SIZE(changes))
 {
 	unsigned int step = 0, failures = 0;
 	int descriptors;
@@ -120,19 +137,25 @@ TEST_LOOP(an_error_at_any_step_leaves_the_previous_checkpoint, 3 * ARRAY_SIZE(ch
 	steps.error = _i % 3 ? EIO : ENOSPC;
 	steps.lasting = _i % 3 == 2;
 	do {
-		unsigned int before;
+		enum form form = changes[_i / 3][1];
 		bool in_doubt;
+		ino_t before;
 		int err;
 
 		restore(changes[_i / 3][0]);
-		before = steps.calls;
+		before = deciding_inode(form);
+		steps.calls = 0;
 		steps.fail_in = ++step;
-		err = save(new, changes[_i / 3][1]);
+		err = save(new, form);
 		steps.fail_in = 0;
-		reached = steps.calls - before >= step;
-		in_doubt = err && steps.lasting && strstr(cumoor_error(), "may have taken effect");
+		reached = steps.calls >= step;
+		in_doubt = is_in_doubt(err);
 		FAILS(err ? -steps.error : 0, err ? strerror(steps.error) : "", err);
 		ck_assert(version_at("f") == (err ? 1 : 2) || in_doubt);
+		/* Only a sync or a rename, which need no room, can fail once it has taken effect.
+		 */
+		ck_assert(in_doubt == (err && deciding_inode(form) != before));
+		ck_assert(!in_doubt || steps.lasting || strchr("fr", step_log[step - 1]));
 		failures += err != 0;
 	} while (reached);
 	ck_assert(failures > 5 && count_descriptors() == descriptors);
@@ -168,7 +191,7 @@ TEST(a_commit_that_failed_can_be_repeated)
 		steps.fail_in = step;
 		err = cumoor_save_commit("f", "s", 2);
 		steps.fail_in = 0;
-		if (err)
+		if (err && !is_in_doubt(err))
 			OK(cumoor_save_commit("f", "s", 2));
 		ck_assert_uint_eq(version_at("f"), 2);
 		failures += err != 0;

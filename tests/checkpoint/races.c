@@ -36,6 +36,18 @@ int fcntl64(int fd, int cmd, ...)
 static int (*after_rename)(void);
 static const char *renamed;
 
+/* It runs before the next rename. */
+static void (*before_rename)(void);
+
+static void run_before_rename(void)
+{
+	void (*hook)(void) = before_rename;
+
+	before_rename = NULL;
+	if (hook)
+		hook();
+}
+
 /* In a child, so that its parent decides when it goes on. */
 static bool stepwise;
 
@@ -59,6 +71,8 @@ int renameat(int oldfd, const char *old, int newfd, const char *new)
 {
 	int (*hook)(void) = after_rename;
 
+	if (!steps.fail_in)
+		run_before_rename();
 	await_turn();
 	if (syscall(SYS_renameat2, oldfd, old, newfd, new, 0))
 		return -1;
@@ -303,9 +317,60 @@ TEST_LOOP(with_locks_of_one_machine_a_failed_save_leaves_a_whole_checkpoint, 2)
 	before_lock = lock_of_another_machine;
 	OK(save_version("f", 1, SHARDED));
 	hook_rename(INDEX, tidy_and_fail_next_step);
-	FAILS(-EIO, _i ? "may have taken effect" : "durable",
+	FAILS(-EIO, "may have taken effect",
 	      _i ? save_version("f" SINGLE, 2, NULL) : save_version("f", 2, SHARDED));
-	ck_assert(!after_rename && version_at("f") == 1U + _i);
+	ck_assert(!after_rename && version_at("f") == 2);
+}
+
+static void save_single(void)
+{
+	OK(save_version("f" SINGLE, 3, NULL));
+}
+
+static void (*other_save)(void);
+static unsigned int failing_step;
+
+static void run_other_save(void)
+{
+	OK(run_in_child(other_save));
+}
+
+static int fail_later_and_let_other_save_run(void)
+{
+	steps.error = EIO;
+	steps.fail_in = failing_step;
+	before_rename = run_other_save;
+	return 0;
+}
+
+/*
+ * A save fails at each step after its rename. Whatever it then finds out about the folder is stale
+ * by its next rename, because the other save runs just before that, or else after the end.
+ */
+TEST_LOOP(with_locks_of_one_machine_a_failed_save_harms_no_other, 2 * 2 * 3)
+{
+	void (*const others[])(void) = { begin_and_give_up, save_shards, save_single };
+	bool was_sharded = _i & 1, sharded = _i & 2;
+	int err;
+
+	enter_scratch_in_memory();
+	capture_log();
+	before_lock = lock_of_another_machine;
+	other_save = others[_i / 4];
+	OK(mkdir("f", 0777));
+	do {
+		OK(was_sharded ? save_version("f", 1, SHARDED) : save_version("f" SINGLE, 1, NULL));
+		failing_step++;
+		hook_rename(sharded ? INDEX : "/0", fail_later_and_let_other_save_run);
+		err = sharded ? save_version("f", 2, SHARDED) : save_version("f" SINGLE, 2, NULL);
+		steps.fail_in = 0;
+		run_before_rename();
+		if (other_save == begin_and_give_up)
+			ck_assert_uint_le(version_at("f"), 2);
+		else
+			ck_assert_uint_eq(version_at("f"), 3);
+	} while (err);
+	ck_assert_uint_gt(failing_step, 1);
 }
 
 static void save_lone_file(void)
