@@ -13,6 +13,7 @@ BUILD = Path(os.environ.get("CUMOOR_BUILD", ROOT / "build"))
 
 os.environ.setdefault("CUMOOR_PLATFORM", "host")
 sys.path.insert(0, str(BUILD / "python"))
+pytest.register_assert_rewrite("torch_files")
 
 # A shell's background job ignores SIGINT, and the tests of Ctrl-C would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
