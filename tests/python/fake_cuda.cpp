@@ -108,6 +108,14 @@ cudaError_t cudaDriverGetVersion(int *version)
 	return give(version, CUDART_VERSION);
 }
 
+/* Under a limit, the layer gives that as the total. */
+static size_t total_memory()
+{
+	const char *shown = getenv("FAKE_CUDA_TOTAL");
+
+	return shown ? strtoull(shown, nullptr, 10) : 80ULL << 30;
+}
+
 cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int)
 {
 	*properties = {};
@@ -115,13 +123,13 @@ cudaError_t cudaGetDeviceProperties(cudaDeviceProp *properties, int)
 	properties->multiProcessorCount = 1;
 	properties->maxThreadsPerBlock = properties->maxThreadsPerMultiProcessor = 1024;
 	properties->warpSize = 32;
-	properties->totalGlobalMem = 80ULL << 30;
+	properties->totalGlobalMem = total_memory();
 	return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t *available, size_t *total)
 {
-	give(total, 80ULL << 30);
+	give(total, total_memory());
 	return result(host.available(context(), available));
 }
 

@@ -41,6 +41,14 @@ def scene_the_fraction_lowers_the_limit_and_cannot_raise_it():
     assert scribble() == 16
 
 
+@setup(CUMOOR_DEVICE_LIMIT="64M", FAKE_CUDA_TOTAL=str(64 * MIB))
+def scene_the_fraction_is_of_the_total_that_the_program_is_told():
+    total = cuda.mem_get_info()[1]
+    assert cuda.get_per_process_memory_fraction() == 64 * MIB / total
+    cuda.set_per_process_memory_fraction(17 * MIB / total)
+    assert scribble() == 4
+
+
 @setup(CUMOOR_DEVICE_LIMIT="16M")
 def scene_running_out_is_catchable():
     seen = []

@@ -211,8 +211,9 @@ def test_cupys_limit_bounds_cupy_after_a_collection(monkeypatch, pool):
     kept = cupy.cuda.alloc(2 * MIB)
     with pytest.raises(cupy.cuda.memory.OutOfMemoryError, match="limit set to: 3,145,728"):
         cupy.cuda.alloc(2 * MIB)
+    monkeypatch.setattr(cupy.cuda.runtime, "memGetInfo", lambda: (0, 64 * MIB))  # as the layer may
     pool.set_limit(fraction=0.5)
-    assert pool.get_limit() == cumoor._device.Device(0).memory_bytes // 2
+    assert pool.get_limit() == 32 * MIB
     assert cupy.cuda.alloc(2 * MIB).ptr != kept.ptr
     for keywords in ({"size": -1}, {"fraction": 2}, {"size": 1, "fraction": 1}):
         with pytest.raises(ValueError):

@@ -125,7 +125,7 @@ def test_a_python_without_the_package_says_so():
     assert not run(hidden, path="frameworks").stderr
     result = run(f"{hidden}; import torch; print('goes on')", path="frameworks")
     assert result.stdout == "goes on\n"
-    assert f"torch runs without cumoor and its limits, since {sys.executable} has" in result.stderr
+    assert f"torch is left as it is, since {sys.executable} has" in result.stderr
 
 
 def test_a_failure_ends_even_a_program_that_catches_errors():

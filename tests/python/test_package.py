@@ -7,6 +7,7 @@ import errno
 import gc
 import os
 import pickle
+import shutil
 import subprocess
 import threading
 import time
@@ -87,6 +88,24 @@ def test_a_library_that_is_loaded_already_is_the_only_one(tmp_path):
         assert "{(BUILD / "lib").resolve()}/libcumoor" not in open("/proc/self/maps").read()
     """
     assert python(script).stdout.strip() == str(other)
+
+
+def test_the_package_has_the_version_of_its_library():
+    assert cumoor.__version__ == cumoor._library.loaded_version
+
+
+@pytest.mark.parametrize(
+    "version, symptom", [("0.1.9", "is of release 0.1.9"), ("0.10.0", "lacks cumoor_size_parse()")]
+)
+def test_a_loaded_library_that_is_too_old_is_named(tmp_path, version, symptom):
+    if not shutil.which("cc"):
+        pytest.skip("this machine has no compiler")
+    old = tmp_path / "old.so"
+    source = f'char *cumoor_version() {{ return "{version}"; }} void cumoor_error() {{}}'
+    command = ["cc", "-shared", "-fPIC", "-Wl,-soname,libcumoor.so.0", "-xc", "-", "-o", old]
+    subprocess.run(command, input=source, text=True, check=True)
+    message = python("import cumoor", status=1, LD_PRELOAD=old).stderr.splitlines()[-1]
+    assert message.startswith("ImportError") and str(old) in message and symptom in message
 
 
 def test_ordinals_find_their_logical_devices():

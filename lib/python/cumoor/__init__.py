@@ -22,7 +22,7 @@ __all__ = [
     "stats",
     "trim",
 ]
-__version__: str = _library.lib.cumoor_version().decode()
+__version__: str = _library.VERSION
 
 
 def __getattr__(name: str) -> ModuleType:

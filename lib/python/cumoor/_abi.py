@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ctypes import POINTER, c_bool, c_char, c_char_p, c_int, c_size_t, c_uint, c_uint64, c_void_p
 from typing import Any, ClassVar
 
-from cumoor._library import check, lib
+from cumoor._library import check, lib, too_old
 
 LEGACY_STREAM = 0
 PER_THREAD_STREAM = 2
@@ -124,7 +124,10 @@ class SaveOptions(Growable):
 
 
 def _bind(name: str, result: Any, *arguments: Any) -> Callable[..., Any]:
-    return ctypes.CFUNCTYPE(result, *arguments)((f"cumoor_{name}", lib))
+    try:
+        return ctypes.CFUNCTYPE(result, *arguments)((f"cumoor_{name}", lib))
+    except AttributeError:
+        raise too_old(f"lacks cumoor_{name}()") from None
 
 
 def _checked(name: str, *arguments: Any) -> Callable[..., None]:

@@ -4,10 +4,12 @@
 import ctypes
 import errno
 import os
+import re
 from pathlib import Path
 
 _PACKAGE = Path(__file__).absolute().parent
 _SONAME = "libcumoor.so.0"
+VERSION = "0.2.0"  # of the package, and of the library that comes with it
 
 
 class Error(RuntimeError):
@@ -42,7 +44,8 @@ class _SymbolInfo(ctypes.Structure):
 
 
 def _open() -> ctypes.CDLL:
-    # A second copy would be a second pool, with a limit of its own.
+    # A second copy would be a second pool, with a limit of its own. The layer opens the library
+    # by the same name, so it finds the package's copy if that comes first.
     try:
         return ctypes.CDLL(_SONAME, mode=os.RTLD_NOLOAD)
     except OSError:
@@ -67,6 +70,23 @@ def library_path() -> Path:
     info = _SymbolInfo()
     ctypes.CDLL("libdl.so.2").dladdr(lib.cumoor_version, ctypes.byref(info))
     return Path(os.fsdecode(info.file))
+
+
+def too_old(symptom: str) -> ImportError:
+    return ImportError(
+        f"cumoor {VERSION} cannot use {library_path()}, which this process had loaded already "
+        f"and which {symptom}. Upgrade that installation, start the program with this package's "
+        "own `cumoor run`, or import cumoor before anything uses CUDA."
+    )
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+loaded_version: str = lib.cumoor_version().decode()
+if _numbers(loaded_version) < _numbers(VERSION):
+    raise too_old(f"is of release {loaded_version}")
 
 
 def include_dir() -> Path:

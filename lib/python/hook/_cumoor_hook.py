@@ -65,7 +65,7 @@ def turn_on(module: "ModuleType") -> None:
         return
     if not has_package():
         say(
-            f"{name} runs without cumoor and its limits, since {sys.executable} has no cumoor "
+            f"{name} is left as it is, since {sys.executable} has no cumoor "
             f"package: install it with that Python's pip, or run {WAYS_OUT[switch]}"
         )
         return

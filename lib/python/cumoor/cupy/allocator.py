@@ -37,10 +37,15 @@ class _Owner:
     __slots__ = ("__weakref__",)
 
 
-def _limit_from_environment(device: _device.Device) -> int:
+def _total_bytes() -> int:
+    """The current device's, as the program is told: under the layer that may be the limit."""
+    return int(cupy.cuda.runtime.memGetInfo()[1])
+
+
+def _limit_from_environment() -> int:
     text = os.environ.get("CUPY_GPU_MEMORY_LIMIT") or "0"
     try:
-        return int(float(text[:-1]) * device.memory_bytes / 100) if text[-1] == "%" else int(text)
+        return int(float(text[:-1]) * _total_bytes() / 100) if text[-1] == "%" else int(text)
     except ValueError:
         raise ValueError(f"CUPY_GPU_MEMORY_LIMIT={text} is neither bytes nor a share") from None
 
@@ -50,7 +55,7 @@ class _Share:
 
     def __init__(self, ordinal: int) -> None:
         self.device = _device.of_ordinal(ordinal)
-        self.limit = _limit_from_environment(self.device)
+        self.limit = _limit_from_environment()
         self.used = 0
         self._lock = threading.RLock()  # the garbage collector may enter while it is held
         _device.join_peers(self.device)
@@ -144,7 +149,7 @@ class MemoryPool:
             raise ValueError("give a size or a fraction, not both")
         if fraction is not None and not 0 <= fraction <= 1:
             raise ValueError(f"the fraction {fraction} is not between 0 and 1")
-        limit = fraction * share.device.memory_bytes if fraction else size or 0
+        limit = fraction * _total_bytes() if fraction else size or 0
         share.limit = _abi.size(int(limit), "the limit")
 
 

@@ -84,8 +84,9 @@ void Device::fail_full(const Block &block)
 	C10_THROW_ERROR(OutOfMemoryError,
 			c10::str("CUDA out of memory. Tried to allocate ",
 				 format_size(block.requested), ". GPU ", int(index),
-				 " has a total capacity of ", format_size(card_bytes), " of which ",
-				 format_size(available), " is free. cumoor: ", cause));
+				 " has a total capacity of ", format_size(total_bytes),
+				 " of which ", format_size(available),
+				 " is free. cumoor: ", cause));
 }
 
 /* cumoor has tried all that it can. What is left is held by PyTorch, or by this adapter. */

@@ -13,8 +13,9 @@ namespace cumoor
 {
 
 /* PyTorch numbers devices as the driver does. CUMOOR_DEVICES may give cumoor another order. */
-static int logical_index(c10::DeviceIndex ordinal, struct cumoor_device_info &info)
+static int logical_index(c10::DeviceIndex ordinal)
 {
+	struct cumoor_device_info info = {};
 	struct cumoor_system_info system = {};
 
 	system.struct_size = sizeof(system);
@@ -32,10 +33,10 @@ static int logical_index(c10::DeviceIndex ordinal, struct cumoor_device_info &in
 		    ", which CUMOOR_DEVICES leaves out");
 }
 
-Device::Device(c10::DeviceIndex index, cumoor_device *dev, uint64_t card_bytes)
+Device::Device(c10::DeviceIndex index, cumoor_device *dev, uint64_t total_bytes)
     : index(index), dev(dev), streams(dev), pools(index, dev, streams), pages(dev, index),
-      card_bytes(card_bytes), allowed_bytes(pages.pool_stats().limit_bytes),
-      chosen_fraction(std::min(1.0, double(allowed_bytes) / double(card_bytes)))
+      total_bytes(total_bytes), allowed_bytes(pages.pool_stats().limit_bytes),
+      chosen_fraction(std::min(1.0, double(allowed_bytes) / double(total_bytes)))
 {
 }
 
@@ -43,17 +44,18 @@ Device &Device::open(c10::DeviceIndex index)
 {
 	static std::mutex mutex;
 	double fraction = api::CUDAAllocatorConfig::per_process_memory_fraction();
-	struct cumoor_device_info info = {};
+	cudaDeviceProp properties;
 	cumoor_device *dev;
-	int logical = logical_index(index, info);
+	int logical = logical_index(index);
 	std::lock_guard lock(mutex);
 
 	if (all[index])
 		return *all[index];
 	check(cumoor_device_get(logical, &dev));
+	C10_CUDA_CHECK(cudaGetDeviceProperties(&properties, index));
 	if (!used)
 		pthread_atfork(nullptr, nullptr, [] { forked = true; });
-	auto *device = new Device(index, dev, info.memory_bytes);
+	auto *device = new Device(index, dev, properties.totalGlobalMem);
 	if (fraction < 1)
 		device->set_fraction(fraction);
 	used = std::max<size_t>(used, index + 1);
@@ -66,8 +68,8 @@ void Device::set_fraction(double fraction)
 {
 	TORCH_CHECK(fraction >= 0 && fraction <= 1, "the memory fraction ", fraction,
 		    " is not between 0 and 1");
-	check(cumoor_limit_set(dev, std::min<uint64_t>(fraction * card_bytes, allowed_bytes)));
-	chosen_fraction = std::min(fraction, double(allowed_bytes) / double(card_bytes));
+	check(cumoor_limit_set(dev, std::min<uint64_t>(fraction * total_bytes, allowed_bytes)));
+	chosen_fraction = std::min(fraction, double(allowed_bytes) / double(total_bytes));
 }
 
 size_t Device::room()

@@ -73,7 +73,7 @@ public:
 	Pages pages;
 
 private:
-	Device(c10::DeviceIndex index, cumoor_device *dev, uint64_t card_bytes);
+	Device(c10::DeviceIndex index, cumoor_device *dev, uint64_t total_bytes);
 	static Device &open(c10::DeviceIndex index);
 
 	int try_alloc(const Block &block, void **ptr);
@@ -85,7 +85,7 @@ private:
 	static inline std::array<std::atomic<Device *>, C10_COMPILE_TIME_MAX_GPUS> all;
 	static inline std::atomic<size_t> used; /* of `all` */
 
-	const uint64_t card_bytes;
+	const uint64_t total_bytes;   /* as the program is told: the layer may give the limit */
 	const uint64_t allowed_bytes; /* by CUMOOR_DEVICE_LIMIT */
 	std::atomic<double> chosen_fraction;
 };
