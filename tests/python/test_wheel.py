@@ -96,6 +96,11 @@ def test_run_reaches_a_python_even_if_a_script_replaces_its_path(top, installed,
     assert ("has no cumoor package" in log) == (not shell)
 
 
+def test_run_finds_the_packages_layer_from_a_folder_with_a_space(top, installed):
+    (layer,) = installed.glob("lib/*/site-packages/cumoor/lib/libcumoor-preload.so")
+    assert str(layer) in run(installed / "bin/cumoor", "run", "cat", "/proc/self/maps", cwd=top)
+
+
 def test_a_git_url_installs_with_nvidias_headers_from_the_index(top):
     installed, log = environment(top, "from git", f"git+file://{top}/source")
     assert re.search(r"CUDA headers: \S+/nvidia/cuda_runtime/include", log)
