@@ -58,7 +58,9 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 
 *ps* [*--job* _ID_] [*--details*] [*--json*]
 	List cumoor processes and their device and pinned memory. With *--job*,
-	list one job's processes on this machine, and their sum.
+	list one job's processes on this machine, and their sum. OTHER is what NVML
+	counts beyond cumoor's figures, or ? if that is unknown. MANAGED appears
+	where a process has managed memory.
 
 *top* [*--interval* _N_] [*--count* _N_]
 	Show what *ps* shows, live, with the bytes, time and rate of transfers.
