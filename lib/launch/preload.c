@@ -30,12 +30,12 @@ static bool is_layer(const char *entry)
 static void export_list(struct planner *planner, const char *first)
 {
 	const char *inherited = variable(PRELOAD);
-	autofree char *entries = strdup(inherited);
-	autofree char *list = malloc(strlen(first) + strlen(inherited) + 2);
-	char *rest = entries, *end;
+	char *entries = strdup(inherited), *rest = entries, *end;
+	char *list = entries ? malloc(strlen(first) + strlen(inherited) + 2) : NULL;
 
-	if (!entries || !list) {
+	if (!list) {
 		planner->environment.lost = true;
+		free(entries);
 		return;
 	}
 	end = stpcpy(list, first);
@@ -44,6 +44,8 @@ static void export_list(struct planner *planner, const char *first)
 			end = stpcpy(stpcpy(end, *list ? ":" : ""), entry);
 	if (strcmp(list, inherited) != 0)
 		lines_add(&planner->environment, PRELOAD "=%s", list);
+	free(list);
+	free(entries);
 }
 
 static bool is_searched(const char *folder)
