@@ -38,8 +38,9 @@ class Process:
         self.failed = True
         failures.append(self.name)
         self.child.terminate()
-        tail = os.pread(self.errors, 1 << 20, 0).decode(errors="replace").splitlines()[-8:]
-        print(f"FAILED: {self.name}: {what}", *tail, sep="\n    ")
+        # Python says why at the end, and MPI at the beginning.
+        lines = os.pread(self.errors, 1 << 20, 0).decode(errors="replace").splitlines()
+        print(f"FAILED: {what}: {self.name}", *lines[:5], *lines[5:][-3:], sep="\n    ")
 
     def send(self, request: str) -> None:
         with contextlib.suppress(BrokenPipeError):
