@@ -16,9 +16,12 @@ endforeach
 
 # The rig replaces pread(), malloc() and more, so the library must see the program's symbols.
 executable('cumoor-tests', test_sources,
-  dependencies: [cumoor, check, threads, libdl, libm, libnuma],
+  dependencies: rig,
   export_dynamic: true,
   link_depends: test_libraries,
 )
 
 subdir('fuzz')
+if have_cuda
+  subdir('preload')
+endif

@@ -1,4 +1,5 @@
-test_sources += files(
+rig_dependencies = [cumoor, check, threads, libdl, libm, libnuma]
+rig_library = static_library('rig',
   'buffers.c',
   'files.c',
   'graphs.c',
@@ -8,4 +9,7 @@ test_sources += files(
   'rig.c',
   'ring.c',
   'spy.c',
+  include_directories: '..',
+  dependencies: rig_dependencies,
 )
+rig = declare_dependency(link_whole: rig_library, dependencies: rig_dependencies)
