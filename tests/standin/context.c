@@ -35,7 +35,7 @@ static CUresult start(CUcontext ctx)
 	TRY(card_charge(ctx->card, STANDIN_CONTEXT_BYTES));
 	ctx->handle.dead = false;
 	ctx->id = ++last_id;
-	ctx->peers = 0;
+	ctx->peers = ctx->flags = 0;
 	ctx->streams = NULL;
 	ctx->legacy = stream_new(ctx, true);
 	ctx->fences = stream_new(ctx, false);
@@ -172,6 +172,20 @@ CUresult cuCtxGetId(CUcontext ctx, unsigned long long *id)
 	ctx = ctx ? ctx : stack[depth];
 	TRY(context_check(ctx));
 	*id = ctx->id;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetFlags(unsigned int *flags)
+{
+	ENTER_CONTEXT();
+	*flags = ctx->flags;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxSetFlags(unsigned int flags)
+{
+	ENTER_CONTEXT();
+	ctx->flags = flags;
 	return CUDA_SUCCESS;
 }
 

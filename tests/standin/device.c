@@ -2,6 +2,7 @@
 /* The cards: what they are, and how full. */
 
 #include <stdio.h>
+#include <strings.h>
 
 #include "driver.h"
 
@@ -55,11 +56,23 @@ CUresult cuDeviceGetPCIBusId(char *pci, int size, CUdevice card)
 	return card_check(card);
 }
 
+CUresult cuDeviceGetByPCIBusId(CUdevice *card, const char *pci)
+{
+	char own[16];
+
+	ENTER();
+	for (*card = 0; !cuDeviceGetPCIBusId(own, sizeof(own), *card); ++*card)
+		if (!strcasecmp(own, pci))
+			return CUDA_SUCCESS;
+	return CUDA_ERROR_INVALID_DEVICE;
+}
+
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice card)
 {
 	*value = attribute == CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED ||
 		 attribute == CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED ||
 		 attribute == CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED ||
+		 attribute == CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM ||
 		 attribute == CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY ||
 		 attribute == CU_DEVICE_ATTRIBUTE_UNIFIED_ADDRESSING;
 	return card_check(card);

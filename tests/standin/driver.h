@@ -75,7 +75,7 @@ struct CUctx_st {
 	struct handle handle;
 	int card;
 	unsigned long long id;
-	unsigned int retains, peers;
+	unsigned int retains, peers, flags;
 	CUstream streams; /* all that it has had since it started */
 	CUstream legacy;
 	CUstream fences; /* where cuCtxRecordEvent() waits for the others */
@@ -104,6 +104,7 @@ struct CUstream_st {
 	uint64_t queued, done;
 };
 
+struct work *work_new(struct work work);
 void queue_add(CUstream s, struct work work);
 void queue_add_wait(CUstream s, CUstream other, uint64_t point);
 void queue_wait(CUstream s, uint64_t point);
@@ -194,7 +195,9 @@ void pools_release(void);
 void pool_free(struct range *range);
 
 /* work/graph.c */
-CUresult graph_alloc(CUstream s, size_t size, CUdeviceptr *ptr);
+CUgraph graph_new(void);
+void graph_add(CUgraph graph, struct work work);
+CUresult graph_alloc(CUgraph graph, int card, size_t size, CUdeviceptr *ptr);
 CUresult graph_free(CUstream s, struct range *range);
 
 /* memory/copy.c */

@@ -165,6 +165,12 @@ CUresult cuMemcpyDtoHAsync_v2(void *dst, CUdeviceptr src, size_t size, CUstream 
 	return copy_out(dst, src, size, s, false);
 }
 
+CUresult cuMemcpyDtoD_v2(CUdeviceptr dst, CUdeviceptr src, size_t size)
+{
+	TRY(check_known(src, size));
+	return copy_in(dst, (const void *)src, size, NULL, true);
+}
+
 /* This needs no access from one card to the other, but a graph cannot record it. */
 CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcontext from,
 			   size_t size, CUstream s)

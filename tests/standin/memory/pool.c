@@ -62,7 +62,7 @@ static CUresult allocate(CUdeviceptr *ptr, size_t size, CUmemoryPool pool, CUstr
 	if (!size)
 		return CUDA_SUCCESS;
 	if (s->capture)
-		return graph_alloc(s, size, ptr);
+		return graph_alloc(s->capture, s->handle.ctx->card, size, ptr);
 	if (size > STANDIN_CARD_BYTES)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	pool = pool ?: chosen[s->handle.ctx->card] ?: default_pool(s->handle.ctx->card);
@@ -186,6 +186,15 @@ CUresult cuMemPoolTrimTo(CUmemoryPool pool, size_t keep)
 	TRY(handle_check(pool));
 	trim(pool, keep);
 	return CUDA_SUCCESS;
+}
+
+/* A copy reaches a pool's blocks from any card, and there are no kernels. */
+CUresult cuMemPoolSetAccess(CUmemoryPool pool, const CUmemAccessDesc *access, size_t count)
+{
+	ENTER();
+	for (size_t i = 0; i < count; i++)
+		TRY(card_check(access[i].location.id));
+	return handle_check(pool);
 }
 
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)

@@ -50,11 +50,13 @@ void backing_put(struct backing *backing)
 }
 
 /* Aligned as the driver's are. What has just been freed tends to come back, as it does there. */
-static CUdeviceptr addresses_new(size_t size, int protection)
+static CUdeviceptr addresses_new(size_t size, enum kind kind)
 {
+	int protection = kind == PINNED || kind == MANAGED ? PROT_READ | PROT_WRITE : PROT_NONE;
+	int sharing = kind == PINNED ? MAP_SHARED : MAP_PRIVATE; /* with forked children */
 	size_t whole = round_up(size, GRANULE);
 	char *start = mmap(NULL, whole + GRANULE, protection,
-			   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+			   sharing | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
 	size_t before = round_up((size_t)start, GRANULE) - (size_t)start;
 
 	if (start == MAP_FAILED)
@@ -68,14 +70,12 @@ static CUdeviceptr addresses_new(size_t size, int protection)
 struct range *range_add(struct range range)
 {
 	static unsigned long long last_id;
-	bool on_host = range.kind == PINNED || range.kind == MANAGED;
 	struct range *added = malloc(sizeof(*added));
 
 	if (!added)
 		abort();
 	if (!range.base)
-		range.base =
-			addresses_new(range.size, on_host ? PROT_READ | PROT_WRITE : PROT_NONE);
+		range.base = addresses_new(range.size, range.kind);
 	range.id = ++last_id;
 	range.next = ranges;
 	*added = range;

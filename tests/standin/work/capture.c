@@ -91,12 +91,11 @@ CUresult cuStreamBeginCapture_v2(CUstream s, CUstreamCaptureMode mode)
 		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 	if (s->capture)
 		return CUDA_ERROR_ILLEGAL_STATE;
-	capture = handle_new(sizeof(*capture), NULL);
+	capture = graph_new();
 	capture->origin = s;
 	capture->mode = mode;
 	capture->thread = gettid();
 	capture->id = ++last_id;
-	capture->end = &capture->first;
 	capture->next = captures;
 	captures = s->capture = capture;
 	return CUDA_SUCCESS;

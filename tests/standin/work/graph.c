@@ -26,14 +26,27 @@ static void mark_freed(const struct work *node)
 	((struct range *)node->object)->freed = true;
 }
 
-CUresult graph_alloc(CUstream s, size_t size, CUdeviceptr *ptr)
+CUgraph graph_new(void)
 {
-	struct range wanted = { .kind = GRAPH, .size = size, .freed = true }, *range;
+	CUgraph graph = handle_new(sizeof(*graph), NULL);
 
-	wanted.card = s->handle.ctx->card;
-	TRY(backing_new(-1, size, wanted.card, 0, &wanted.backing));
+	graph->end = &graph->first;
+	return graph;
+}
+
+void graph_add(CUgraph graph, struct work work)
+{
+	*graph->end = work_new(work);
+	graph->end = &(*graph->end)->next;
+}
+
+CUresult graph_alloc(CUgraph graph, int card, size_t size, CUdeviceptr *ptr)
+{
+	struct range wanted = { .kind = GRAPH, .size = size, .card = card, .freed = true }, *range;
+
+	TRY(backing_new(-1, size, card, 0, &wanted.backing));
 	range = range_add(wanted);
-	stream_submit(s, (struct work){ .run = mark_allocated, .object = range });
+	graph_add(graph, (struct work){ .run = mark_allocated, .object = range });
 	*ptr = range->base;
 	return CUDA_SUCCESS;
 }
@@ -42,7 +55,7 @@ CUresult graph_alloc(CUstream s, size_t size, CUdeviceptr *ptr)
 CUresult graph_free(CUstream s, struct range *range)
 {
 	if (s && s->capture) {
-		stream_submit(s, (struct work){ .run = mark_freed, .object = range });
+		graph_add(s->capture, (struct work){ .run = mark_freed, .object = range });
 		return CUDA_SUCCESS;
 	}
 	REQUIRE(!range->freed);
@@ -77,6 +90,31 @@ static CUresult upload(CUgraphExec exec)
 		reserved[card] = needed;
 	}
 	return CUDA_SUCCESS;
+}
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned int flags)
+{
+	ENTER();
+	*graph = graph_new();
+	return CUDA_SUCCESS;
+}
+
+CUresult cuGraphAddMemAllocNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after,
+				size_t count, CUDA_MEM_ALLOC_NODE_PARAMS *params)
+{
+	ENTER();
+	TRY(handle_check(graph));
+	TRY(card_check(params->poolProps.location.id));
+	*node = (CUgraphNode)graph->end;
+	return graph_alloc(graph, params->poolProps.location.id, params->bytesize, &params->dptr);
+}
+
+CUresult cuGraphAddNode(CUgraphNode *node, CUgraph graph, const CUgraphNode *after, size_t count,
+			CUgraphNodeParams *params)
+{
+	if (params->type != CU_GRAPH_NODE_TYPE_MEM_ALLOC)
+		return CUDA_ERROR_NOT_SUPPORTED;
+	return cuGraphAddMemAllocNode(node, graph, after, count, (void *)&params->alloc);
 }
 
 CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned long long flags)

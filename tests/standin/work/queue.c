@@ -23,15 +23,22 @@ static void *serve(void *stream)
 	return NULL;
 }
 
+struct work *work_new(struct work work)
+{
+	struct work *made = malloc(sizeof(*made));
+
+	if (!made)
+		abort();
+	*made = work;
+	made->next = NULL;
+	return made;
+}
+
 void queue_add(CUstream s, struct work work)
 {
-	struct work *added = malloc(sizeof(*added));
+	struct work *added = work_new(work);
 	pthread_t thread;
 
-	if (!added)
-		abort();
-	*added = work;
-	added->next = NULL;
 	s->queued++;
 	if (s->first) {
 		s->last = s->last->next = added;

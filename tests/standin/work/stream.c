@@ -69,21 +69,13 @@ static void take_turn(CUstream s)
 
 void stream_submit(CUstream s, struct work work)
 {
-	struct work *node;
-
-	if (!s->capture) {
-		take_turn(s);
-		if (work.run)
-			queue_add(s, work);
+	if (s->capture) {
+		graph_add(s->capture, work);
 		return;
 	}
-	node = malloc(sizeof(*node));
-	if (!node)
-		abort();
-	*node = work;
-	node->next = NULL;
-	*s->capture->end = node;
-	s->capture->end = &node->next;
+	take_turn(s);
+	if (work.run)
+		queue_add(s, work);
 }
 
 CUresult cuStreamCreate(CUstream *s, unsigned int flags)
