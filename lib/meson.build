@@ -1,7 +1,7 @@
 library_sources = []
 layers = [
-  'sys', 'platform', 'gc', 'memory', 'pool', 'stats', 'stage', 'share', 'safetensors', 'checkpoint',
-  'buffer', 'graph', 'autograd', 'launch',
+  'sys', 'platform', 'gc', 'memory', 'pool', 'stats', 'stage', 'share', 'outside', 'safetensors',
+  'checkpoint', 'buffer', 'graph', 'autograd', 'launch',
 ]
 foreach layer : layers
   subdir(layer)
@@ -49,6 +49,21 @@ libcumoor = shared_library('cumoor',
   # A wheel can hold no links, so there the file is named by its soname.
   kwargs: wheel ? {'soversion': 0, 'install_dir': package_dir / 'lib'} : {'version': meson.project_version()},
 )
+
+# The layer loads the library only when CUDA is first used, so it links nothing but the C library.
+subdir('preload')
+if have_cuda
+  libcumoor_preload = shared_library('cumoor-preload', preload_sources,
+    include_directories: public_include,
+    c_args: cuda_args,
+    gnu_symbol_visibility: 'hidden',
+    link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'],
+    dependencies: [threads, libdl],
+    install: true,
+    kwargs: wheel ? {'install_dir': package_dir / 'lib'} : {},
+  )
+endif
+
 cumoor_shared = declare_dependency(link_with: libcumoor, include_directories: public_include)
 
 # The way from a wheel's scripts to its package differs between installations, so there the tool has

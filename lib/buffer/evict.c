@@ -243,7 +243,7 @@ static bool could_fit(struct cumoor_device *dev, size_t size)
 
 	if (account_get(dev, &account))
 		return false;
-	account_stats(account, &stats);
+	memory_stats(account->memory, &stats);
 	evictable = max_u64(evictable, evict_queue_bytes(dev));
 	return excess(stats.used_bytes, evictable) + size <=
 	       stats.limit_bytes + (dev ? settings.overflow : 0);

@@ -55,7 +55,7 @@ int device_fence_record(struct gc *gc, void *event)
 	for (uint64_t peers = gc->peers; peers && !err; peers &= peers - 1) {
 		struct cumoor_device *peer = device_if_open(__builtin_ctzll(peers));
 
-		if (peer->info.ordinal != gc->dev->info.ordinal)
+		if (peer && peer->info.ordinal != gc->dev->info.ordinal)
 			err = join_peer(gc, peer);
 	}
 	gc->fence_refused = err == -EBUSY;

@@ -35,6 +35,19 @@ static inline int device_fence_check(const struct cumoor_device *dev)
 		    dev->ops->name);
 }
 
+/*
+ * What to poll for @fence while there is room to grow. Recording a device fence would ruin another
+ * library's capture, where PyTorch and CuPy do not, so that waits unless all captures are known. Or
+ * unless streams come and go: then nothing else would ever free what they have cached.
+ */
+static inline struct fence fence_without_risk(struct fence fence)
+{
+	if (seq_is_device(fence.seq) && !captures_are_reported &&
+	    fence.timeline->gc->count < ENOUGH_TIMELINES)
+		fence.seq = min_u64(fence.seq, fence.timeline->recorded);
+	return fence;
+}
+
 /* For timeline.c. */
 int device_fence_record(struct gc *gc, void *event);
 

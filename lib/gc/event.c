@@ -44,3 +44,17 @@ void event_put(struct event_pool *pool, struct event *event)
 	pool->idle = event;
 	spin_unlock(&pool->lock);
 }
+
+void events_forget(struct event_pool *pool)
+{
+	struct event *event, *next;
+
+	spin_lock(&pool->lock);
+	event = pool->idle;
+	pool->idle = NULL;
+	spin_unlock(&pool->lock);
+	for (; event; event = next) {
+		next = event->next;
+		free(event);
+	}
+}

@@ -26,4 +26,7 @@ int event_get(struct event_pool *pool, struct cumoor_device *dev, struct event *
 /* Drop a reference; the last returns the event to the pool. */
 void event_put(struct event_pool *pool, struct event *event);
 
+/* Drop the idle events, which have gone with their context. */
+void events_forget(struct event_pool *pool);
+
 #endif

@@ -8,11 +8,12 @@
 #include "sys/lock.h"
 #include "sys/settings.h"
 
-/* From this many timelines on, a new stream takes an idle one. Streams may come and go for ever. */
-#define ENOUGH_TIMELINES 64
-#define IDLE_CANDIDATES 16 /* that it looks at */
+#define IDLE_CANDIDATES 16 /* that a new stream looks at */
 
-static struct mutex creating;
+static struct mutex creating; /* also for reporting captures; before any gc's lock */
+static unsigned int reported_captures;
+
+atomic_bool captures_are_reported;
 
 static struct timeline *timeline_add(struct gc *gc)
 {
@@ -34,6 +35,7 @@ static struct gc *gc_new(struct cumoor_device *dev)
 		return NULL;
 	memset(gc, 0, sizeof(*gc));
 	gc->dev = dev;
+	gc->announced = reported_captures;
 	gc->timers.timed = true;
 	gc->legacy = timeline_add(gc);
 	gc->all = timeline_new(gc);
@@ -225,4 +227,45 @@ void gc_capture_begin(struct gc *gc)
 void gc_capture_end(struct gc *gc)
 {
 	gc->announced--;
+}
+
+void cumoor_captures_report(int change)
+{
+	mutex_lock(&creating);
+	captures_are_reported = true;
+	reported_captures += change;
+	for (int i = 0; i < MAX_DEVICES && change; i++) {
+		struct gc *gc = device_if_known(i) ? device_if_known(i)->gc : NULL;
+
+		if (gc && change > 0)
+			gc_capture_begin(gc);
+		else if (gc)
+			gc_capture_end(gc);
+	}
+	mutex_unlock(&creating);
+}
+
+static void pass_all(struct timeline *timeline)
+{
+	spin_lock(&timeline->lock);
+	timeline_advance(timeline, timeline->upcoming);
+	spin_unlock(&timeline->lock);
+}
+
+void gc_context_lost(struct gc *gc)
+{
+	for (struct timeline *timeline = gc->timelines; timeline; timeline = timeline->next) {
+		pass_all(timeline);
+		if (timeline == gc->legacy)
+			continue;
+		spin_lock(&timeline->lock);
+		timeline->attached = NULL;
+		timeline->attachments = 0;
+		spin_unlock(&timeline->lock);
+		gc_note_attachment(gc, timeline);
+	}
+	pass_all(gc->all);
+	gc->joiner = NULL;
+	events_forget(&gc->events);
+	events_forget(&gc->timers);
 }

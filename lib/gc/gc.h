@@ -6,6 +6,9 @@
 #include "gc/index.h"
 #include "sys/lock.h"
 
+/* From this many timelines on, a new stream takes an idle one. Streams may come and go for ever. */
+#define ENOUGH_TIMELINES 64
+
 struct gc {
 	struct cumoor_device *dev;
 	struct timeline *legacy;
@@ -20,7 +23,7 @@ struct gc {
 	_Alignas(CACHE_LINE) struct mutex lock;
 	struct timeline *_Atomic timelines;
 	struct timeline *cursor; /* where the search for an idle one goes on */
-	unsigned int count;
+	atomic_uint count;
 
 	atomic_uint capturing; /* calls under way for a stream that captures, announced or not */
 	atomic_bool fence_refused; /* the last device fence was, for a capture that it would ruin */
@@ -81,5 +84,11 @@ void gc_note_attachment(struct gc *gc, struct timeline *timeline);
 /* Before a capture begins: record every late event now, and no more until gc_capture_end(). */
 void gc_capture_begin(struct gc *gc);
 void gc_capture_end(struct gc *gc);
+
+/* Whether every capture of the process is announced, through cumoor_captures_report(). */
+extern atomic_bool captures_are_reported;
+
+/* Its streams and events have been destroyed, so every fence has passed. This calls no driver. */
+void gc_context_lost(struct gc *gc);
 
 #endif

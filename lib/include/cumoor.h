@@ -42,6 +42,7 @@ typedef struct CUstream_st *cumoor_stream;
 #define CUMOOR_STREAM_ALL ((cumoor_stream)0x100)
 
 struct cumoor_buffer;
+struct cumoor_charge;
 struct cumoor_device;
 struct cumoor_graph;
 struct cumoor_model;
@@ -354,6 +355,10 @@ struct cumoor_stats {
 	uint64_t driver_calls; /* that make, map, unmap or release memory */
 	/* Staged transfers and buffers' moves. The pinned pools have those that no device is in. */
 	struct cumoor_traffic traffic[CUMOOR_DIRECTIONS];
+	/* What other allocators have charged. It is in none of the figures above. */
+	uint64_t outside_used_bytes;
+	uint64_t outside_reserved_bytes;
+	uint64_t managed_bytes;
 };
 
 int cumoor_stats_get(struct cumoor_device *dev, struct cumoor_stats *stats);
@@ -481,6 +486,72 @@ int cumoor_export(struct cumoor_device *dev, void *ptr, struct cumoor_export *la
 int cumoor_import(struct cumoor_device *dev, const struct cumoor_export *layout, const int *fds,
 		  void **ptr);
 int cumoor_import_close(struct cumoor_device *dev, void *ptr, cumoor_stream s);
+
+/*
+ * Say that a peer or a network card will reach the block that starts at @ptr, so that its pages
+ * never move again. @id stands for its address, size and pages together: a mapping that was made
+ * for one id is good for any later block with the same. -ENOTSUP if it cannot be exported.
+ */
+int cumoor_block_expose(struct cumoor_device *dev, void *ptr, uint64_t *id);
+
+/*
+ * Beside other users of the driver
+ *
+ * These let code that takes memory from the driver itself be counted and bounded together with the
+ * pools. The layer of `cumoor run` calls them for every program. An @ordinal is CUDA's number for a
+ * card. Apart from cumoor_context_borrow(), they create no context and leave the settings open.
+ */
+
+enum cumoor_charge_kind {
+	CUMOOR_CHARGE_DEVICE,
+	CUMOOR_CHARGE_PINNED,  /* also against the job's budget; the ordinal is ignored */
+	CUMOOR_CHARGE_MANAGED, /* shown apart, and never refused */
+};
+
+/*
+ * Set @bytes aside before asking the driver for them; the pools' idle memory makes room. -ENOMEM
+ * only past a limit that somebody set, and -EDQUOT past the budget. The charge has the thread's
+ * tag, or else @tag.
+ */
+int cumoor_charge_create(enum cumoor_charge_kind kind, int ordinal, const char *tag, uint64_t bytes,
+			 struct cumoor_charge **charge);
+
+/*
+ * Say what it stands for now: @reserved bytes of the driver's, and a block of @used bytes, which
+ * may lie in another charge's. Growth past a limit is counted all the same, and is -ENOMEM or
+ * -EDQUOT. Calls on one charge must not overlap.
+ */
+int cumoor_charge_set(struct cumoor_charge *charge, uint64_t used, uint64_t reserved);
+void cumoor_charge_destroy(struct cumoor_charge *charge);
+
+struct cumoor_allowance {
+	size_t struct_size;
+	uint64_t limit_bytes;	 /* UINT64_MAX unless somebody set one */
+	uint64_t reserved_bytes; /* by the pool and the charges together */
+	uint64_t pool_bytes;	 /* by the pool alone */
+};
+
+/* On a card of @memory_bytes. This does not start CUDA; before that, @ordinal may be -1. */
+int cumoor_allowance_get(int ordinal, uint64_t memory_bytes, struct cumoor_allowance *allowance);
+
+/*
+ * The first device on a card whose primary context the caller holds. Unlike cumoor_device_get(),
+ * this does not keep that context alive.
+ */
+int cumoor_context_borrow(int ordinal, struct cumoor_device **dev);
+
+/*
+ * Call @end, which may reset or release the card's primary context, and returns whether that has
+ * been destroyed. If so, cumoor forgets its streams and events there and gives back its idle
+ * memory, and the card's devices must be got again. @end may free blocks on the legacy stream.
+ */
+int cumoor_context_end(int ordinal, bool (*end)(void *data), void *data);
+
+/*
+ * Report a @change in the number of captures under way: 1 before one begins, and -1 after it has
+ * ended. To call this, even with 0, is to promise to report every capture of the process.
+ */
+void cumoor_captures_report(int change);
 
 /*
  * Asynchronous reads and writes
@@ -975,6 +1046,9 @@ struct cumoor_platform {
 
 	/* cuCtxRecordEvent; it may wait. CUMOOR_STREAM_ALL and cumoor_free_cached() need it. */
 	int (*event_record_all)(void *ctx, void *event);
+
+	/* cuDevicePrimaryCtxRelease, to undo an open(). cumoor_context_borrow() needs it. */
+	int (*release)(void *ctx);
 };
 
 /* Make @platform, which is copied, a choice for CUMOOR_PLATFORM. Call it before first use. */

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "memory/memory.h"
 
+#include "sys/limit.h"
 #include "sys/observer.h"
 #include "sys/process.h"
 #include "sys/settings.h"
@@ -9,6 +10,8 @@
 
 #define MAX_PAGE (32 * MIB)
 #define PAGES_IN_LIMIT 2048 /* at least, and under twice as many */
+
+static struct memory all[MAX_DEVICES + 1];
 
 void memory_set_limit(struct memory *memory, uint64_t limit)
 {
@@ -25,9 +28,13 @@ void memory_set_limit(struct memory *memory, uint64_t limit)
 
 void memory_charge(struct memory *memory, size_t bytes)
 {
+	struct outside *outside = &memory->outside;
+
 	assert_held(&memory->lock);
 	memory->reserved += bytes;
 	memory->peak_reserved = max_u64(memory->peak_reserved, memory->reserved);
+	outside->peak_joint = max_u64(outside->peak_joint,
+				      memory->reserved + outside->reserved - outside->promised);
 }
 
 uint64_t memory_configured_limit(const struct cumoor_device *dev)
@@ -41,7 +48,7 @@ uint64_t memory_configured_limit(const struct cumoor_device *dev)
 
 uint64_t memory_room(const struct memory *memory, uint64_t headroom)
 {
-	uint64_t room = excess(memory->limit, memory->reserved), available;
+	uint64_t room = excess(memory_pool_limit(memory), memory->reserved), available;
 	struct cumoor_device *dev = memory->dev;
 
 	if (room && dev && !dev->ops->available(dev->ctx, &available))
@@ -49,29 +56,54 @@ uint64_t memory_room(const struct memory *memory, uint64_t headroom)
 	return room;
 }
 
-static void memory_init(struct memory *memory, struct cumoor_device *dev)
+/* A program may still change the limit after its memory has first been counted. */
+static void memory_configure(struct memory *memory, struct cumoor_device *dev)
 {
-	memory->dev = dev;
-	list_init(&memory->regions);
-	list_init(&memory->hooks);
-	list_init(&memory->imports);
+	enum settings_use use = library_use();
+
+	if (memory->configured_for == use)
+		return;
+	if (memory->configured_for == FOR_A_LOOK) {
+		memory->dev = dev;
+		list_init(&memory->regions);
+		list_init(&memory->hooks);
+		list_init(&memory->imports);
+		list_init(&memory->outside.charges);
+	}
+	settings_lock();
 	memory_set_limit(memory, memory_configured_limit(dev));
+	memory->joint_limit = limit_is_set(!dev) ? memory->limit : UINT64_MAX;
+	settings_unlock();
+	memory->configured_for = use;
+}
+
+static struct memory *memory_of(const struct cumoor_device *dev)
+{
+	return &all[dev ? dev->index : MAX_DEVICES];
+}
+
+struct memory *memory_get_for_counting(struct cumoor_device *dev)
+{
+	struct memory *memory = memory_of(dev);
+
+	if (likely(memory->configured_for == library_use()))
+		return memory;
+	observer.memory_opened();
+	mutex_lock(&memory->lock);
+	memory_configure(memory, dev);
+	mutex_unlock(&memory->lock);
+	return memory;
 }
 
 int memory_get(struct cumoor_device *dev, struct memory **memory)
 {
-	static struct memory all[MAX_DEVICES + 1];
-	static atomic_bool ready[MAX_DEVICES + 1];
-	int index = dev ? dev->index : MAX_DEVICES, err = dev ? process_check() : library_start();
+	int err = library_start();
 
-	*memory = &all[index];
-	if (err || ready[index])
-		return err;
-	observer.memory_opened();
-	mutex_lock(&all[index].lock);
-	if (!ready[index])
-		memory_init(*memory, dev);
-	ready[index] = true;
-	mutex_unlock(&all[index].lock);
-	return 0;
+	*memory = err ? memory_of(dev) : memory_get_for_counting(dev);
+	return err;
+}
+
+struct memory *memory_if_known(const struct cumoor_device *dev)
+{
+	return memory_of(dev)->configured_for == FOR_A_LOOK ? NULL : memory_of(dev);
 }

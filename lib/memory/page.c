@@ -67,6 +67,7 @@ static int grant_access(struct memory *memory, uintptr_t addr, size_t size)
 
 int pages_map(struct region *region, uintptr_t addr, size_t size, struct page *const *pages)
 {
+	static _Atomic uint64_t mappings;
 	struct memory *memory = region->memory;
 	size_t step = region->page_size, mapped = 0;
 	int err = 0;
@@ -91,6 +92,7 @@ int pages_map(struct region *region, uintptr_t addr, size_t size, struct page *c
 	for (size_t i = 0; i < size / step; i++) {
 		*page_at(region, addr + i * step) = pages[i];
 		pages[i]->references++;
+		pages[i]->mapping = ++mappings;
 	}
 	hooks_fire(region, addr, size, true);
 	return 0;

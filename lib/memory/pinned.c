@@ -6,6 +6,8 @@
 #include "sys/settings.h"
 #include "sys/size.h"
 
+atomic_bool pinned_has_unregistered;
+
 static size_t piece_at(const struct region *region, size_t offset)
 {
 	uintptr_t addr = region->addr + offset;
@@ -100,9 +102,41 @@ void pinned_region_unmap(struct region *region)
 	hostmem_unmap((void *)region->addr, region->size);
 }
 
+void pinned_regions_forget(struct memory *pinned, const struct cumoor_device *dev)
+{
+	struct region *region;
+
+	mutex_lock(&pinned->lock);
+	list_for_each(region, &pinned->regions, link) {
+		if (region->registrar == dev) {
+			region->registrar = NULL;
+			pinned_has_unregistered = true;
+		}
+	}
+	mutex_unlock(&pinned->lock);
+}
+
+int pinned_regions_register(struct memory *pinned)
+{
+	struct region *region;
+	int err = 0;
+
+	mutex_lock(&pinned->lock);
+	list_for_each(region, &pinned->regions, link) {
+		if (err || region->registrar)
+			continue;
+		err = region_register(region);
+		if (err)
+			region->registrar = NULL;
+	}
+	pinned_has_unregistered = err != 0;
+	mutex_unlock(&pinned->lock);
+	return err;
+}
+
 int pinned_charge(struct memory *pinned, size_t bytes, struct pin *pin)
 {
-	int err = pinned->reserved + bytes <= pinned->limit
+	int err = pinned->reserved + bytes <= memory_pool_limit(pinned)
 			  ? pin_for_pool(NULL, bytes, pin)
 			  : fail(-ENOMEM, "the pinned limit of %s is reached", SIZE(pinned->limit));
 

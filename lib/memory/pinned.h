@@ -15,6 +15,13 @@
 int pinned_region_map(struct region *region);
 void pinned_region_unmap(struct region *region);
 
+/* The driver has destroyed the context of @dev, and so unregistered what was registered there. */
+void pinned_regions_forget(struct memory *pinned, const struct cumoor_device *dev);
+
+/* If that has happened, the regions must be registered again before a block is handed out. */
+extern atomic_bool pinned_has_unregistered;
+int pinned_regions_register(struct memory *pinned);
+
 /* Count host memory that the driver pins for us against the limit and the job's budget. */
 int pinned_charge(struct memory *pinned, size_t bytes, struct pin *pin);
 void pinned_uncharge(struct pin *pin);

@@ -48,15 +48,20 @@ static int tag_add(const char *name)
 	return tag;
 }
 
+int tag_get(const char *name)
+{
+	int number = tag_find(name);
+
+	return number < 0 ? tag_add(name) : number;
+}
+
 int cumoor_tag_set(const char *tag)
 {
 	int number, err = process_check();
 
 	if (err)
 		return err;
-	number = tag ? tag_find(tag) : 0;
-	if (number < 0)
-		number = tag_add(tag);
+	number = tag ? tag_get(tag) : 0;
 	if (number < 0)
 		return number;
 	tag_of_thread = number;

@@ -11,7 +11,8 @@
 struct traffic host_traffic[CUMOOR_DIRECTIONS];
 
 static struct mutex lock; /* for starting and opening */
-static const struct cumoor_platform *_Atomic platform;
+static const struct cumoor_platform *platform;
+static _Atomic enum settings_use started_for;
 static struct device_list logical;
 static struct cumoor_device *_Atomic devices[MAX_DEVICES];
 
@@ -36,42 +37,50 @@ static int devices_map(const struct cumoor_platform *ops)
 	return 0;
 }
 
-static int start(void)
+static int start(enum settings_use use)
 {
-	const struct cumoor_platform *ops;
-	int err = settings_load();
+	const struct cumoor_platform *ops = platform;
+	int err = settings_load_for(use);
 
 	assert_held(&lock);
 	if (err)
 		return err;
-	topology_load();
-	err = platform_choose(&ops);
-	if (!err)
-		err = devices_map(ops);
+	if (!platform) {
+		topology_load();
+		err = platform_choose(&ops) ?: devices_map(ops);
+	}
 	if (!err)
 		err = observer.starting();
 	if (err) {
-		settings_unload();
+		settings_reopen(started_for);
 		return err;
 	}
 	if (settings.trace || settings.poison)
 		atomic_fetch_or(&process_flags, PROCESS_DEBUGGING);
-	process_watch();
-	platform = ops;
+	if (!platform) {
+		process_watch();
+		platform = ops;
+	}
+	started_for = use;
 	return 0;
 }
 
-int library_start(void)
+int library_start_for(enum settings_use use)
 {
 	int err = process_check();
 
-	if (err || platform)
+	if (err || started_for >= use)
 		return err;
 	mutex_lock(&lock);
-	if (!platform)
-		err = start();
+	if (started_for < use)
+		err = start(use);
 	mutex_unlock(&lock);
 	return err;
+}
+
+enum settings_use library_use(void)
+{
+	return started_for;
 }
 
 const struct cumoor_platform *library_platform(void)
@@ -125,23 +134,81 @@ int cumoor_device_info(int index, struct cumoor_device_info *info)
 	return err ? err : struct_copy_out(info, &ours);
 }
 
-static int device_open(int index)
+static int device_add(int index)
 {
-	struct cumoor_device *dev = calloc(1, sizeof(*dev));
+	struct cumoor_device *dev;
 	int err;
 
 	assert_held(&lock);
+	if (devices[index])
+		return 0;
+	dev = calloc(1, sizeof(*dev));
 	if (!dev)
 		return fail_no_memory();
 	dev->ops = platform;
 	dev->index = index;
 	err = describe(index, &dev->info);
-	if (!err)
-		err = device_result(dev, "open", dev->ops->open(dev->info.ordinal, &dev->ctx));
 	if (err)
 		free(dev);
 	else
 		devices[index] = dev;
+	return err;
+}
+
+int device_on_card(int ordinal, struct cumoor_device **dev)
+{
+	int index = 0, err = 0;
+
+	while (index < logical.count && logical.ordinals[index] != ordinal)
+		index++;
+	if (index == logical.count)
+		return fail(-ENODEV, "card %d is not among CUMOOR_DEVICES", ordinal);
+	if (!devices[index]) {
+		mutex_lock(&lock);
+		err = device_add(index);
+		mutex_unlock(&lock);
+	}
+	*dev = devices[index];
+	return err;
+}
+
+static bool is_open_for(const struct cumoor_device *dev, bool hold)
+{
+	return dev && dev->open && (dev->held || !hold);
+}
+
+/* Each open() takes a reference to the context, of which the device keeps one at most. */
+static int open_context(struct cumoor_device *dev, bool hold)
+{
+	void *ctx;
+	int err;
+
+	assert_held(&lock);
+	if (is_open_for(dev, hold))
+		return 0;
+	if (!hold && !dev->ops->release)
+		return fail(-ENOTSUP, "the %s platform cannot borrow a context", dev->ops->name);
+	err = device_result(dev, "open", dev->ops->open(dev->info.ordinal, &ctx));
+	if (err)
+		return err;
+	if (!dev->ctx)
+		dev->ctx = ctx;
+	if (dev->held || !hold)
+		dev->ops->release(ctx);
+	dev->held |= hold;
+	dev->open = true;
+	return 0;
+}
+
+int device_open(int index, bool hold)
+{
+	int err;
+
+	if (is_open_for(devices[index], hold))
+		return 0;
+	mutex_lock(&lock);
+	err = device_add(index) ?: open_context(devices[index], hold);
+	mutex_unlock(&lock);
 	return err;
 }
 
@@ -151,25 +218,25 @@ int cumoor_device_get(int index, struct cumoor_device **dev)
 
 	if (err)
 		return err;
-	if (!devices[index]) {
-		mutex_lock(&lock);
-		if (!devices[index])
-			err = device_open(index);
-		mutex_unlock(&lock);
-	}
-	*dev = devices[index];
+	err = device_open(index, true);
+	*dev = err ? NULL : devices[index];
 	return err;
+}
+
+struct cumoor_device *device_if_known(int index)
+{
+	return devices[index];
 }
 
 struct cumoor_device *device_if_open(int index)
 {
-	return devices[index];
+	return is_open_for(devices[index], false) ? devices[index] : NULL;
 }
 
 struct cumoor_device *device_first_open(void)
 {
 	for (int i = 0; i < MAX_DEVICES; i++)
-		if (devices[i])
+		if (device_if_open(i))
 			return devices[i];
 	return NULL;
 }

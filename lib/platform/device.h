@@ -6,6 +6,7 @@
 #include "cumoor.h"
 #include "sys/error.h"
 #include "sys/lock.h"
+#include "sys/settings.h"
 
 struct traffic {
 	_Atomic uint64_t bytes, ns;
@@ -18,6 +19,8 @@ struct cumoor_device {
 	void *ctx;
 	int index;
 	struct cumoor_device_info info;
+	atomic_bool open; /* `ctx` may be used */
+	atomic_bool held; /* it keeps that alive; else it has only borrowed it */
 	struct gc *_Atomic gc;
 	struct account *_Atomic account;
 	struct stager *_Atomic stager;
@@ -28,13 +31,28 @@ struct cumoor_device {
 extern struct traffic host_traffic[CUMOOR_DIRECTIONS];
 
 /* Read the settings and choose the platform, if this is the library's first use. */
-int library_start(void);
+int library_start_for(enum settings_use use);
 
-/* These are valid after library_start(). */
+static inline int library_start(void)
+{
+	return library_start_for(FOR_ALL);
+}
+
+/* FOR_A_LOOK until it has started. */
+enum settings_use library_use(void);
+
+/* These are valid once it has started. */
 const struct cumoor_platform *library_platform(void);
 int device_count(void);
 
-/* The device @index, below MAX_DEVICES, or NULL if it has not been opened. */
+/* The first device on a card, which need not be open. */
+int device_on_card(int ordinal, struct cumoor_device **dev);
+
+/* Unless it is to @hold the context, the caller keeps that alive. */
+int device_open(int index, bool hold);
+
+/* The device @index, below MAX_DEVICES, or NULL if nobody has asked for it, or it is not open. */
+struct cumoor_device *device_if_known(int index);
 struct cumoor_device *device_if_open(int index);
 struct cumoor_device *device_first_open(void);
 

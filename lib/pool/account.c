@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include "pool/account.h"
 
+#include <dlfcn.h>
 #include <string.h>
 
+#include "platform/cuda/libcuda.h"
 #include "sys/containers/array.h"
 #include "sys/lock.h"
+#include "sys/rank.h"
 #include "sys/settings.h"
 #include "sys/thread.h"
 
@@ -46,11 +49,29 @@ static bool has_kept_memory(const struct timeline *timeline)
 	return false;
 }
 
+/*
+ * MPI moves device memory by classic IPC, which only the layer can give to pages. Linking it proves
+ * little, since some builds of PyTorch do.
+ */
+static bool mpi_needs_plain_pool(void)
+{
+	struct rank rank;
+
+	return (!cumoor_layer_bypass || settings.layer == LAYER_OFF) && !settings.overflow &&
+	       dlsym(RTLD_DEFAULT, "MPI_Init") && !rank_read(&rank) && rank.ranks != 1 &&
+	       !rank.elastic;
+}
+
+static bool main_pool_is_plain(void)
+{
+	return settings.pool == POOL_AUTO ? mpi_needs_plain_pool() : settings.pool == POOL_PLAIN;
+}
+
 static int account_new(struct memory *memory, struct account **out)
 {
 	struct cumoor_device *dev = memory->dev;
 	struct account *account = zalloc_aligned(sizeof(*account), CACHE_LINE);
-	unsigned int flags = settings.pool == POOL_PLAIN ? CUMOOR_POOL_PLAIN : 0;
+	unsigned int flags = dev && main_pool_is_plain() ? CUMOOR_POOL_PLAIN : 0;
 	int err = 0;
 
 	if (!account)

@@ -153,6 +153,12 @@ int account_get(struct cumoor_device *dev, struct account **account);
 /* NULL until pinned memory is first asked for. A device has its own in dev->account. */
 extern struct account *_Atomic pinned_account;
 
+/* NULL if only other allocators have used @memory. */
+static inline struct account *account_over(const struct memory *memory)
+{
+	return memory->dev ? memory->dev->account : pinned_account;
+}
+
 static inline void account_lock(const struct account *account)
 {
 	mutex_lock(&account->memory->lock);

@@ -7,8 +7,8 @@
 #include "sys/settings.h"
 
 /*
- * A device fence ruins a capture that cumoor has not been told of, so with room to grow it is taken
- * only for this much idle memory, this share of the limit, or this many pending blocks.
+ * A device fence covers many frees, so with room to grow it is taken only for this much idle
+ * memory, this share of the limit, or this many pending blocks.
  */
 #define WORTH_DEVICE_FENCE (256 * MIB)
 #define WORTH_SHARE 4
@@ -185,15 +185,20 @@ uint64_t device_fence_worth(const struct account *account)
 	return min_u64(WORTH_DEVICE_FENCE, account->memory->limit / WORTH_SHARE);
 }
 
+/* Only a free on CUMOOR_STREAM_ALL waits for one here, and that may wait for the whole device. */
 static bool is_worth_a_device_fence(const struct account *account)
 {
 	const struct claims *claims;
-	size_t count = 0;
+	uint64_t count = 0, bytes = 0;
 
-	list_for_each(claims, &account->pending, link)
-		if (++count == WORTH_BLOCKS)
+	list_for_each(claims, &account->pending, link) {
+		if (!account->gc || !fence_set_find(&claims->fences, account->gc->all))
+			continue;
+		bytes += claims->block->size;
+		if (++count == WORTH_BLOCKS || bytes >= device_fence_worth(account))
 			return true;
-	return account->pending_bytes >= device_fence_worth(account);
+	}
+	return false;
 }
 
 /* Each stream is asked once, however many blocks wait for it. */

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Pinned pools: one for each NUMA node, under one limit. */
 
+#include "memory/pinned.h"
+
 #include "pool/alloc.h"
 #include "sys/topology.h"
 
@@ -35,7 +37,10 @@ static int alloc_on_node(int node, bool inherited, size_t size, void **ptr)
 	err = account_get(NULL, &account);
 	if (err || !size)
 		return err;
-	err = pool_for_node(account, topology_usable_node(node), inherited, &pool);
+	if (unlikely(pinned_has_unregistered))
+		err = pinned_regions_register(account->memory);
+	if (!err)
+		err = pool_for_node(account, topology_usable_node(node), inherited, &pool);
 	if (err)
 		return err;
 	spin_lock(&pool->lifetime->lock);

@@ -57,12 +57,12 @@ static struct lane_fences lane_fences(const struct lane *lane)
 	return fences;
 }
 
-static void lane_poll(const struct lane *lane)
+static void lane_poll(const struct lane *lane, bool urgent)
 {
 	struct lane_fences fences = lane_fences(lane);
 
 	fence_poll(fences.stream);
-	fence_poll(fences.device);
+	fence_poll(urgent ? fences.device : fence_without_risk(fences.device));
 }
 
 void lanes_poll(struct account *account, const struct lane *except)
@@ -73,7 +73,7 @@ void lanes_poll(struct account *account, const struct lane *except)
 	pending_poll(account, true);
 	account_for_each_lane(pool, lane, account)
 		if (!except || lane->timeline != except->timeline)
-			lane_poll(lane);
+			lane_poll(lane, true);
 }
 
 /* A fence that there is no memory to note is not polled. */
@@ -103,7 +103,7 @@ void lanes_poll_recent(struct account *account, const struct lane *except, size_
 	fence_set_free(&streams);
 	if (device.seq && cached < max_u64(size, worth))
 		device.seq = min_u64(device.seq, device.timeline->recorded);
-	fence_poll(device);
+	fence_poll(fence_without_risk(device));
 }
 
 /* If @block has passed, merge it into its free neighbour @into of another lane. */
@@ -265,7 +265,7 @@ static void pool_shed(struct pool *pool)
 	const struct lane *lane;
 
 	list_for_each(lane, &pool->lanes, link)
-		lane_poll(lane);
+		lane_poll(lane, pool->exact);
 	reclaim_pool(pool, &(struct quota){ UINT64_MAX, RECLAIM_OVERFLOW });
 }
 

@@ -13,7 +13,8 @@ static int export_layout(const struct account *account, const struct block *bloc
 	uintptr_t start;
 
 	if (block_pool(block)->plain || !account->dev->ops->page_export)
-		return fail(-ENOTSUP, "a plain region has no pages: share it by classic CUDA IPC");
+		return fail(-ENOTSUP, "a plain region has no pages: share it by classic CUDA IPC, "
+				      "or set CUMOOR_POOL=paged");
 	region = region_of(block);
 	start = region_round_down(region, block->addr);
 	layout->pages = (region_round_up(region, block_end(block)) - start) / region->page_size;
@@ -33,8 +34,7 @@ static int export_locate(const struct account *account, void *ptr, struct cumoor
 	if (block && block_pool(block)->account == account && block->addr == (uintptr_t)ptr)
 		err = export_layout(account, block, layout, pages);
 	else
-		err = fail(-EINVAL, "cumoor_export: %p is no block of device %d", ptr,
-			   account->dev->index);
+		err = fail(-EINVAL, "%p is no block of device %d", ptr, account->dev->index);
 	if (block)
 		block_unlock(block);
 	return err;
@@ -73,6 +73,46 @@ int cumoor_export(struct cumoor_device *dev, void *ptr, struct cumoor_export *la
 			   (size_t)layout->pages);
 	if (!err)
 		err = export_pages(dev, pages, layout->pages, fds);
+	account_unlock(account);
+	return err;
+}
+
+/* A bijection that spreads each bit over all the others. */
+static uint64_t scramble(uint64_t value)
+{
+	value = (value ^ value >> 32) * 0x9e3779b97f4a7c15;
+	return (value ^ value >> 29) * 0x9e3779b97f4a7c15;
+}
+
+/* Any other page under the same addresses has been mapped later than all of these. */
+static int expose_pages(void *ptr, const struct cumoor_export *layout, struct page **pages,
+			uint64_t *id)
+{
+	uint64_t latest = 0;
+	bool host = false;
+
+	for (size_t i = 0; i < layout->pages; i++) {
+		pages[i]->shared = true;
+		host |= pages[i]->host;
+		latest = max_u64(latest, pages[i]->mapping);
+	}
+	*id = scramble(scramble(scramble(latest) ^ (uintptr_t)ptr) ^ layout->size);
+	return host ? fail(-ENOTSUP, "overflow pages cannot be exported") : 0;
+}
+
+int cumoor_block_expose(struct cumoor_device *dev, void *ptr, uint64_t *id)
+{
+	struct cumoor_export layout;
+	struct account *account;
+	struct page **pages = NULL;
+	int err = dev && id ? account_get(dev, &account) : fail_null();
+
+	if (err)
+		return err;
+	account_lock(account);
+	err = export_locate(account, ptr, &layout, &pages);
+	if (!err)
+		err = expose_pages(ptr, &layout, pages, id);
 	account_unlock(account);
 	return err;
 }

@@ -9,6 +9,8 @@
 /* A thread copies 4 to 6 GB/s out of the page cache, so this many fill a PCIe 5 link. */
 #define DEFAULT_WORKERS 14
 
+#define SLEEP_POLL_NS (50 * NS_PER_US)
+
 struct stager {
 	struct dispatcher dispatcher;
 	cpu_set_t cpus;
@@ -38,8 +40,8 @@ static void stager_stop(struct stager *stager)
 static void stagers_stop(void)
 {
 	for (int i = 0; i < MAX_DEVICES; i++)
-		if (device_if_open(i) && device_if_open(i)->stager)
-			stager_stop(device_if_open(i)->stager);
+		if (device_if_known(i) && device_if_known(i)->stager)
+			stager_stop(device_if_known(i)->stager);
 	if (host_stager)
 		stager_stop(host_stager);
 }
@@ -100,6 +102,37 @@ void stager_drop(struct stager *stager)
 	if (stager->dispatcher.dev)
 		return;
 	stager_stop(stager);
+	free(stager);
+}
+
+/* After a transfer is done, its workers still wait for their last copies. */
+static bool is_winding_down(struct stager *stager)
+{
+	struct dispatcher *dispatcher = &stager->dispatcher;
+	bool idle, awake;
+
+	mutex_lock(&dispatcher->slots.lock);
+	idle = !dispatcher->slots.clients;
+	mutex_unlock(&dispatcher->slots.lock);
+	mutex_lock(&dispatcher->lock);
+	awake = !dispatcher->stopping &&
+		(unsigned int)__builtin_popcountll(dispatcher->asleep) < stager->worker_count;
+	mutex_unlock(&dispatcher->lock);
+	return idle && awake;
+}
+
+void stager_wait_for_sleep(struct cumoor_device *dev)
+{
+	while (dev->stager && is_winding_down(dev->stager))
+		sleep_ns(SLEEP_POLL_NS);
+}
+
+void stager_forget(struct cumoor_device *dev)
+{
+	struct stager *stager = atomic_exchange(&dev->stager, NULL);
+
+	if (stager)
+		stager_stop(stager);
 	free(stager);
 }
 

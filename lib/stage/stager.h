@@ -12,6 +12,12 @@
 int stager_hold(struct cumoor_device *dev, struct stager **stager);
 void stager_drop(struct stager *stager);
 
+/* Unless @dev has a transfer under way, wait until none of its workers is inside the driver. */
+void stager_wait_for_sleep(struct cumoor_device *dev);
+
+/* End its workers, whose streams have gone with their context. The next transfer starts others. */
+void stager_forget(struct cumoor_device *dev);
+
 /* Hand over a transfer, to begin after its @start. With no @stager, its memory decides which. */
 int stager_submit(struct stager *stager, struct transfer *transfer);
 

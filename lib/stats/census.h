@@ -21,12 +21,19 @@ struct census {
 	struct tally largest[CUMOOR_STATS_BLOCKS + 1];
 };
 
+/* The pools' blocks alone. */
 void census_take(struct account *account, struct census *census);
 
+/* Those and the charges. */
+void census_take_joint(struct memory *memory, struct census *census);
+
 /* Its counters as they stand, with no walk and no driver call. */
-void account_stats(struct account *account, struct cumoor_stats *stats);
+void memory_stats(struct memory *memory, struct cumoor_stats *stats);
+
+/* The same as people are shown them: the first figures and their peaks include the charges. */
+void memory_stats_joint(struct memory *memory, struct cumoor_stats *stats);
 
 /* Such as "on device 0". */
-struct short_text account_place(const struct account *account);
+struct short_text memory_place(const struct memory *memory);
 
 #endif

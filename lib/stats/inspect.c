@@ -131,7 +131,7 @@ static int leaks_report(struct account *account)
 	if (!census.sum.blocks)
 		return 0;
 	error_set("%s still live %s, in %s block(s)", SIZE(census.sum.bytes),
-		  account_place(account).s, COUNT(census.sum.blocks));
+		  memory_place(account->memory).s, COUNT(census.sum.blocks));
 	log_message("%s", cumoor_error());
 	for (const struct tally *t = census.tags; t->blocks; t++)
 		log_message("  %s in %s block(s): %s", SIZE(t->bytes), COUNT(t->blocks),
@@ -150,7 +150,7 @@ int cumoor_leaks_report(struct cumoor_device *dev)
 void leaks_report_all(void)
 {
 	for (int i = 0; settings.leaks && i < MAX_DEVICES; i++) {
-		const struct cumoor_device *dev = device_if_open(i);
+		const struct cumoor_device *dev = device_if_known(i);
 
 		if (dev && dev->account)
 			leaks_report(dev->account);

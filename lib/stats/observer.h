@@ -5,6 +5,8 @@
 
 #include "sys/observer.h"
 
+struct memory;
+
 /* Open the file of CUMOOR_TRACE, if that is set. What it holds stays until the first event. */
 int trace_open(void);
 uint64_t trace_alloc(int device, size_t size, unsigned int stream, const char *tag,
@@ -14,6 +16,7 @@ void trace_free(uint64_t id, unsigned int stream, bool cached);
 
 void publish_start(void);
 void explain_full(struct pool *pool, size_t size, bool over_budget);
+void explain_refused_charge(struct memory *memory, uint64_t size, uint64_t limit);
 void summary_print(void);
 void leaks_report_all(void);
 

@@ -7,6 +7,7 @@
 
 #include "stats/census.h"
 #include "stats/observer.h"
+#include "sys/limit.h"
 #include "sys/rank.h"
 #include "sys/settings.h"
 #include "sys/size.h"
@@ -67,7 +68,9 @@ static struct usage usage_of(struct account *account)
 	regions_walk(account, count_idle, &usage);
 	account_lock(account);
 	usage.limit = account->memory->limit;
-	usage.reserved = account->memory->reserved;
+	/* Charges that take a part of the limit are as good as busy blocks. */
+	usage.reserved =
+		account->memory->reserved + usage.limit - memory_pool_limit(account->memory);
 	usage.overflow = account->memory->overflow;
 	account_unlock(account);
 	return usage;
@@ -286,28 +289,36 @@ static void append_largest_tags(const struct census *census)
 		error_set("%s)", cumoor_error());
 }
 
+/* A @limit of 0 is the pools' own. */
+static void say_full(struct memory *memory, uint64_t size, uint64_t limit)
+{
+	struct cumoor_stats stats;
+	struct census census;
+	uint64_t used;
+
+	memory_stats_joint(memory, &stats);
+	census_take_joint(memory, &census);
+	used = census.sum.bytes;
+	error_set("out of memory %s: asked for %s; %s in use of a %s limit", memory_place(memory).s,
+		  SIZE(size), SIZE(used), SIZE(limit ?: stats.limit_bytes));
+	append_largest_tags(&census);
+	if (size <= excess(limit ?: stats.limit_bytes, used))
+		error_set("%s, with %s reserved", cumoor_error(), SIZE(stats.reserved_bytes));
+	error_set("%s.", cumoor_error());
+}
+
 void explain_full(struct pool *pool, size_t size, bool over_budget)
 {
-	struct account *account = pool->account;
-	uint64_t used, limit, reserved;
-	struct census census;
-
-	account_lock(account);
-	limit = account->memory->limit;
-	reserved = account->memory->reserved;
-	account_unlock(account);
-	if (over_budget && !account->dev) {
+	if (over_budget && !pool->account->dev) {
 		module_fail_budget(size);
 		return;
 	}
-
-	census_take(account, &census);
-	used = census.sum.bytes;
-	error_set("out of memory %s: asked for %s; %s in use of a %s limit",
-		  account_place(account).s, SIZE(size), SIZE(used), SIZE(limit));
-	append_largest_tags(&census);
-	if (size <= excess(limit, used))
-		error_set("%s, with %s reserved", cumoor_error(), SIZE(reserved));
-	error_set("%s.", cumoor_error());
+	say_full(pool->account->memory, size, 0);
 	advice_append(pool, size);
+}
+
+void explain_refused_charge(struct memory *memory, uint64_t size, uint64_t limit)
+{
+	say_full(memory, size, limit);
+	append("%s sets that limit.", limit_name(!memory->dev));
 }

@@ -21,7 +21,7 @@
 #define LONGEST_REST_NS (10 * NS_PER_S) /* it may have been slow only because it was preempted */
 
 struct subject {
-	struct account *account;
+	struct memory *memory;
 	struct cumoor_stats_device figures;
 	uint64_t allocations, blocks; /* at the last census */
 	uint64_t census_due_ns;
@@ -39,7 +39,7 @@ static void list_blocks(struct subject *subject)
 	struct cumoor_stats_device *figures = &subject->figures;
 	uint64_t start = now_ns();
 
-	census_take(subject->account, &census);
+	census_take_joint(subject->memory, &census);
 	subject->census_due_ns = start + min_u64((now_ns() - start) * CENSUS_REST, LONGEST_REST_NS);
 	for (size_t i = 0; i < CUMOOR_STATS_TAGS; i++) {
 		figures->tags[i].bytes = census.tags[i].bytes;
@@ -65,18 +65,19 @@ static void show_traffic(struct cumoor_stats_traffic *shown, const struct traffi
 static void measure(struct subject *subject)
 {
 	struct cumoor_stats_device *figures = &subject->figures;
-	struct account *account = subject->account;
+	const struct cumoor_device *dev = subject->memory->dev;
 	struct cumoor_stats stats;
 
-	account_stats(account, &stats);
-	set_text(figures->pci, account->dev->info.pci);
+	memory_stats_joint(subject->memory, &stats);
+	set_text(figures->pci, dev->info.pci);
 	figures->used_bytes = stats.used_bytes;
 	figures->reserved_bytes = stats.reserved_bytes;
 	figures->peak_used_bytes = stats.peak_used_bytes;
 	figures->peak_reserved_bytes = stats.peak_reserved_bytes;
 	figures->limit_bytes = stats.limit_bytes;
 	figures->overflow_bytes = stats.overflow_bytes;
-	show_traffic(figures->traffic, account->dev->traffic, CUMOOR_STATS_DEVICE_WAYS);
+	figures->managed_bytes = stats.managed_bytes;
+	show_traffic(figures->traffic, dev->traffic, CUMOOR_STATS_DEVICE_WAYS);
 	if ((stats.allocations == subject->allocations && stats.blocks == subject->blocks) ||
 	    now_ns() < subject->census_due_ns)
 		return;
@@ -96,10 +97,10 @@ static void publish(struct cumoor_stats_area *area)
 	uint32_t mask = 0, shown = area->device_mask;
 
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++) {
-		const struct cumoor_device *dev = device_if_open(i);
+		const struct cumoor_device *dev = device_if_known(i);
 
-		subjects[i].account = dev ? dev->account : NULL;
-		if (subjects[i].account) {
+		subjects[i].memory = dev ? memory_if_known(dev) : NULL;
+		if (subjects[i].memory) {
 			measure(&subjects[i]);
 			mask |= 1U << i;
 		}

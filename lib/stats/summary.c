@@ -3,7 +3,8 @@
 
 #include <stdio.h>
 
-#include "platform/device.h"
+#include "gc/meter.h"
+#include "stats/census.h"
 #include "stats/observer.h"
 #include "sys/log.h"
 #include "sys/rank.h"
@@ -41,16 +42,31 @@ static struct phrase traffic(const char *way, struct cumoor_traffic file,
 	return phrase;
 }
 
-static void summarise_device(struct cumoor_device *dev)
+static struct phrase managed(struct memory *memory)
 {
-	struct cumoor_stats own = { .struct_size = sizeof(own) }, pinned = own;
+	struct phrase phrase = { "" };
 
-	if (cumoor_stats_get(dev, &own) || cumoor_stats_get(NULL, &pinned))
-		return;
-	log_message("%sdevice %d: peak %s used, %s reserved of %s, %s pinned of %s%s%s", who().s,
+	mutex_lock(&memory->lock);
+	if (memory->outside.peak_managed)
+		snprintf(phrase.s, sizeof(phrase.s), ", %s managed",
+			 SIZE(memory->outside.peak_managed));
+	mutex_unlock(&memory->lock);
+	return phrase;
+}
+
+static void summarise_device(struct memory *memory)
+{
+	struct cumoor_device *dev = memory->dev;
+	struct cumoor_stats own, pinned;
+
+	if (dev->gc && dev->open)
+		meters_collect(dev->gc);
+	memory_stats_joint(memory, &own);
+	memory_stats_joint(memory_get_for_counting(NULL), &pinned);
+	log_message("%sdevice %d: peak %s used, %s reserved of %s, %s pinned of %s%s%s%s", who().s,
 		    dev->index, SIZE(own.peak_used_bytes), SIZE(own.peak_reserved_bytes),
 		    SIZE(own.limit_bytes), SIZE(pinned.peak_reserved_bytes),
-		    SIZE(pinned.limit_bytes),
+		    SIZE(pinned.limit_bytes), managed(memory).s,
 		    traffic("in", own.traffic[CUMOOR_FILE_TO_DEVICE],
 			    own.traffic[CUMOOR_HOST_TO_DEVICE])
 			    .s,
@@ -62,9 +78,9 @@ static void summarise_device(struct cumoor_device *dev)
 void summary_print(void)
 {
 	for (int i = 0; settings.summary && i < MAX_DEVICES; i++) {
-		struct cumoor_device *dev = device_if_open(i);
+		struct cumoor_device *dev = device_if_known(i);
 
-		if (dev && dev->account)
-			summarise_device(dev);
+		if (dev && memory_if_known(dev))
+			summarise_device(memory_if_known(dev));
 	}
 }

@@ -159,7 +159,7 @@ int trace_open(void)
 	struct stat status;
 	int err;
 
-	if (!settings.trace)
+	if (!settings.trace || trace.start_ns)
 		return 0;
 	err = path_expand(settings.trace, path, sizeof(path));
 	if (err)

@@ -14,10 +14,11 @@
 struct setting {
 	const char *name;
 	int (*parse)(const struct setting *setting, const char *text, void *field);
-	size_t offset;
+	size_t offset, size;
 	const char *fallback;
 	const char *choices[4];
 	uint64_t min, max;
+	bool counting; /* counting other allocators' memory depends on it */
 };
 
 struct settings settings;
@@ -117,15 +118,16 @@ static int parse_devices(const struct setting *setting, const char *text, void *
 		    MAX_DEVICES);
 }
 
-#define SETTING(NAME, kind, field) \
-	.name = "CUMOOR_" NAME, .parse = parse_##kind, .offset = offsetof(struct settings, field)
+#define SETTING(NAME, kind, field)                                                                 \
+	.name = "CUMOOR_" NAME, .parse = parse_##kind, .offset = offsetof(struct settings, field), \
+	.size = sizeof(settings.field)
 
 static const struct setting table[] = {
-	{ SETTING("PLATFORM", text, platform) },
-	{ SETTING("DEVICES", devices, devices) },
+	{ SETTING("PLATFORM", text, platform), .counting = true },
+	{ SETTING("DEVICES", devices, devices), .counting = true },
 	{ SETTING("DEVICE_LIMIT", limit, device_limit) },
 	{ SETTING("DEVICE_LIMIT_ORIGIN", text, device_limit_origin) },
-	{ SETTING("POOL", choice, pool), .choices = { "paged", "plain" } },
+	{ SETTING("POOL", choice, pool), .choices = { "auto", "paged", "plain" } },
 	{ SETTING("OVERFLOW", size, overflow), .max = GIB << 20 },
 	{ SETTING("PINNED_LIMIT", limit, pinned_limit) },
 	{ SETTING("PINNED_LIMIT_ORIGIN", text, pinned_limit_origin) },
@@ -152,7 +154,7 @@ static const struct setting table[] = {
 	{ SETTING("LAYER", choice, layer), .choices = { "on", "off", "pool" } },
 	{ SETTING("PYTHON", switch, python), "on" },
 	{ SETTING("FAST_LOAD", switch, fast_load) },
-	{ SETTING("SYSROOT", text, sysroot) },
+	{ SETTING("SYSROOT", text, sysroot), .counting = true },
 	{ SETTING("HOST_DEVICES", number, host_devices), "2", .min = 1, .max = MAX_DEVICES },
 	{ SETTING("HOST_MEMORY", size, host_memory), "80G", .min = 2 * MIB, .max = GIB << 12 },
 	{ SETTING("HOST_PCI", text, host_pci) },
@@ -163,7 +165,7 @@ static const struct setting table[] = {
 static struct mutex lock;
 static char *overrides[ARRAY_SIZE(table)];
 static char *values[ARRAY_SIZE(table)]; /* what the text in `settings` points to */
-static bool frozen;			/* they have been read, and cannot be changed */
+static enum settings_use fixed_for;
 
 static int setting_parse(const struct setting *setting, const char *text, struct settings *into)
 {
@@ -183,33 +185,60 @@ static int text_replace(char **slot, const char *text)
 	return 0;
 }
 
-static int setting_load(size_t i)
+static bool is_fixed(const struct setting *setting)
 {
-	const char *text = overrides[i] ? overrides[i] : secure_getenv(table[i].name);
-	int err = text_replace(&values[i], text && *text ? text : table[i].fallback);
-
 	assert_held(&lock);
-	return err || !values[i] ? err : setting_parse(&table[i], values[i], &settings);
+	return fixed_for == FOR_ALL || (fixed_for == FOR_COUNTING && setting->counting);
 }
 
-int settings_load(void)
+/* Only a change is written, since threads that count may be reading the others. */
+static int setting_load(size_t i)
+{
+	const struct setting *setting = &table[i];
+	const char *text = overrides[i] ? overrides[i] : secure_getenv(setting->name);
+	struct settings scratch;
+	int err;
+
+	text = text && *text ? text : setting->fallback;
+	if (is_fixed(setting) || (text && values[i] ? !strcmp(text, values[i]) : text == values[i]))
+		return 0;
+	err = text ? setting_parse(setting, text, &scratch) : 0;
+	if (!err)
+		err = text_replace(&values[i], text);
+	if (err)
+		return err;
+	memset((char *)&settings + setting->offset, 0, setting->size);
+	return text ? setting_parse(setting, values[i], &settings) : 0;
+}
+
+int settings_load_for(enum settings_use use)
 {
 	int err = 0;
 
 	mutex_lock(&lock);
-	if (!frozen)
-		memset(&settings, 0, sizeof(settings));
-	for (size_t i = 0; i < ARRAY_SIZE(table) && !frozen && !err; i++)
-		err = setting_load(i);
-	frozen = !err;
+	if (use > fixed_for || fixed_for == FOR_A_LOOK)
+		for (size_t i = 0; i < ARRAY_SIZE(table) && !err; i++)
+			err = setting_load(i);
+	if (!err && use > fixed_for)
+		fixed_for = use;
 	mutex_unlock(&lock);
 	return err;
 }
 
-void settings_unload(void)
+void settings_lock(void)
 {
 	mutex_lock(&lock);
-	frozen = false;
+}
+
+void settings_unlock(void)
+{
+	mutex_unlock(&lock);
+}
+
+void settings_reopen(enum settings_use use)
+{
+	mutex_lock(&lock);
+	fixed_for = use;
 	mutex_unlock(&lock);
 }
 
@@ -221,7 +250,7 @@ static int setting_override(size_t i, const char *value)
 	if (err)
 		return err;
 	mutex_lock(&lock);
-	if (frozen)
+	if (is_fixed(&table[i]))
 		err = fail(-EBUSY, "%s can be set only before the library's first use",
 			   table[i].name);
 	else

@@ -10,6 +10,7 @@
 #define MAX_GRAPH_STREAMS 32
 
 enum pool_mode {
+	POOL_AUTO,
 	POOL_PAGED,
 	POOL_PLAIN
 };
@@ -83,16 +84,32 @@ struct settings {
 	uint64_t host_fail;
 };
 
-/* Constant between a successful settings_load() and settings_unload(). */
+/* Constant after a successful settings_load(). */
 extern struct settings settings;
 
-/* Does nothing if they are loaded. */
-int settings_load(void);
+/* The layer counts a program's memory before that program has had a chance to configure. */
+enum settings_use {
+	FOR_A_LOOK,   /* all may still change */
+	FOR_COUNTING, /* those that choose the devices are fixed */
+	FOR_ALL,
+};
+
+/* Does nothing if they are fixed for @use. */
+int settings_load_for(enum settings_use use);
+
+static inline int settings_load(void)
+{
+	return settings_load_for(FOR_ALL);
+}
 
 /* Whether cumoor_configure() gave a loaded setting its value. It takes no lock. */
 bool setting_is_overridden(const char *name);
 
-/* Allow changes again, after a first use that failed. */
-void settings_unload(void);
+/* Held to read a text that may not be fixed yet. No other lock is taken inside it. */
+void settings_lock(void);
+void settings_unlock(void);
+
+/* Go back to an earlier @use, after a start that failed. */
+void settings_reopen(enum settings_use use);
 
 #endif

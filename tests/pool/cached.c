@@ -181,9 +181,12 @@ TEST(a_block_is_not_given_at_once_to_a_stream_that_has_inherited_its_lane)
 	assert_reader_unharmed();
 }
 
-TEST(a_stream_for_each_request_does_not_grow_the_pool)
+/* Where captures are not reported, the first 64 streams keep their caches, as PyTorch's do. */
+TEST_LOOP(a_stream_for_each_request_does_not_grow_the_pool, 2)
 {
-	start_streams("256M", false);
+	start_streams(_i ? "256M" : "2G", false);
+	if (_i)
+		cumoor_captures_report(0);
 	for (int i = 0; i < 500; i++) {
 		cumoor_stream s = new_stream(false);
 
@@ -191,7 +194,7 @@ TEST(a_stream_for_each_request_does_not_grow_the_pool)
 		OK(cumoor_sync(dev, s));
 		OK(cumoor_stream_destroy(dev, s));
 	}
-	ck_assert_uint_le(stats().peak_reserved_bytes, 128 * MIB);
+	ck_assert_uint_le(stats().peak_reserved_bytes, (_i ? 16 : 80) * SIZE);
 }
 
 TEST_LOOP(a_free_on_all_streams_holds_up_its_own_stream_too, 3)
@@ -282,6 +285,30 @@ TEST(with_room_a_little_pending_memory_is_not_worth_ruining_an_unknown_capture)
 	alloc(SIZE, own);
 	OK(PLATFORM(graph_end, reader, &graph));
 	OK(PLATFORM(graph_destroy, graph));
+}
+
+TEST_LOOP(with_room_no_amount_of_cached_memory_ruins_another_librarys_capture, 2)
+{
+	void *graph;
+
+	start_streams("1G", true);
+	OK(cumoor_free_cached(dev, alloc(400 * MIB, own)));
+	if (_i)
+		cumoor_captures_report(1);
+	OK(PLATFORM(graph_begin, reader));
+	alloc(300 * MIB, third);
+	OK(PLATFORM(graph_end, reader, &graph));
+	OK(PLATFORM(graph_destroy, graph));
+	ck_assert_uint_eq(spy.event_record_all.calls, 0);
+}
+
+TEST(where_captures_are_reported_much_cached_memory_goes_to_another_stream)
+{
+	start_streams("1G", true);
+	cumoor_captures_report(0);
+	OK(cumoor_free_cached(dev, alloc(400 * MIB, own)));
+	alloc(300 * MIB, third);
+	ck_assert_uint_eq(spy.event_record_all.calls, 1);
 }
 
 TEST(memory_that_a_peers_capture_holds_up_does_not_keep_an_allocation_from_overflowing)

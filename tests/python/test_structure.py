@@ -79,7 +79,7 @@ def test_a_layer_includes_only_those_above_it():
     listed = re.search(r"layers = \[[^]]*", (LIB / "meson.build").read_text())[0]
     layers = re.findall(r"'(\w+)'", listed)
     folders = {path.name for path in LIB.iterdir() if path.is_dir()}
-    assert folders == {*layers, "include", "python"}
+    assert folders == {*layers, "include", "preload", "python"}
     for depth, layer in enumerate(layers):
         for path, name in includes(LIB / layer):
             assert name.split("/")[0] not in [*layers[depth + 1 :], "python", ".."], path
@@ -93,6 +93,11 @@ def test_the_rest_sees_only_the_public_header(folder):
         for path, name in includes(ROOT / folder)
         if (LIB / name).is_file() and "tests/fuzz" not in str(path)
     ]
+
+
+def test_the_preloaded_layer_sees_only_the_public_header():
+    own = {name for _, name in includes(LIB / "preload") if (LIB / name).is_file()}
+    assert own and all(name.startswith("preload/") for name in own)
 
 
 def test_no_folder_has_more_than_15_sources():

@@ -59,6 +59,7 @@ WRAP(PASS, stream_call, (void *ctx, cumoor_stream s, void (*fn)(void *data), voi
 WRAP(PASS, event_create, (void *ctx, void **event), ctx, event)
 WRAP(PASS, event_record, (void *ctx, void *event, cumoor_stream s), ctx, event, s)
 WRAP(PASS, event_record_all, (void *ctx, void *event), ctx, event)
+WRAP(PASS, release, (void *ctx), ctx)
 WRAP(PASS, event_query, (void *ctx, void *event), ctx, event)
 WRAP(LATE, event_sync, (void *ctx, void *event), ctx, event)
 WRAP(PASS, copy, (void *ctx, void *dst, const void *src, size_t size, cumoor_stream s), ctx, dst,

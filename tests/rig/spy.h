@@ -16,7 +16,7 @@
 	X(fill) X(address_reserve) X(address_free) X(page_create) X(page_release) X(page_map) \
 	X(page_access) X(page_unmap) X(page_export) X(page_import) X(peer_enable) X(scatter) \
 	X(graph_begin) X(graph_end) X(graph_launch) X(graph_destroy) X(stamp_create) \
-	X(stamp_elapsed) X(within) X(add) X(event_record_all)
+	X(stamp_elapsed) X(within) X(add) X(event_record_all) X(release)
 /* clang-format on */
 #define SPIED(op) struct spied op;
 

@@ -14,7 +14,7 @@ enum kernel {
 };
 
 struct context {
-	CUcontext primary;
+	_Atomic CUcontext primary;
 	int ordinal;
 	CUdevice device;
 	CUmemAllocationProp page; /* of device pages */
@@ -52,20 +52,25 @@ static inline int leave(int pushed, CUresult result)
 		pushed_ < 0 ? pushed_ : leave(pushed_, driver.call); \
 	})
 
-/*
- * The same, for a call that would otherwise ruin a capture that any thread has under way, even on
- * an unrelated stream.
- */
-#define RELAXED(ctx, call)                                                  \
+#define WITHOUT_RUINING(result)                                             \
 	({                                                                  \
 		CUstreamCaptureMode mode_ = CU_STREAM_CAPTURE_MODE_RELAXED; \
 		int err_;                                                   \
                                                                             \
 		driver.cuThreadExchangeStreamCaptureMode(&mode_);           \
-		err_ = IN_CONTEXT(ctx, call);                               \
+		err_ = (result);                                            \
 		driver.cuThreadExchangeStreamCaptureMode(&mode_);           \
 		err_;                                                       \
 	})
+
+/*
+ * The same, for a call that would otherwise ruin a capture that any thread has under way, even on
+ * an unrelated stream.
+ */
+#define RELAXED(ctx, call) WITHOUT_RUINING(IN_CONTEXT(ctx, call))
+
+/* Likewise, for giving back pages and addresses, which outlast their context. */
+#define ANY_CONTEXT(call) WITHOUT_RUINING(driver_check(driver.call))
 
 /* kernels.c */
 int cuda_scatter(void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s);

@@ -5,14 +5,15 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <string.h>
 
 #include "platform/cuda/context.h"
 #include "platform/platform.h"
 #include "sys/settings.h"
 #include "sys/util.h"
 
-/* The primary contexts of the cards that are open, by ordinal. */
-static _Atomic CUcontext cards[MAX_DEVICES];
+/* By ordinal. Those that have never been open have no primary context. */
+static struct context cards[MAX_DEVICES];
 static atomic_int card_count;
 
 static bool has(CUdevice device, CUdevice_attribute attribute)
@@ -77,28 +78,40 @@ static int cuda_describe(int ordinal, struct cumoor_device_info *info)
 	return describe_pages(device, info);
 }
 
+/* The handle of a primary context stays the same through a reset, but its modules go. */
 static int cuda_open(int ordinal, void **ctx)
 {
-	struct context *c = calloc(1, sizeof(*c));
-	int err;
+	struct context *c;
+	CUcontext primary;
+	CUdevice device;
+	int err = ordinal < MAX_DEVICES ? driver_check(driver.cuDeviceGet(&device, ordinal))
+					: -ENODEV;
 
-	if (!c)
-		return -ENOMEM;
-	err = driver_check(driver.cuDeviceGet(&c->device, ordinal));
 	if (!err)
-		err = driver_check(driver.cuDevicePrimaryCtxRetain(&c->primary, c->device));
-	if (err) {
-		free(c);
+		err = driver_check(driver.cuDevicePrimaryCtxRetain(&primary, device));
+	if (err)
 		return err;
-	}
-	c->ordinal = ordinal;
-	c->page = page_properties(c->device);
-	c->host_memory_mapped =
-		has(c->device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
-	if (ordinal < MAX_DEVICES && !atomic_exchange(&cards[ordinal], c->primary))
+	*ctx = c = &cards[ordinal];
+	mutex_lock(&c->lock);
+	memset(c->kernels, 0, sizeof(c->kernels));
+	if (!c->primary) {
+		c->ordinal = ordinal;
+		c->device = device;
+		c->page = page_properties(device);
+		c->host_memory_mapped =
+			has(device, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
 		card_count++;
-	*ctx = c;
+	}
+	c->primary = primary;
+	mutex_unlock(&c->lock);
 	return 0;
+}
+
+static int cuda_release(void *ctx)
+{
+	const struct context *c = ctx;
+
+	return driver_check(driver.cuDevicePrimaryCtxRelease(c->device));
 }
 
 static int cuda_available(void *ctx, uint64_t *bytes)
@@ -251,7 +264,7 @@ static CUcontext card_of(void *ctx, const void *ptr)
 	if (IN_CONTEXT(ctx, cuPointerGetAttributes(2, attributes, results, (CUdeviceptr)ptr)) ||
 	    type != CU_MEMORYTYPE_DEVICE || ordinal < 0 || ordinal >= MAX_DEVICES)
 		return NULL;
-	return cards[ordinal];
+	return cards[ordinal].primary;
 }
 
 /*
@@ -290,7 +303,7 @@ static int cuda_address_reserve(void *ctx, size_t size, void **ptr)
 
 static int cuda_address_free(void *ctx, void *ptr, size_t size)
 {
-	return RELAXED(ctx, cuMemAddressFree((CUdeviceptr)ptr, size));
+	return ANY_CONTEXT(cuMemAddressFree((CUdeviceptr)ptr, size));
 }
 
 static int cuda_page_create(void *ctx, size_t size, int host_node, uint64_t *page)
@@ -309,7 +322,7 @@ static int cuda_page_create(void *ctx, size_t size, int host_node, uint64_t *pag
 
 static int cuda_page_release(void *ctx, uint64_t page)
 {
-	return RELAXED(ctx, cuMemRelease(page));
+	return ANY_CONTEXT(cuMemRelease(page));
 }
 
 static int cuda_page_map(void *ctx, void *ptr, size_t size, uint64_t page)
@@ -328,7 +341,7 @@ static int cuda_page_access(void *ctx, void *ptr, size_t size)
 
 static int cuda_page_unmap(void *ctx, void *ptr, size_t size)
 {
-	return RELAXED(ctx, cuMemUnmap((CUdeviceptr)ptr, size));
+	return ANY_CONTEXT(cuMemUnmap((CUdeviceptr)ptr, size));
 }
 
 static int cuda_page_export(void *ctx, uint64_t page, int *fd)
@@ -459,4 +472,5 @@ const struct cumoor_platform cuda_platform = {
 	.within = cuda_within,
 	.add = cuda_add,
 	.event_record_all = cuda_event_record_all,
+	.release = cuda_release,
 };

@@ -40,6 +40,8 @@ int driver_load(void)
 		return refuse(-ENODEV, cause);
 	get_version = dlsym(library, "cuDriverGetVersion");
 	get_address = dlsym(library, "cuGetProcAddress_v2");
+	if (cumoor_layer_bypass)
+		get_address = cumoor_layer_bypass(get_address);
 	if (!get_version || get_version(&version) != CUDA_SUCCESS)
 		return refuse(-ENODEV, LIBCUDA_IS_STUB);
 	if (version < OLDEST_DRIVER || !get_address)

@@ -17,6 +17,7 @@
 	X(cuDeviceGetAttribute, 2000)               \
 	X(cuDeviceTotalMem, 3020)                   \
 	X(cuDevicePrimaryCtxRetain, 7000)           \
+	X(cuDevicePrimaryCtxRelease, 11000)         \
 	X(cuCtxGetCurrent, 4000)                    \
 	X(cuCtxPushCurrent, 4000)                   \
 	X(cuCtxPopCurrent, 4000)                    \

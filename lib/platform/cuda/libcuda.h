@@ -9,4 +9,10 @@
 /* A handle for dlsym(), or NULL with static text in @cause. This does not start CUDA. */
 void *libcuda_open(const char **cause);
 
+/*
+ * The layer defines this, where it is preloaded: the driver's own function for one that dlsym()
+ * gave. What the library takes from the driver must not be counted again, or come from the pool.
+ */
+void *cumoor_layer_bypass(void *function) __attribute__((weak));
+
 #endif

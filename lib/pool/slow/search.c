@@ -43,7 +43,8 @@ static bool could_fit(const struct slow_alloc *alloc, uint64_t overflow)
 	struct account *account = account_of(alloc);
 
 	return used_bytes(account) + alloc->size <=
-	       min_u64(max_u64(account->memory->limit, account->memory->reserved), MAX_BLOCK) +
+	       min_u64(max_u64(memory_pool_limit(account->memory), account->memory->reserved),
+		       MAX_BLOCK) +
 		       overflow;
 }
 

@@ -1,0 +1,232 @@
+// SPDX-License-Identifier: MIT
+/* Counting and bounding the memory that other allocators take from the driver. */
+
+#include "memory/charge.h"
+
+#include "memory/registry.h"
+#include "pool/lane.h"
+#include "stats/observer.h"
+#include "sys/limit.h"
+#include "sys/size.h"
+
+/* More than any machine has, and little enough that sums cannot wrap. */
+#define MAX_CHARGE ((uint64_t)1 << 52)
+
+/* Make the totals and the peaks follow the charge's new figures. */
+static void recount(struct cumoor_charge *charge, uint64_t used, uint64_t reserved, bool promised)
+{
+	struct outside *outside = &charge->memory->outside;
+
+	assert_held(&charge->memory->lock);
+	if (charge->kind == CUMOOR_CHARGE_MANAGED) {
+		outside->managed += used - charge->used;
+		outside->peak_managed = max_u64(outside->peak_managed, outside->managed);
+	} else {
+		outside->used += used - charge->used;
+		outside->reserved += reserved - charge->reserved;
+		outside->promised +=
+			(promised ? reserved : 0) - (charge->promised ? charge->reserved : 0);
+		outside->peak_used = max_u64(outside->peak_used, outside->used);
+		memory_charge(charge->memory, 0);
+	}
+	outside->changes += used != charge->used;
+	charge->used = used;
+	charge->reserved = reserved;
+	charge->promised = promised;
+}
+
+/* By how much the limit is too low for @more bytes. */
+static uint64_t lacking(const struct cumoor_charge *charge, uint64_t more)
+{
+	const struct memory *memory = charge->memory;
+
+	if (charge->kind == CUMOOR_CHARGE_MANAGED)
+		return 0;
+	return excess(memory->reserved + memory->outside.reserved + more,
+		      memory_joint_limit(memory));
+}
+
+/*
+ * With the memory locked: whether there is room for @more, once the pools have given back what they
+ * can. The lock is let go meanwhile.
+ */
+static bool make_room(const struct cumoor_charge *charge, uint64_t more)
+{
+	struct memory *memory = charge->memory;
+	uint64_t missing = lacking(charge, more), held = memory->reserved;
+
+	if (missing && missing <= held && account_over(memory)) {
+		mutex_unlock(&memory->lock);
+		cumoor_trim(memory->dev, held - missing);
+		mutex_lock(&memory->lock);
+	}
+	return !lacking(charge, more);
+}
+
+static int fail_limit(struct memory *memory, uint64_t size, uint64_t limit)
+{
+	explain_refused_charge(memory, size, limit);
+	return -ENOMEM;
+}
+
+/* The pools' idle memory, and the registration cache, give way under a budget too. */
+static int charge_to_job(struct cumoor_charge *charge, uint64_t bytes)
+{
+	int err;
+
+	if (charge->kind != CUMOOR_CHARGE_PINNED ||
+	    (charge->pin.kind != PIN_NONE && charge->pin.size == bytes))
+		return 0;
+	module_unpin(&charge->pin);
+	err = bytes ? module_pin(NULL, bytes, "", &charge->pin) : 0;
+	if (err != -EDQUOT || (!pinned_account && !registry_shed_cache()))
+		return err;
+	cumoor_trim(NULL, 0);
+	return module_pin(NULL, bytes, "", &charge->pin);
+}
+
+static int memory_for(enum cumoor_charge_kind kind, int ordinal, struct memory **memory)
+{
+	struct cumoor_device *dev = NULL;
+	int err = library_start_for(FOR_COUNTING);
+
+	if (!err && (unsigned int)kind > CUMOOR_CHARGE_MANAGED)
+		err = fail(-EINVAL, "there is no kind of charge %d", kind);
+	if (!err && kind != CUMOOR_CHARGE_PINNED)
+		err = device_on_card(ordinal, &dev);
+	if (!err)
+		*memory = memory_get_for_counting(dev);
+	return err;
+}
+
+static int set_aside(struct cumoor_charge *charge, uint64_t bytes)
+{
+	struct memory *memory = charge->memory;
+	uint64_t limit;
+	bool fits;
+
+	mutex_lock(&memory->lock);
+	fits = !bytes || make_room(charge, bytes);
+	list_append(&memory->outside.charges, &charge->link);
+	if (fits)
+		recount(charge, 0, bytes, true);
+	limit = memory_joint_limit(memory);
+	mutex_unlock(&memory->lock);
+	return fits ? charge_to_job(charge, bytes) : fail_limit(memory, bytes, limit);
+}
+
+int cumoor_charge_create(enum cumoor_charge_kind kind, int ordinal, const char *tag, uint64_t bytes,
+			 struct cumoor_charge **out)
+{
+	struct cumoor_charge *charge;
+	struct memory *memory;
+	int number, err = out ? memory_for(kind, ordinal, &memory) : fail_null();
+
+	if (err)
+		return err;
+	charge = calloc(1, sizeof(*charge));
+	if (!charge)
+		return fail_no_memory();
+	/* Where the table of tags is full, the memory still counts. */
+	number = tag_current() || !tag ? tag_current() : tag_get(tag);
+	charge->tag = number < 0 ? 0 : number;
+	charge->memory = memory;
+	charge->kind = kind;
+	charge->born = block_clock;
+	err = set_aside(charge, min_u64(bytes, MAX_CHARGE));
+	if (err)
+		cumoor_charge_destroy(charge);
+	else
+		*out = charge;
+	return err;
+}
+
+/* To a trace, a block that changes its size is freed and allocated again. */
+static void trace_change(struct cumoor_charge *charge, uint64_t held)
+{
+	if (charge->trace_id)
+		trace_free(charge->trace_id, 0, false);
+	charge->trace_id = 0;
+	if (charge->used && charge->kind == CUMOOR_CHARGE_DEVICE)
+		charge->trace_id = trace_alloc(charge->memory->dev->index, charge->used, 0,
+					       tag_name(charge->tag), held);
+}
+
+int cumoor_charge_set(struct cumoor_charge *charge, uint64_t used, uint64_t reserved)
+{
+	uint64_t growth, held, limit;
+	struct memory *memory;
+	bool changed, fits;
+	int err = charge ? process_check() : fail_null();
+
+	if (!err && max_u64(used, reserved) > MAX_CHARGE)
+		err = fail(-EINVAL, "no charge can be larger than %s", SIZE(MAX_CHARGE));
+	if (err)
+		return err;
+	memory = charge->memory;
+	growth = excess(reserved, charge->reserved);
+	changed = used != charge->used;
+	mutex_lock(&memory->lock);
+	fits = !growth || make_room(charge, growth);
+	/* What is past the limit is about to be given back, so it makes no peak. */
+	recount(charge, used, reserved, !fits);
+	held = memory->reserved + memory->outside.reserved - memory->outside.promised;
+	limit = memory_joint_limit(memory);
+	mutex_unlock(&memory->lock);
+	if (changed && process_flags & PROCESS_DEBUGGING && settings.trace)
+		trace_change(charge, held);
+	err = charge_to_job(charge, reserved);
+	return fits ? err : fail_limit(memory, growth, limit);
+}
+
+/* In a forked child the locks may be held for good, and the pins are the parent's. */
+void cumoor_charge_destroy(struct cumoor_charge *charge)
+{
+	if (!charge || process_flags & PROCESS_FORKED)
+		return;
+	mutex_lock(&charge->memory->lock);
+	recount(charge, 0, 0, false);
+	list_remove(&charge->link);
+	mutex_unlock(&charge->memory->lock);
+	trace_change(charge, 0);
+	module_unpin(&charge->pin);
+	free(charge);
+}
+
+static int allowance_from_settings(uint64_t memory_bytes, struct cumoor_allowance *allowance)
+{
+	int err = settings_load_for(FOR_A_LOOK);
+
+	if (err)
+		return err;
+	settings_lock();
+	if (limit_is_set(false))
+		size_parse_limit(limit_text(false), memory_bytes, &allowance->limit_bytes);
+	settings_unlock();
+	return 0;
+}
+
+int cumoor_allowance_get(int ordinal, uint64_t memory_bytes, struct cumoor_allowance *allowance)
+{
+	struct cumoor_allowance ours = { .struct_size = sizeof(ours), .limit_bytes = UINT64_MAX };
+	struct cumoor_device *dev;
+	struct memory *memory;
+	int err = 0;
+
+	if (library_use() != FOR_A_LOOK && ordinal >= 0 && !process_check())
+		err = device_on_card(ordinal, &dev);
+	else
+		dev = NULL;
+	if (err)
+		return err;
+	if (!dev || !memory_if_known(dev))
+		return allowance_from_settings(memory_bytes, &ours)
+			       ?: struct_copy_out(allowance, &ours);
+	memory = memory_get_for_counting(dev);
+	mutex_lock(&memory->lock);
+	ours.limit_bytes = memory_joint_limit(memory);
+	ours.pool_bytes = memory->reserved;
+	ours.reserved_bytes = ours.pool_bytes + memory->outside.reserved;
+	mutex_unlock(&memory->lock);
+	return struct_copy_out(allowance, &ours);
+}

@@ -1,0 +1,4 @@
+library_sources += files(
+  'charge.c',
+  'context.c',
+)

@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: MIT
+#include "preload/captures.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <sys/queue.h>
+#include <unistd.h>
+
+/* A thread that has been waiting for this long is inside the driver, and past harming a capture. */
+#define PAUSES 10000
+#define PAUSE_US 100
+
+struct capture {
+	CUstream stream;
+	pthread_t thread; /* tells per-thread streams apart */
+	CUcontext context;
+	LIST_ENTRY(capture) link;
+};
+
+_Atomic unsigned int captures;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static LIST_HEAD(, capture) all;
+
+/* Each side raises its own count and then reads the other's, so one of them sees the other. */
+static _Atomic unsigned int waiters;
+
+struct capture *capture_prepare(CUstream s)
+{
+	struct capture *capture = malloc(sizeof(*capture));
+
+	if (!capture)
+		return NULL;
+	*capture = (struct capture){ .stream = s, .thread = pthread_self() };
+	if (!stream_is_capturing(s))
+		driver.cuStreamGetCtx(s, &capture->context);
+	captures++;
+	for (int i = 0; waiters && i < PAUSES; i++)
+		usleep(PAUSE_US);
+	cumoor.captures_report(1);
+	return capture;
+}
+
+static void capture_free(struct capture *capture)
+{
+	cumoor.captures_report(-1);
+	captures--;
+	free(capture);
+}
+
+static void capture_add(struct capture *capture)
+{
+	pthread_mutex_lock(&lock);
+	LIST_INSERT_HEAD(&all, capture, link);
+	pthread_mutex_unlock(&lock);
+}
+
+CUresult capture_note_begin(struct capture *capture, CUresult result)
+{
+	if (result)
+		capture_free(capture);
+	else
+		capture_add(capture);
+	return result;
+}
+
+static bool began_on(const struct capture *capture, CUstream s)
+{
+	return capture->stream == s &&
+	       (s != CU_STREAM_PER_THREAD || pthread_equal(capture->thread, pthread_self()));
+}
+
+/* One that began on @s or, if that is NULL, in @context. */
+static struct capture *capture_take(CUstream s, CUcontext context)
+{
+	struct capture *capture;
+
+	if (!captures)
+		return NULL;
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(capture, &all, link)
+		if (s ? began_on(capture, s) : capture->context == context)
+			break;
+	if (capture)
+		LIST_REMOVE(capture, link);
+	pthread_mutex_unlock(&lock);
+	return capture;
+}
+
+bool stream_is_capturing(CUstream s)
+{
+	CUstreamCaptureStatus status;
+
+	return captures &&
+	       (driver.cuStreamIsCapturing(s, &status) || status != CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+/* Some failures end the capture, and some leave it going. */
+CUresult capture_end(CUstream s, CUgraph *graph)
+{
+	struct capture *capture = capture_take(s, NULL);
+	CUresult result = driver.cuStreamEndCapture(s, graph);
+
+	if (capture && result && stream_is_capturing(s))
+		capture_add(capture);
+	else if (capture)
+		capture_free(capture);
+	return result;
+}
+
+CUresult capture_destroy_stream(CUstream s)
+{
+	struct capture *capture = s ? capture_take(s, NULL) : NULL;
+	CUresult result = driver.cuStreamDestroy_v2(s);
+
+	if (capture && result)
+		capture_add(capture);
+	else if (capture)
+		capture_free(capture);
+	return result;
+}
+
+void captures_forget(CUcontext context)
+{
+	struct capture *capture;
+
+	while ((capture = capture_take(NULL, context)))
+		capture_free(capture);
+}
+
+CUresult wait_unless_capturing(CUcontext context)
+{
+	CUresult result = PASS;
+	CUcontext current = NULL;
+
+	driver.cuCtxGetCurrent(&current);
+	waiters++;
+	if (!captures && current == context)
+		result = driver.cuCtxSynchronize();
+	else if (!captures)
+		result = IN_CONTEXT(context, driver.cuCtxSynchronize());
+	waiters--;
+	return result;
+}

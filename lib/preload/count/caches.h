@@ -1,0 +1,38 @@
+/* SPDX-License-Identifier: MIT */
+/*
+ * The driver's caches: each pool of cuMemAllocAsync, and each card's memory for graphs. What they
+ * hold is read from the driver, so the counts cannot drift.
+ */
+#ifndef CUMOOR_PRELOAD_COUNT_CACHES_H
+#define CUMOOR_PRELOAD_COUNT_CACHES_H
+
+#include "preload/records.h"
+
+struct cache;
+
+/* That of @pool, which gave the block at @ptr, until that is dropped. NULL if it is not counted. */
+struct cache *cache_hold_block(CUmemoryPool pool, CUdeviceptr ptr, size_t size);
+void cache_drop_block(struct cache *cache, size_t size);
+
+/* The same, for a block that took it past a limit: all that is idle there is given back. */
+void cache_drop_block_and_trim(struct cache *cache, size_t size);
+
+/* Count a block of @cache as used. */
+struct cumoor_charge *cache_charge_block(const struct cache *cache, size_t size);
+
+/* From now on, count the memory of the graphs on @card. */
+void caches_add_graphs(int card);
+extern _Atomic bool caches_have_graphs;
+
+/* Read what @cache holds, or all of them if that is NULL. False if one has grown past a limit. */
+bool caches_fit(struct cache *cache);
+
+/* Set aside what @pool lacks for a block of @size. The charge is NULL if that is nothing, or
+ * unknown. */
+CUresult cache_claim_growth(CUmemoryPool pool, int card, size_t size,
+			    struct cumoor_charge **charge);
+
+/* Have the driver give back what is idle. False if nothing was. */
+bool caches_give_way(enum cumoor_charge_kind kind, int card);
+
+#endif

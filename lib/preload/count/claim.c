@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: MIT
+#include "preload/count/claim.h"
+
+#include <errno.h>
+
+#include "preload/count/caches.h"
+#include "preload/limit.h"
+
+static bool is_refusal(int err)
+{
+	return err == -ENOMEM || err == -EDQUOT || err == -EMFILE;
+}
+
+CUresult claim_refuse(void)
+{
+	static _Atomic bool said;
+
+	layer_say_once(&said, "");
+	return CUDA_ERROR_OUT_OF_MEMORY;
+}
+
+CUresult claim_room(enum cumoor_charge_kind kind, int card, const char *tag, uint64_t bytes,
+		    struct cumoor_charge **charge)
+{
+	static _Atomic bool said;
+	int err = cumoor.charge_create(kind, card, tag, bytes, charge);
+
+	if (is_refusal(err) && caches_give_way(kind, card))
+		err = cumoor.charge_create(kind, card, tag, bytes, charge);
+	if (is_refusal(err))
+		return claim_refuse();
+	if (err && err != -ESHUTDOWN && err != -ECHILD)
+		layer_say_once(&said,
+			       "; so the program's own memory is neither counted nor limited");
+	return err ? PASS : CUDA_SUCCESS;
+}
+
+bool claim_from_pool(int card)
+{
+	uint64_t before = allowance_on(card).pool_bytes;
+	const struct card *borrowed = before ? card_borrow(card) : NULL;
+
+	return borrowed && !cumoor.trim(borrowed->dev, 0) && allowance_on(card).pool_bytes < before;
+}
+
+CUresult claim_begin(enum record_kind record_kind, enum cumoor_charge_kind kind, const char *tag,
+		     uint64_t bytes, struct record **record)
+{
+	struct place place;
+	CUresult result;
+
+	if (!bytes || !place_of_thread(&place))
+		return PASS;
+	*record = record_new(record_kind, place.card, place.context);
+	if (!*record)
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	result = claim_room(kind, place.card, tag, bytes, &(*record)->charge);
+	if (result)
+		record_free(*record);
+	return result;
+}
+
+CUresult claim_end(struct table *table, struct record *record, CUresult result, uint64_t used,
+		   uint64_t reserved)
+{
+	if (!result)
+		cumoor.charge_set(record->charge, used, reserved);
+	if (result || !table_add(table, record))
+		record_free(record);
+	return result;
+}

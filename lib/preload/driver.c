@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: MIT
+#include "preload/driver.h"
+
+#include <dlfcn.h>
+#include <link.h>
+
+#include "preload/symbols.h"
+#include "preload/util.h"
+
+#define NAME_OF(name, ...) #name,
+
+struct driver driver;
+struct nvml nvml;
+
+static const void *_Atomic driver_object;
+
+static const char *const driver_names[] = { DRIVER_CALLS(NAME_OF) DRIVER_HELPERS(NAME_OF) };
+static const char *const nvml_names[] = { NVML_CALLS(NAME_OF) "nvmlDeviceGetPciInfo_v3" };
+
+_Static_assert(ARRAY_SIZE(driver_names) <= MAX_SYMBOLS, "symbols_take() has room for them");
+
+/* The handle is kept, so that the functions stay where they are. */
+static void *handle_if_loaded(const char *soname)
+{
+	return dlopen(soname, RTLD_LAZY | RTLD_NOLOAD);
+}
+
+bool driver_find(void)
+{
+	static struct symbols symbols = { &driver, driver_names, ARRAY_SIZE(driver_names), false };
+	void *handle = symbols.found ? NULL : handle_if_loaded("libcuda.so.1");
+	struct link_map *map;
+
+	if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map)) {
+		driver_object = object_of(map->l_ld);
+		symbols_take(&symbols, handle);
+	}
+	return symbols.found;
+}
+
+bool nvml_find(void)
+{
+	static struct symbols symbols = { &nvml, nvml_names, ARRAY_SIZE(nvml_names), false };
+	void *handle = symbols.found ? NULL : handle_if_loaded("libnvidia-ml.so.1");
+
+	if (handle)
+		symbols_take(&symbols, handle);
+	return symbols.found;
+}
+
+bool driver_contains(const void *code)
+{
+	return driver_object && object_of(code) == driver_object;
+}
