@@ -299,7 +299,8 @@ TEST_LOOP(with_room_no_amount_of_cached_memory_ruins_another_librarys_capture, 2
 	alloc(300 * MIB, third);
 	OK(PLATFORM(graph_end, reader, &graph));
 	OK(PLATFORM(graph_destroy, graph));
-	ck_assert_uint_eq(spy.event_record_all.calls, 0);
+	/* A report has the fence recorded before the capture begins. */
+	ck_assert_uint_eq(spy.event_record_all.calls, _i);
 }
 
 TEST(where_captures_are_reported_much_cached_memory_goes_to_another_stream)
