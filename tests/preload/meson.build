@@ -1,18 +1,47 @@
 # Linked by its name alone, the stand-in leaves no run path behind, so the same programs find the
 # real driver where there is one.
-to_driver = {
-  'c_args': cuda_args,
-  'link_args': ['-L' + meson.project_build_root() / 'tests/standin', '-l:libcuda.so.1'],
-}
+to_driver = ['-L' + meson.project_build_root() / 'tests/standin', '-l:libcuda.so.1']
+
+programs = [
+  executable('idle', 'programs/idle.c', dependencies: libdl),
+  executable('allocate', 'programs/allocate.c', c_args: cuda_args, link_args: to_driver, link_depends: standin),
+]
+asan = '-fsanitize=address'
+if get_option('b_sanitize') == 'none' and cc.links('int main(void) { return 0; }', args: asan, name: 'ASan')
+  programs += executable('allocate-asan', 'programs/allocate.c',
+    c_args: cuda_args + asan,
+    link_args: to_driver + asan,
+    link_depends: standin,
+  )
+endif
+foreach level : ['0', '2']
+  programs += shared_library('interposer-O' + level, 'programs/interposer.c',
+    c_args: cuda_args + '-U_FORTIFY_SOURCE',
+    dependencies: libdl,
+    override_options: ['optimization=' + level],
+  )
+endforeach
 
 executable('preload-tests',
+  'blocks.c',
+  'captures.c',
+  'contexts.c',
+  'copies.c',
+  'counting.c',
   'driver_rules.c',
+  'freeing.c',
+  'limits.c',
+  'loading.c',
+  'lookup.c',
+  'process.c',
+  'support/counts.c',
   'support/driver.c',
   'support/kinds.c',
   'support/processes.c',
-  include_directories: '..',
-  dependencies: rig,
+  c_args: cuda_args,
+  dependencies: [rig, jansson],
   export_dynamic: true,
-  link_depends: [standin, standin_nvml],
-  kwargs: to_driver,
+  include_directories: '..',
+  link_args: to_driver,
+  link_depends: [standin, standin_nvml, libcumoor_preload, programs],
 )

@@ -26,6 +26,16 @@ void *unhooked(const char *symbol)
 	return look_up(dlopen("libcuda.so.1", RTLD_NOW), symbol);
 }
 
+void *nvml_function(const char *symbol)
+{
+	void *nvml = dlopen("libnvidia-ml.so.1", RTLD_NOW);
+	int (*init)(void) = nvml ? dlsym(nvml, "nvmlInit_v2") : NULL;
+
+	if (!init || init())
+		skip("this machine has no NVML");
+	return dlsym(nvml, symbol);
+}
+
 struct standin *find_standin(void)
 {
 	return dlsym(RTLD_DEFAULT, "standin");

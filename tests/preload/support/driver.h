@@ -8,6 +8,7 @@
 
 #include "rig/files.h"
 #include "standin/api.h"
+#include "standin/nvml/nvml.h"
 #include "standin/standin.h"
 
 enum mode {
@@ -37,6 +38,11 @@ void *unhooked(const char *symbol);
 		ck_assert_msg(refusal, "the driver has served it"); \
 		GIVES(refusal, symbol(__VA_ARGS__));                \
 	} while (0)
+
+/* Call NVML as its users do, through dlsym(). This starts it, or skips the test if there is none.
+ */
+#define NVML(function, ...) ((__typeof__(&(function)))nvml_function(#function))(__VA_ARGS__)
+void *nvml_function(const char *symbol);
 
 /* NULL on a GPU. */
 struct standin *find_standin(void);

@@ -1,0 +1,205 @@
+// SPDX-License-Identifier: MIT
+/* When a context ends, the counts follow what the driver frees, and cumoor starts afresh. */
+
+#include "preload/support/counts.h"
+#include "preload/support/kinds.h"
+
+#define SIZE (32 * MIB)
+
+static bool primary_is_active(void)
+{
+	unsigned int flags;
+	int active;
+
+	CU(cuDevicePrimaryCtxGetState(0, &flags, &active));
+	return active;
+}
+
+static void reset(void)
+{
+	CU(cuDevicePrimaryCtxReset_v2(0));
+	ck_assert(!primary_is_active());
+	enter_primary(0);
+}
+
+static void assert_no_stale_use(void)
+{
+	ck_assert(!find_standin() || !find_standin()->stale_uses);
+}
+
+/* All that makes cumoor keep streams, events and pinned memory. Some blocks are left live. */
+static void work(unsigned char value)
+{
+	CUstream s = create_stream(CU_STREAM_NON_BLOCKING);
+	unsigned char *host = memset(random_bytes(STAGED_SIZE, 1), value, STAGED_SIZE), *pinned;
+	CUdeviceptr ptr = allocate(STAGED_SIZE), async;
+
+	CU(cuMemAllocAsync(&async, STAGED_SIZE, s));
+	CU(cuMemHostAlloc((void **)&pinned, STAGED_SIZE, 0));
+	CU(cuMemcpyHtoDAsync_v2(async, host, STAGED_SIZE, s));
+	CU(cuMemcpyAsync(ptr, async, STAGED_SIZE, s));
+	CU(cuMemcpyDtoHAsync_v2(pinned, ptr, STAGED_SIZE, s));
+	CU(cuMemFreeAsync(async, s));
+	CU(cuMemcpyDtoHAsync_v2(memset(host, 0, STAGED_SIZE), ptr, STAGED_SIZE, s));
+	CU(cuStreamSynchronize(s));
+	assert_filled_here(host, value, STAGED_SIZE);
+	assert_filled_here(pinned, value, STAGED_SIZE);
+}
+
+TEST_KINDS(a_reset_frees_what_belongs_to_the_context)
+{
+	const struct kind *kind = KIND_OF(_i);
+	uint64_t memory;
+
+	begin(MODE_OF(_i));
+	memory = get_memory(kind, SIZE);
+	reset();
+	if (kind->outlives_context) {
+		ck_assert_uint_ge(used_on(kind->pinned ? PINNED : 0), SIZE);
+		CU(kind->put(memory));
+	}
+	assert_nothing_held();
+	assert_no_stale_use();
+}
+
+TEST_MODES(work_goes_on_after_a_reset)
+{
+	begin(_i);
+	start_staging();
+	for (int round = 1; round <= 3; round++) {
+		uint64_t before = staged_bytes();
+
+		work(round);
+		ck_assert_uint_eq(staged_bytes() - before, 2 * STAGED_SIZE);
+		reset();
+	}
+	assert_nothing_held();
+	assert_no_stale_use();
+}
+
+TEST_MODES(the_last_release_ends_the_context_and_work_goes_on_in_the_next)
+{
+	const struct standin *standin = find_standin();
+
+	begin(_i);
+	start_staging();
+	for (int round = 1; round <= 3; round++) {
+		work(round);
+		CU(cuDevicePrimaryCtxRelease_v2(0));
+		ck_assert(!primary_is_active());
+		ck_assert(!standin || (!standin->used_bytes[0] && !standin->pinned_bytes));
+		enter_primary(0);
+	}
+	ck_assert_uint_ge(staged_bytes(), 3 * 2 * STAGED_SIZE);
+	assert_nothing_held();
+	assert_no_stale_use();
+}
+
+TEST_MODES(a_release_that_is_not_the_last_changes_nothing)
+{
+	CUdeviceptr ptr;
+
+	begin(_i);
+	enter_primary(0);
+	ptr = allocate(MIB);
+	CU(cuMemsetD8_v2(ptr, 1, MIB));
+	CU(cuDevicePrimaryCtxRelease_v2(0));
+	assert_filled(ptr, 1, MIB);
+	ck_assert_uint_eq(used_on(0), MIB);
+}
+
+TEST_MODES(cumoors_own_blocks_keep_their_bytes_through_a_reset)
+{
+	CUdeviceptr ptr;
+	cumoor_stream s;
+
+	begin(_i);
+	start();
+	s = new_stream(true);
+	ptr = (uintptr_t)alloc(MIB, s);
+	release(alloc(MIB, s), s);
+	CU(cuMemsetD8Async(ptr, 1, MIB, s));
+	CU(cuStreamSynchronize(s));
+	reset();
+	start();
+	assert_filled(ptr, 1, MIB);
+	release((void *)ptr, NULL);
+	assert_copies(random_bytes(STAGED_SIZE, 1), STAGED_SIZE);
+	assert_nothing_held();
+	assert_no_stale_use();
+}
+
+TEST_MODES(what_cumoor_had_registered_is_not_taken_for_pinned_after_a_reset)
+{
+	unsigned char *host = random_bytes(STAGED_SIZE, 1);
+
+	begin(_i);
+	start();
+	OK(cumoor_register(host, STAGED_SIZE));
+	assert_copies(host, STAGED_SIZE);
+	reset();
+	start();
+	assert_copies(host, STAGED_SIZE);
+	OK(cumoor_unregister(host, STAGED_SIZE));
+	assert_nothing_held();
+	assert_no_stale_use();
+}
+
+TEST_MODES(a_reset_ends_a_sticky_error)
+{
+	struct standin *standin = need_standin("only the stand-in can be told to fault");
+
+	begin(_i);
+	start_staging();
+	work(1);
+	standin->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
+	reset();
+	work(2);
+	reset();
+	assert_nothing_held();
+	assert_no_stale_use();
+}
+
+TEST_MODES(a_reset_leaves_the_other_card_as_it_was)
+{
+	CUdeviceptr ptr;
+
+	need_standin("it takes two cards");
+	begin(_i);
+	start_staging();
+	work(1);
+	enter_primary(1);
+	work(2);
+	ptr = allocate(MIB);
+	CU(cuMemsetD8_v2(ptr, 1, MIB));
+	reset();
+	enter_primary(1);
+	work(3);
+	assert_filled(ptr, 1, MIB);
+	ck_assert_uint_eq(used_on(0), 0);
+	ck_assert_uint_eq(used_on(1), 2 * STAGED_SIZE + MIB);
+	assert_no_stale_use();
+}
+
+TEST_MODES(a_context_of_the_programs_own_is_counted_until_it_is_destroyed)
+{
+	CUcontext own, other;
+	CUdeviceptr ptr;
+
+	choose_mode(_i);
+	CU(cuInit(0));
+	CU(cuCtxCreate_v2(&other, 0, 0));
+	ptr = allocate(MIB);
+	CU(cuCtxCreate_v2(&own, 0, 0));
+	work(1);
+	ck_assert(!primary_is_active());
+	ck_assert(!is_pool_block(ptr));
+	ck_assert_uint_eq(used_on(0), STAGED_SIZE + MIB);
+	ck_assert_uint_eq(used_on(PINNED), STAGED_SIZE);
+	CU(cuCtxDestroy_v2(own));
+	ck_assert_uint_eq(used_on(0), MIB);
+	ck_assert_uint_eq(used_on(PINNED), 0);
+	CU(cuMemFree_v2(ptr));
+	assert_nothing_held();
+	assert_no_stale_use();
+}
