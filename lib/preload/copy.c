@@ -79,6 +79,20 @@ static bool is_worth_starting(size_t size)
 	return cpus > 1;
 }
 
+/* Only what is queued on a stream is sure to take its turn with the legacy stream, so an event is.
+ */
+static CUresult wait_for_turn(CUstream s)
+{
+	CUevent event;
+	CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+
+	if (result)
+		return result;
+	result = driver.cuEventRecord(event, s) ?: driver.cuStreamSynchronize(s);
+	driver.cuEventDestroy_v2(event);
+	return result;
+}
+
 /*
  * The driver, too, makes the caller wait for the stream before a copy of this size. After that the
  * stream is left alone, since a capture may begin that its use would ruin, and the copy is over on
@@ -89,7 +103,7 @@ static CUresult stage(CUdeviceptr dst, CUdeviceptr src, size_t size, struct plac
 	struct card *card = card_borrow_at(place);
 	int err;
 
-	if (!card || card->copies_directly || RELAXED(driver.cuStreamSynchronize(s)))
+	if (!card || card->copies_directly || RELAXED(IN_CONTEXT(place.context, wait_for_turn(s))))
 		return PASS;
 	pthread_rwlock_rdlock(&primaries_lock);
 	err = cumoor.copy(card->dev, (void *)dst, (const void *)src, size, card->quiet);

@@ -23,6 +23,9 @@
 	X(cuDeviceGetMemPool)             \
 	X(cuDevicePrimaryCtxGetState)     \
 	X(cuDevicePrimaryCtxRetain)       \
+	X(cuEventCreate)                  \
+	X(cuEventDestroy_v2)              \
+	X(cuEventRecord)                  \
 	X(cuMemAddressFree)               \
 	X(cuMemAddressReserve)            \
 	X(cuMemImportFromShareableHandle) \

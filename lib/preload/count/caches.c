@@ -16,7 +16,8 @@ struct cache {
 	struct cumoor_charge *charge;
 	uint64_t live; /* in a pool's blocks, which have charges of their own */
 	uint64_t used, reserved;
-	bool over; /* the limit, when it last grew */
+	bool over;	/* the limit, when it was last read */
+	bool overgrown; /* since an allocation last asked: any thread may be the one to see it */
 	LIST_ENTRY(cache) link;
 };
 
@@ -70,8 +71,7 @@ static struct cache *add_pool(CUmemoryPool pool, CUdeviceptr ptr)
 	return add(like, NULL);
 }
 
-/* False if it is past a limit. */
-static bool recount(struct cache *cache)
+static void recount(struct cache *cache)
 {
 	cuuint64_t used = 0, reserved = cache->live;
 
@@ -89,23 +89,21 @@ static bool recount(struct cache *cache)
 		int err = cumoor.charge_set(cache->charge, used, reserved);
 
 		cache->over = err == -ENOMEM || err == -EDQUOT;
+		cache->overgrown |= cache->over;
 	}
 	cache->used = used;
 	cache->reserved = reserved;
 	if (reserved > cache->live)
 		any_idle = true;
-	return !cache->over;
 }
 
-static bool recount_all(void)
+static void recount_all(void)
 {
 	struct cache *cache;
-	bool fit = true;
 
 	any_idle = false;
 	LIST_FOREACH(cache, &all, link)
-		fit &= recount(cache);
-	return fit;
+		recount(cache);
 }
 
 static void recount_or_free(struct cache *cache)
@@ -160,12 +158,34 @@ void caches_add_graphs(int card)
 	pthread_mutex_unlock(&lock);
 }
 
-bool caches_fit(struct cache *cache)
+static bool fits(struct cache *cache)
+{
+	bool fit;
+
+	recount(cache);
+	fit = !cache->overgrown;
+	cache->overgrown = false;
+	return fit;
+}
+
+bool cache_fits(struct cache *cache)
 {
 	bool fit;
 
 	pthread_mutex_lock(&lock);
-	fit = cache ? recount(cache) : recount_all();
+	fit = fits(cache);
+	pthread_mutex_unlock(&lock);
+	return fit;
+}
+
+bool caches_of_graphs_fit(void)
+{
+	struct cache *cache;
+	bool fit = true;
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(cache, &all, link)
+		fit &= !cache->graphs || fits(cache);
 	pthread_mutex_unlock(&lock);
 	return fit;
 }
@@ -250,7 +270,9 @@ CUresult caches_destroy_pool(CUmemoryPool pool)
 
 CUresult caches_recount(CUresult result)
 {
-	caches_fit(NULL);
+	pthread_mutex_lock(&lock);
+	recount_all();
+	pthread_mutex_unlock(&lock);
 	return result;
 }
 

@@ -24,8 +24,9 @@ struct cumoor_charge *cache_charge_block(const struct cache *cache, size_t size)
 void caches_add_graphs(int card);
 extern _Atomic bool caches_have_graphs;
 
-/* Read what @cache holds, or all of them if that is NULL. False if one has grown past a limit. */
-bool caches_fit(struct cache *cache);
+/* Read what they hold. False if one has grown past a limit since it was last asked about. */
+bool cache_fits(struct cache *cache);
+bool caches_of_graphs_fit(void);
 
 /* Set aside what @pool lacks for a block of @size. The charge is NULL if that is nothing, or
  * unknown. */

@@ -46,7 +46,7 @@ CUresult graphs_upload(CUgraphExec graph, CUstream s)
 	for (int tries = 0; tries < 2; tries++) {
 		CUresult result = driver.cuGraphUpload(graph, s);
 
-		if (caches_fit(NULL))
+		if (caches_of_graphs_fit())
 			return result;
 		RELAXED(driver.cuStreamSynchronize(s));
 		for (uint64_t left = limited_cards; left; left &= left - 1)

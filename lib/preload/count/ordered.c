@@ -73,7 +73,7 @@ static CUresult allocate_within_limit(const struct request *r)
 
 		if (!cache)
 			return result;
-		if (caches_fit(cache)) {
+		if (cache_fits(cache)) {
 			record_block(r, cache);
 			return result;
 		}

@@ -50,9 +50,13 @@ CUresult pinned_register(void *ptr, size_t size, unsigned int flags)
 		      : finish(record, driver.cuMemHostRegister_v2(ptr, size, flags), &ptr, size);
 }
 
+/* A pool block may start its region, whose registration the driver would undo. */
 CUresult pinned_unregister(void *ptr)
 {
-	struct record *record = table_take(&addresses, (uintptr_t)ptr, KIND(DRIVER_REGISTERED));
+	struct record *record, found;
 
+	if (table_find(&addresses, (uintptr_t)ptr, &found) && found.kind == POOLED_PINNED)
+		return CUDA_ERROR_INVALID_VALUE;
+	record = table_take(&addresses, (uintptr_t)ptr, KIND(DRIVER_REGISTERED));
 	return table_finish(&addresses, record, driver.cuMemHostUnregister(ptr));
 }
