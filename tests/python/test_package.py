@@ -25,6 +25,7 @@ STRUCTS = {
     "cumoor_system_info": _abi.SystemInfo,
     "cumoor_device_info": _abi.DeviceInfo,
     "cumoor_stats": _abi.Stats,
+    "cumoor_allowance": _abi.Allowance,
     "cumoor_tensor": _abi.Tensor,
     "cumoor_part": _abi.Part,
     "cumoor_entry": _abi.Entry,

@@ -6,6 +6,7 @@ import os
 import shutil
 import struct
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -213,3 +214,62 @@ def test_file_capabilities_matter_to_all_but_root(cumoor, install):
     assert "has file" not in cumoor.run(*command, **env).stdout
     text = Tool("unshare").run(*as_nobody, cumoor.path, *command, **env).stdout
     assert "warning   ./cat has file capabilities" in text
+
+
+# Like a program that knows nothing of cumoor, it finds the driver's calls with dlsym().
+USES_CUDA = """
+import ctypes as c
+cuda, context, block = c.CDLL("libcuda.so.1"), c.c_void_p(), c.c_void_p()
+assert not cuda.cuInit(0) and not cuda.cuDevicePrimaryCtxRetain(c.byref(context), 0)
+assert not cuda.cuCtxSetCurrent(context)
+assert not cuda.cuMemAlloc_v2(c.byref(block), c.c_size_t(24 << 20))
+"""
+
+
+@pytest.fixture
+def python_under_layer(cumoor, install):
+    """Runs a script under a copy of the real layer, with the stand-in for libcuda."""
+    standin = BUILD / "tests/standin"
+    if not (standin / "libcuda.so.1").exists():
+        pytest.skip("the layer and the stand-in are not built: they need CUDA's headers and Check")
+    layer, env = install("site")
+    shutil.copy(BUILD / "lib" / LAYER, layer)
+    env = {**env, "LD_LIBRARY_PATH": f"{layer.parent}:{standin}", "PYTHONPATH": BUILD / "python"}
+
+    def run(script, *options, **more):
+        command = "run", *options, sys.executable, "-c", script
+        return cumoor.run(*command, **{**env, **more}).stdout.split()
+
+    return run
+
+
+@pytest.mark.parametrize("first", ["layer", "package"])
+def test_the_layer_and_the_package_share_one_library_and_one_limit(python_under_layer, first):
+    steps = [USES_CUDA, "import cumoor"]
+    script = "\n".join(steps if first == "layer" else reversed(steps))
+    script += """
+print(cumoor.stats()["outside_used_bytes"] >> 20, cumoor._device.Device(0).available() >> 20)
+print(*{line.split()[-1] for line in open("/proc/self/maps") if "libcumoor.so" in line})
+"""
+    library = (Path("site") if first == "layer" else BUILD) / "lib/libcumoor.so.0"
+    assert python_under_layer(script, "--device-limit=64M") == ["24", "40", str(library.resolve())]
+
+
+@pytest.mark.parametrize(
+    "options, change, total_mib",
+    [
+        ([], "", 4096),
+        (["--device-limit=100%"], "", 2048),
+        ([], "os.environ['CUMOOR_DEVICE_LIMIT'] = '50%'", 2048),
+    ],
+)
+def test_the_layer_obeys_a_ranks_part_only_of_a_limit_that_was_set(
+    python_under_layer, options, change, total_mib
+):
+    script = f"""import os; {change}{USES_CUDA}
+total = c.c_size_t()
+assert not cuda.cuDeviceTotalMem_v2(c.byref(total), 0)
+import cumoor
+print(total.value >> 20, cumoor.stats()["limit_bytes"] >> 20)
+"""
+    assert python_under_layer(script, *options, **torchrun(0, 2)) == [str(total_mib), "2048"]

@@ -65,6 +65,7 @@ STATS = (
     "pages_moved",
     "driver_calls",
 )
+OUTSIDE_STATS = ("outside_used_bytes", "outside_reserved_bytes", "managed_bytes")
 
 
 class Traffic(ctypes.Structure):
@@ -72,7 +73,15 @@ class Traffic(ctypes.Structure):
 
 
 class Stats(Growable):
-    _fields_ = [*((name, c_uint64) for name in STATS), ("traffic", Traffic * len(DIRECTIONS))]
+    _fields_ = [
+        *((name, c_uint64) for name in STATS),
+        ("traffic", Traffic * len(DIRECTIONS)),
+        *((name, c_uint64) for name in OUTSIDE_STATS),
+    ]
+
+
+class Allowance(Growable):
+    _fields_ = [("limit_bytes", c_uint64), ("reserved_bytes", c_uint64)]
 
 
 class Tensor(Growable):
@@ -144,6 +153,7 @@ system_info = _checked("system_info", POINTER(SystemInfo))
 device_info = _checked("device_info", c_int, POINTER(DeviceInfo))
 device_get = _checked("device_get", c_int, _out)
 device_available = _checked("device_available", _handle, POINTER(c_uint64))
+allowance_get = _checked("allowance_get", c_int, c_uint64, POINTER(Allowance))
 driver_function = _checked("driver_function", c_char_p, _out)
 peer_enable = _bind("peer_enable", c_int, _handle, _handle)
 

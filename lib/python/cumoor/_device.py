@@ -46,10 +46,11 @@ class Device:
         return figures
 
     def available(self) -> int:
-        """The card's free bytes, by the driver's count."""
-        count = ctypes.c_uint64()
+        """What the pool could still take: the card's free bytes, within a limit that is set."""
+        count, allowance = ctypes.c_uint64(), _abi.Allowance()
         _abi.device_available(self.handle, count)
-        return count.value
+        _abi.allowance_get(self.ordinal, self.memory_bytes, allowance)
+        return min(count.value, max(0, int(allowance.limit_bytes - allowance.reserved_bytes)))
 
 
 @cache
@@ -108,7 +109,7 @@ def stats(device: int = 0) -> dict[str, int]:
     Its traffic is by direction: file_to_device_bytes, file_to_device_ns, and so on.
     """
     figures = Device(device).stats()
-    result = {name: getattr(figures, name) for name in _abi.STATS}
+    result = {name: getattr(figures, name) for name in (*_abi.STATS, *_abi.OUTSIDE_STATS)}
     for direction, traffic in zip(_abi.DIRECTIONS, figures.traffic, strict=True):
         if "device" in direction:
             result |= {f"{direction}_bytes": traffic.bytes, f"{direction}_ns": traffic.ns}

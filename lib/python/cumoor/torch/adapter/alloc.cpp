@@ -71,9 +71,8 @@ void Device::fail_full(const Block &block)
 	using c10::CachingAllocator::format_size;
 	std::string cause = cumoor_error();
 	cumoor_stats stats = pages.pool_stats();
-	uint64_t available = 0;
+	uint64_t available = free_bytes(stats);
 
-	cumoor_device_available(dev, &available);
 	ledger.with_stats([](api::DeviceStats &all) { all.num_ooms++; });
 	history.note(History::Action::OOM, index, reinterpret_cast<void *>(available),
 		     block.requested, block.stream.handle, block.pool_id(),

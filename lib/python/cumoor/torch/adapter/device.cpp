@@ -72,13 +72,19 @@ void Device::set_fraction(double fraction)
 	chosen_fraction = std::min(fraction, double(allowed_bytes) / double(total_bytes));
 }
 
+uint64_t Device::free_bytes(const cumoor_stats &stats)
+{
+	uint64_t held = stats.reserved_bytes + stats.outside_reserved_bytes, available = 0;
+
+	cumoor_device_available(dev, &available);
+	return std::min(available, total_bytes - std::min(total_bytes, held));
+}
+
 size_t Device::room()
 {
 	cumoor_stats stats = pages.pool_stats();
-	uint64_t available, most;
+	uint64_t most = std::min(stats.limit_bytes, stats.reserved_bytes + free_bytes(stats));
 
-	check(cumoor_device_available(dev, &available));
-	most = std::min(stats.limit_bytes, stats.reserved_bytes + available);
 	return most - std::min(most, stats.used_bytes);
 }
 

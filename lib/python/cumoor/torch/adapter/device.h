@@ -76,6 +76,9 @@ private:
 	Device(c10::DeviceIndex index, cumoor_device *dev, uint64_t total_bytes);
 	static Device &open(c10::DeviceIndex index);
 
+	/* Of total_bytes, as mem_get_info() has it; 0 if the driver cannot say. */
+	uint64_t free_bytes(const cumoor_stats &stats);
+
 	int try_alloc(const Block &block, void **ptr);
 	void *alloc_after_failure(const Block &block, int err);
 	[[noreturn]] void fail_full(const Block &block);
