@@ -8,6 +8,7 @@ test_sources = []
 test_libraries = [] # that tests open as they run
 if have_cuda
   subdir('standin')
+  subdir('vm')
 endif
 foreach folder : ['rig', 'sys', 'platform', 'gc', 'memory', 'pool', 'stats', 'stage', 'share', 'safetensors', 'checkpoint',
     'buffer', 'graph', 'autograd', 'module', 'faults']
