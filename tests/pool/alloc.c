@@ -246,3 +246,26 @@ TEST(a_million_blocks_can_be_live)
 	ck_assert_uint_eq(stats().reserved_bytes, 0);
 	free(blocks);
 }
+
+/* The program is exported, so this stands in for linking MPI. */
+int MPI_Init(void);
+int MPI_Init(void)
+{
+	return 0;
+}
+
+TEST_LOOP(a_rank_of_an_mpi_program_gets_a_plain_pool_unless_it_asks_for_pages, 4)
+{
+	struct cumoor_block block = { .struct_size = sizeof(block) };
+
+	setenv("OMPI_COMM_WORLD_RANK", "0", 1);
+	setenv("OMPI_COMM_WORLD_LOCAL_RANK", "0", 1);
+	setenv("OMPI_COMM_WORLD_SIZE", _i == 1 ? "1" : "2", 1);
+	if (_i == 2)
+		configure("CUMOOR_POOL", "paged");
+	if (_i == 3)
+		configure("CUMOOR_OVERFLOW", "8M");
+	start();
+	OK(cumoor_block_find(alloc(MIB, NULL), &block));
+	ck_assert_int_eq(block.region != NULL, _i == 0);
+}

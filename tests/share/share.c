@@ -241,3 +241,37 @@ TEST(an_import_that_a_peer_cannot_reach_is_an_error)
 	ck_assert_uint_eq(spy.page_unmap.calls, 1);
 	FAILS(-EINVAL, "not an import", cumoor_import_close(importer, block, NULL));
 }
+
+static uint64_t exposed_id(void *block)
+{
+	uint64_t id;
+
+	OK(cumoor_block_expose(dev, block, &id));
+	return id;
+}
+
+TEST(an_exposed_blocks_id_changes_with_its_size_or_its_pages_and_with_nothing_else)
+{
+	void *block;
+	uint64_t id;
+
+	start_with_limit("64M");
+	block = alloc(8 * MIB, NULL);
+	id = exposed_id(block);
+	release(block, NULL);
+	ck_assert_ptr_eq(alloc(8 * MIB, NULL), block);
+	ck_assert_uint_eq(exposed_id(block), id);
+	release(block, NULL);
+	ck_assert_ptr_eq(alloc(7 * MIB, NULL), block);
+	ck_assert_uint_ne(exposed_id(block), id);
+	alloc(8 * MIB, NULL); /* keeps the addresses reserved */
+	release(block, NULL);
+	OK(cumoor_trim(dev, 0));
+	ck_assert_ptr_eq(alloc(6 * MIB, NULL), block);
+	id = exposed_id(block);
+	release(block, NULL);
+	OK(cumoor_trim(dev, 0));
+	ck_assert_ptr_eq(alloc(6 * MIB, NULL), block);
+	ck_assert_uint_ne(exposed_id(block), id);
+	FAILS(-EINVAL, "no block", cumoor_block_expose(dev, (char *)block + 256, &id));
+}
