@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "preload/copy.h"
 
+#include <stdatomic.h>
+
 #include "preload/captures.h"
 #include "preload/cards.h"
 #include "preload/contexts.h"
@@ -74,7 +76,7 @@ static bool is_worth_starting(size_t size)
 	static _Atomic int cpus;
 	struct cumoor_system_info system = { .struct_size = sizeof(system) };
 
-	if (!cpus && (copied += size) >= WORTH_STARTING)
+	if (!cpus && atomic_fetch_add(&copied, size) + size >= WORTH_STARTING)
 		cpus = cumoor.system_info(&system) || !system.pinning ? 1 : system.cpus;
 	return cpus > 1;
 }

@@ -45,7 +45,7 @@ DRIVER_CALLS(DEFINE_DRIVER)
 NVML_CALLS(DEFINE_NVML)
 
 #define DESCRIBE(library, name) \
-	{ #name, (void *const *)&library.name, library##_find, hook_##name, export_##name },
+	{ #name, (void *const *)&(library).name, library##_find, hook_##name, export_##name },
 #define DESCRIBE_DRIVER(name, ...) DESCRIBE(driver, name)
 #define DESCRIBE_NVML(name, ...) DESCRIBE(nvml, name)
 

@@ -84,7 +84,8 @@ static CUresult serve(struct record like, size_t align, CUstream s, uintptr_t *s
 	    (like.kind == POOLED_PINNED || lies_on_pages(card, record))) {
 		*start = record->start;
 		record->end = end_block;
-		pooled = card->pooled += device_bytes(record);
+		card->pooled += device_bytes(record);
+		pooled = card->pooled;
 		if (pooled > card->most_pooled)
 			card->most_pooled = pooled;
 		if (table_add(&addresses, record))
