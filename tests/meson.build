@@ -16,13 +16,14 @@ foreach folder : ['rig', 'sys', 'platform', 'gc', 'memory', 'pool', 'stats', 'st
 endforeach
 
 # The rig replaces pread(), malloc() and more, so the library must see the program's symbols.
-executable('cumoor-tests', test_sources,
+test_programs = [executable('cumoor-tests', test_sources,
   dependencies: rig,
   export_dynamic: true,
   link_depends: test_libraries,
-)
+)]
 
 subdir('fuzz')
 if have_cuda
   subdir('preload')
 endif
+alias_target('suites', test_programs)

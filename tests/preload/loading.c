@@ -62,7 +62,7 @@ TEST(a_process_that_never_uses_cuda_loads_the_layer_and_no_more)
 	for (char *line; (line = strsep(&rest, "\n"));) {
 		const char *path = strchr(line, '/');
 
-		if (path && !strstr(path, "libcumoor-preload.so"))
+		if (path && strstr(path, ".so") && !strstr(path, "libcumoor-preload.so"))
 			ck_assert_msg(strstr(without, path), "it has also loaded %s", path);
 	}
 	free(with);

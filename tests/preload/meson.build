@@ -22,7 +22,7 @@ foreach level : ['0', '2']
   )
 endforeach
 
-executable('preload-tests',
+test_programs += executable('preload-tests',
   'blocks.c',
   'captures.c',
   'contexts.c',

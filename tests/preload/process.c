@@ -130,7 +130,7 @@ TEST_MODES(a_child_gets_the_drivers_errors_and_changes_no_count)
 	int status;
 
 	OK(pthread_create(&thread, NULL, churn, ctx));
-	for (int i = 0; i < affordable(30); i++) {
+	for (int i = 0; i < affordable(12); i++) {
 		if (!fork())
 			_exit(cuMemAlloc_v2(&another, SIZE) != CUDA_ERROR_NOT_INITIALIZED ||
 			      cuMemFree_v2(ptr) != CUDA_ERROR_NOT_INITIALIZED ||

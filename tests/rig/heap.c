@@ -30,9 +30,10 @@ void __tsan_acquire(void *address) __attribute__((weak));
 const char *__asan_default_options(void), *__tsan_default_options(void),
 	*__ubsan_default_options(void);
 
+/* This hides the layer's own, which lets ASan start behind a preloaded library. */
 EARLY const char *__asan_default_options(void)
 {
-	return "allocator_may_return_null=1:quarantine_size_mb=32";
+	return "allocator_may_return_null=1:quarantine_size_mb=32:verify_asan_link_order=0";
 }
 
 /* By default it sleeps for a second at every exit. */

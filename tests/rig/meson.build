@@ -9,6 +9,8 @@ rig_library = static_library('rig',
   'rig.c',
   'ring.c',
   'spy.c',
+  # LeakSanitizer excuses what the loader allocates, so the rig's malloc() must leave no frame.
+  c_args: '-foptimize-sibling-calls',
   include_directories: '..',
   dependencies: rig_dependencies,
 )

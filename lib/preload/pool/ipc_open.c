@@ -150,7 +150,7 @@ static CUresult open_anew(const struct ipc_handle *handle, struct place place, C
 {
 	static _Atomic uint64_t last_id = (uint64_t)1 << 62; /* far from the driver's */
 	struct record *record = record_new(IMPORTED, place.card, place.context);
-	struct import *import;
+	struct import *import = NULL;
 	CUresult result = record ? import_new(handle, place, &import) : CUDA_ERROR_OUT_OF_MEMORY;
 
 	if (result) {
