@@ -148,6 +148,20 @@ void registry_forget(const void *ptr, size_t size)
 	mutex_unlock(&lock);
 }
 
+void registry_forget_device(const struct cumoor_device *dev)
+{
+	struct range rest = { 0, UINTPTR_MAX };
+
+	mutex_lock(&lock);
+	for (struct extent *extent; (extent = extents_next(&extents, &rest));) {
+		if (extent->registrar == dev) {
+			extent->registrar = NULL;
+			extents_remove(&extents, extent);
+		}
+	}
+	mutex_unlock(&lock);
+}
+
 static bool cache_evict(void)
 {
 	assert_held(&lock);

@@ -20,6 +20,9 @@ int registry_classify(struct cumoor_device *dev, const void *ptr, size_t size,
 /* Drop all registrations in a range that the library has just been given: they are dead. */
 void registry_forget(const void *ptr, size_t size);
 
+/* Drop those that were made in @dev's context, which has gone and taken them with it. */
+void registry_forget_device(const struct cumoor_device *dev);
+
 /* Empty the cache. True if there was anything in it. */
 bool registry_shed_cache(void);
 

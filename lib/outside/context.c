@@ -2,6 +2,7 @@
 /* Living in a primary context that the program may reset or release. */
 
 #include "memory/pinned.h"
+#include "memory/registry.h"
 #include "pool/arena.h"
 #include "stage/stager.h"
 #include "sys/process.h"
@@ -28,6 +29,7 @@ static void device_forget(struct cumoor_device *dev)
 	if (dev->gc)
 		gc_context_lost(dev->gc);
 	stager_forget(dev);
+	registry_forget_device(dev);
 	if (pinned_account)
 		pinned_regions_forget(pinned_account->memory, dev);
 	if (dev->account)

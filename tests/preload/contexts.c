@@ -132,6 +132,7 @@ TEST_MODES(cumoors_own_blocks_keep_their_bytes_through_a_reset)
 TEST_MODES(what_cumoor_had_registered_is_not_taken_for_pinned_after_a_reset)
 {
 	unsigned char *host = random_bytes(STAGED_SIZE, 1);
+	unsigned int type;
 
 	begin(_i);
 	start();
@@ -140,8 +141,52 @@ TEST_MODES(what_cumoor_had_registered_is_not_taken_for_pinned_after_a_reset)
 	reset();
 	start();
 	assert_copies(host, STAGED_SIZE);
-	OK(cumoor_unregister(host, STAGED_SIZE));
+	OK(cumoor_register(host, STAGED_SIZE));
+	CU(cuPointerGetAttribute(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, (uintptr_t)host));
+	for (int i = 0; i < 2; i++)
+		OK(cumoor_unregister(host, STAGED_SIZE));
 	assert_nothing_held();
+	assert_no_stale_use();
+}
+
+TEST_MODES(a_capture_may_be_the_first_work_after_a_reset)
+{
+	CUstream s;
+
+	begin(_i);
+	start();
+	s = new_stream(true);
+	OK(cumoor_free_cached(dev, alloc(MIB, s)));
+	reset();
+	s = create_stream(CU_STREAM_NON_BLOCKING);
+	CU(cuStreamBeginCapture_v2(s, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CU(cuGraphLaunch(instantiate(s), s));
+	work(1);
+	assert_no_stale_use();
+}
+
+static void *work_and_release(void *unused)
+{
+	for (int round = 1; round <= 2; round++) {
+		enter_primary(0);
+		work(round);
+		CU(cuDevicePrimaryCtxRelease_v2(0));
+	}
+	return NULL;
+}
+
+/* Libraries retain and release the context around their calls, while other threads copy. */
+TEST_MODES(threads_may_release_the_context_while_others_work)
+{
+	pthread_t threads[3];
+
+	begin(_i);
+	start_staging();
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		OK(pthread_create(&threads[i], NULL, work_and_release, NULL));
+	for (size_t i = 0; i < ARRAY_SIZE(threads); i++)
+		OK(pthread_join(threads[i], NULL));
+	ck_assert_uint_eq(used_on(0), ARRAY_SIZE(threads) * 2 * STAGED_SIZE);
 	assert_no_stale_use();
 }
 
