@@ -21,6 +21,8 @@ _Atomic unsigned int captures;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, capture) all;
+static pthread_key_t thread_key;
+static bool has_thread_key;
 
 /* Each side raises its own count and then reads the other's, so one of them sees the other. */
 static _Atomic unsigned int waiters;
@@ -55,15 +57,6 @@ static void capture_add(struct capture *capture)
 	pthread_mutex_unlock(&lock);
 }
 
-CUresult capture_note_begin(struct capture *capture, CUresult result)
-{
-	if (result)
-		capture_free(capture);
-	else
-		capture_add(capture);
-	return result;
-}
-
 static bool began_on(const struct capture *capture, CUstream s)
 {
 	return capture->stream == s &&
@@ -85,6 +78,35 @@ static struct capture *capture_take(CUstream s, CUcontext context)
 		LIST_REMOVE(capture, link);
 	pthread_mutex_unlock(&lock);
 	return capture;
+}
+
+/* A thread's own stream ends with it, and so does a capture that it left going there. */
+static void end_with_thread(void *stream)
+{
+	struct capture *capture = capture_take(stream, NULL);
+
+	if (capture)
+		capture_free(capture);
+}
+
+static void make_thread_key(void)
+{
+	has_thread_key = !pthread_key_create(&thread_key, end_with_thread);
+}
+
+CUresult capture_note_begin(struct capture *capture, CUresult result)
+{
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+	if (result) {
+		capture_free(capture);
+		return result;
+	}
+	if (capture->stream == CU_STREAM_PER_THREAD && !pthread_once(&once, make_thread_key) &&
+	    has_thread_key)
+		pthread_setspecific(thread_key, CU_STREAM_PER_THREAD);
+	capture_add(capture);
+	return result;
 }
 
 bool stream_is_capturing(CUstream s)

@@ -12,7 +12,7 @@ struct ending {
 	CUresult result;
 };
 
-pthread_rwlock_t primaries_lock = PTHREAD_RWLOCK_INITIALIZER;
+pthread_rwlock_t primaries_lock = PTHREAD_RWLOCK_WRITER_NONRECURSIVE_INITIALIZER_NP;
 
 /* By now another thread may have a new context with the same handle, and records of it. */
 static void forget_what_was_in(CUcontext context, uint64_t before)

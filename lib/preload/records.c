@@ -87,10 +87,14 @@ struct record *table_take(struct table *table, uintptr_t start, unsigned int kin
 
 	pthread_mutex_lock(&table->lock);
 	record = find(table, start, 1);
-	if (record && record->start == start && kinds & KIND(record->kind))
-		unlink_record(table, record);
-	else
+	if (record && (record->start != start || !(kinds & KIND(record->kind))))
 		record = NULL;
+	if (record && record->retained) {
+		record->retained--;
+		record = NULL;
+	}
+	if (record)
+		unlink_record(table, record);
 	pthread_mutex_unlock(&table->lock);
 	return record;
 }

@@ -35,8 +35,9 @@ struct record {
 	/* Lets go of what else it has, and must not free the memory through the driver. */
 	void (*end)(struct record *record);
 	void *owner; /* the pool block, the driver's pool, the physical memory or the import */
-	unsigned int flags, references;
-	uint64_t id; /* of an import */
+	unsigned int flags;
+	unsigned int retained; /* table_take() uses one of these up, and leaves the record */
+	uint64_t id;	       /* of an import */
 
 	uint64_t serial;
 	LIST_ENTRY(record) link;

@@ -39,7 +39,6 @@ static void add_use(struct table *table, enum record_kind kind, uintptr_t start,
 	record->start = start;
 	record->size = size;
 	record->owner = physical;
-	record->references = 1;
 	record->end = end_use;
 	if (!table_add(table, record))
 		record_free(record);
@@ -82,25 +81,13 @@ CUresult mapped_create(CUmemGenericAllocationHandle *handle, size_t size,
 
 static void add_reference(struct record *record, void *data)
 {
-	record->references++;
-}
-
-static void drop_reference(struct record *record, void *last)
-{
-	*(bool *)last = !--record->references;
+	record->retained++;
 }
 
 CUresult mapped_release(CUmemGenericAllocationHandle handle)
 {
-	struct record *record = NULL;
-	bool last = false;
+	struct record *record = table_take(&handles, handle, KIND(HANDLE));
 
-	if (!table_visit(&handles, handle, drop_reference, &last))
-		return PASS;
-	if (last)
-		record = table_take(&handles, handle, KIND(HANDLE));
-	if (record)
-		record->references = 1;
 	return table_finish(&handles, record, driver.cuMemRelease(handle));
 }
 
