@@ -219,6 +219,26 @@ TEST_MODES(a_capture_ends_with_its_stream_or_its_context)
 	assert_nothing_held();
 }
 
+static void *leave_a_capture_going(void *unused)
+{
+	CU(cuCtxSetCurrent(primary));
+	CU(cuStreamBeginCapture_v2(CU_STREAM_PER_THREAD, CU_STREAM_CAPTURE_MODE_RELAXED));
+	return NULL;
+}
+
+TEST_MODES(a_capture_on_a_threads_own_stream_ends_with_that_thread)
+{
+	uint64_t before;
+
+	primary = begin(_i);
+	start_staging();
+	run_in_thread(leave_a_capture_going, NULL);
+	before = staged_bytes();
+	CU(cuMemcpyHtoDAsync_v2(allocate(SIZE), random_bytes(SIZE, 1), SIZE,
+				create_stream(CU_STREAM_NON_BLOCKING)));
+	ck_assert_uint_eq(staged_bytes(), before + SIZE);
+}
+
 TEST_MODES(calls_that_fail_begin_and_end_no_capture)
 {
 	CUgraph graph;
