@@ -30,17 +30,27 @@ static void wait_at_exit(void)
 	mutex_unlock(&lock);
 }
 
+static void lock_for_fork(void)
+{
+	mutex_lock(&lock);
+}
+
+static void unlock_after_fork(void)
+{
+	mutex_unlock(&lock);
+}
+
 /* The child has none of their threads. */
 static void forget_in_child(void)
 {
-	lock = (struct mutex){ 0 };
 	pthread_cond_init(&ended, NULL);
 	list_init(&saves);
+	unlock_after_fork();
 }
 
 static void watch_process(void)
 {
-	pthread_atfork(NULL, NULL, forget_in_child);
+	pthread_atfork(lock_for_fork, unlock_after_fork, forget_in_child);
 	atexit(wait_at_exit);
 }
 
