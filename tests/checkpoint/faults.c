@@ -69,6 +69,7 @@ static void prepare_for(int change)
 {
 	if (change >= affordable(ARRAY_SIZE(changes)))
 		skip("a sanitizer takes the first few kinds of change, unless CUMOOR_TEST_FULL is set");
+	enter_scratch_in_memory();
 	prepare();
 }
 
@@ -182,6 +183,7 @@ TEST(a_commit_that_failed_can_be_repeated)
 	unsigned int step = 0, failures = 0;
 	int err = 0;
 
+	enter_scratch_in_memory();
 	prepare();
 	steps.error = EIO;
 	while (++step < 20) {

@@ -12,8 +12,19 @@ static unsigned char *bytes, *found;
 static size_t written;
 static struct cumoor_access held; /* acquired, until its release succeeds */
 
+/*
+ * Whenever the pinned pool is full, its message reads the limit of every cgroup above this process.
+ * Those same calls would be most of the turns, and the other scenes fail them already.
+ */
+static void leave_out_cgroups(void)
+{
+	write_text("root/proc/meminfo", "MemTotal: 16777216 kB\n");
+	configure("CUMOOR_SYSROOT", "root");
+}
+
 static void set_up(void)
 {
+	leave_out_cgroups();
 	configure("CUMOOR_PINNED_LIMIT", "4M");
 	start_with_limit("2M");
 	bytes = random_bytes(SIZE + COUNT, 1);

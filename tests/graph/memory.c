@@ -2,6 +2,7 @@
 /* What a run frees, keeps and evicts. */
 
 #include "rig/graphs.h"
+#include "rig/heap.h"
 
 #define SIZE (2 * MIB)
 
@@ -226,7 +227,7 @@ TEST(temporaries_that_cannot_all_fit_go_to_the_host_and_come_back)
 
 static void *run_many(void *shape)
 {
-	size_t tasks = 200000, calls = 0;
+	size_t tasks = affordable(200000), calls = 0;
 	struct cumoor_access both[] = { W(NULL), R(NULL) };
 	struct cumoor_task task = {
 		.struct_size = sizeof(task), "many", dev, queue_nothing, &calls, both, 1

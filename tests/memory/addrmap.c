@@ -80,6 +80,7 @@ TEST(a_block_as_large_as_the_card_is_found_from_anywhere_in_it)
 	const size_t size = 79 * GIB;
 	char *block;
 
+	expect_sparse_memory();
 	use_host();
 	start();
 	alloc(3 * MIB + 256, NULL);

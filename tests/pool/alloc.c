@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include "rig/heap.h"
 #include "rig/kernel.h"
 #include "rig/spy.h"
 
@@ -230,18 +231,16 @@ TEST(a_device_without_virtual_memory_gets_plain_regions)
 
 TEST(a_million_blocks_can_be_live)
 {
-	enum {
-		COUNT = 1000000
-	};
-	void **blocks = calloc(COUNT, sizeof(void *));
+	int count = affordable(1000000);
+	void **blocks = calloc(count, sizeof(void *));
 
 	start();
-	for (int i = 0; i < COUNT; i++)
+	for (int i = 0; i < count; i++)
 		blocks[i] = alloc(256, NULL);
-	ck_assert_uint_eq(stats().blocks, COUNT);
-	ck_assert_uint_lt(stats().reserved_bytes, COUNT * 256UL + 2 * MIB);
-	for (int i = 0; i < COUNT; i++)
-		release(blocks[i * 7919UL % COUNT], NULL);
+	ck_assert_uint_eq(stats().blocks, count);
+	ck_assert_uint_lt(stats().reserved_bytes, count * 256UL + 2 * MIB);
+	for (int i = 0; i < count; i++)
+		release(blocks[i * 7919UL % count], NULL);
 	OK(cumoor_trim(dev, 0));
 	ck_assert_uint_eq(stats().reserved_bytes, 0);
 	free(blocks);

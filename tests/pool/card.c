@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Tests that take the whole card, so nothing else may run beside them. */
 
+#include "rig/heap.h"
 #include "rig/kernel.h"
 
 static uint64_t available(void)
@@ -17,6 +18,7 @@ TEST_LOOP(a_larger_block_follows_a_large_one, 2)
 	uint64_t eighth;
 	char *block;
 
+	expect_sparse_memory();
 	configure("CUMOOR_POOL", _i ? "plain" : "paged");
 	start();
 	kernels_load();

@@ -4,6 +4,7 @@
 
 #include <malloc.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
 
 #if !__GLIBC_PREREQ(2, 33)
 #define mallinfo2 mallinfo
@@ -81,6 +82,12 @@ int affordable(int turns)
 	if (!sanitized() || getenv("CUMOOR_TEST_FULL"))
 		return turns;
 	return under_tsan() ? (turns + 5) / 6 : (turns + 1) / 2;
+}
+
+void expect_sparse_memory(void)
+{
+	if (under_tsan())
+		prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
 }
 
 struct spied allocations;

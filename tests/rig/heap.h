@@ -19,6 +19,12 @@ bool under_tsan(void);
 /* How many of a long loop's @turns there is time for. */
 int affordable(int turns);
 
+/*
+ * For a test that maps gigabytes and touches little of them. TSan's shadow is in huge pages, which
+ * suits most tests, but would here have the kernel clear one for every mapping.
+ */
+void expect_sparse_memory(void);
+
 /* Set in a child whose parent had other threads: what only their stacks held would seem lost. */
 extern bool leaks_excused;
 

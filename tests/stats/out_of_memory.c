@@ -4,6 +4,7 @@
 #include <sys/mman.h>
 
 #include "rig/files.h"
+#include "rig/heap.h"
 #include "rig/spy.h"
 
 #define MESSAGE 1024
@@ -38,6 +39,7 @@ static int configure_all(const char *text, bool apply)
 
 static void run_job(void)
 {
+	expect_sparse_memory();
 	use_host();
 	capture_log();
 	configure_all(first_settings, true);
