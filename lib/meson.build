@@ -55,9 +55,9 @@ subdir('preload')
 if have_cuda
   libcumoor_preload = shared_library('cumoor-preload', preload_sources,
     include_directories: public_include,
-    c_args: cuda_args,
+    c_args: [cuda_args, preload_args],
     gnu_symbol_visibility: 'hidden',
-    link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete'],
+    link_args: ['-Wl,-Bsymbolic-functions', '-Wl,-z,nodelete', preload_args],
     dependencies: [threads, libdl],
     install: true,
     kwargs: wheel ? {'install_dir': package_dir / 'lib'} : {},

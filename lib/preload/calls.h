@@ -16,6 +16,7 @@
 #undef cuGetProcAddress
 #undef cuGraphAddNode
 #undef cuIpcOpenMemHandle
+#undef cuMemHostRegister
 #undef cuStreamBeginCapture
 
 #define PASS ((CUresult)-1)
@@ -24,6 +25,7 @@
 #define LEGACY(s) ((s) ? (s) : CU_STREAM_LEGACY)
 #define PER_THREAD(s) ((s) ? (s) : CU_STREAM_PER_THREAD)
 
+struct CUgreenCtx_st; /* cuda.h has it from 12.4 */
 struct nvml_memory;
 struct nvml_memory_v2;
 
@@ -41,8 +43,10 @@ struct nvml_memory_v2;
 	  pinned_alloc(ptr, size, flags))                                                          \
 	X(cuMemAllocHost_v2, (void **ptr, size_t size), (ptr, size), pinned_alloc(ptr, size, 0))   \
 	X(cuMemFreeHost, (void *ptr), (ptr), pinned_free(ptr))                                     \
+	X(cuMemHostRegister, (void *ptr, size_t size, unsigned int flags), (ptr, size, flags),     \
+	  pinned_register(original, ptr, size, flags))                                             \
 	X(cuMemHostRegister_v2, (void *ptr, size_t size, unsigned int flags), (ptr, size, flags),  \
-	  pinned_register(ptr, size, flags))                                                       \
+	  pinned_register(original, ptr, size, flags))                                             \
 	X(cuMemHostUnregister, (void *ptr), (ptr), pinned_unregister(ptr))                         \
 	X(cuArrayCreate_v2, (CUarray * array, const CUDA_ARRAY_DESCRIPTOR *shape), (array, shape), \
 	  array_create(array, shape))                                                              \
@@ -193,6 +197,11 @@ struct nvml_memory_v2;
 	  context_end_primary(original, card))                                                     \
 	X(cuDevicePrimaryCtxRelease_v2, (CUdevice card), (card),                                   \
 	  context_end_primary(original, card))                                                     \
+	X(cuCtxDetach, (CUcontext context), (context), context_detach(context))                    \
+	X(cuCtxFromGreenCtx, (CUcontext * context, struct CUgreenCtx_st * green),                  \
+	  (context, green), context_from_green(context, green))                                    \
+	X(cuGreenCtxDestroy, (struct CUgreenCtx_st * green), (green),                              \
+	  context_destroy_green(green))                                                            \
 	X(cuStreamBeginCapture, (CUstream s), (s), BEGIN_CAPTURE(LEGACY(s), original(s)))          \
 	X(cuStreamBeginCapture_ptsz, (CUstream s), (s), BEGIN_CAPTURE(PER_THREAD(s), original(s))) \
 	X(cuStreamBeginCapture_v2, (CUstream s, CUstreamCaptureMode mode), (s, mode),              \
@@ -213,14 +222,16 @@ struct nvml_memory_v2;
 	  capture_end(LEGACY(s), graph))                                                           \
 	X(cuStreamEndCapture_ptsz, (CUstream s, CUgraph * graph), (s, graph),                      \
 	  capture_end(PER_THREAD(s), graph))                                                       \
-	X(cuStreamDestroy_v2, (CUstream s), (s), capture_destroy_stream(s))                        \
-	X(cuGetProcAddress, (const char *name, void **function, int version, cuuint64_t flags),    \
-	  (name, function, version, flags),                                                        \
-	  lookup_replace(original(name, function, version, flags), function))                      \
-	X(cuGetProcAddress_v2,                                                                     \
-	  (const char *name, void **function, int version, cuuint64_t flags,                       \
-	   CUdriverProcAddressQueryResult *status),                                                \
-	  (name, function, version, flags, status),                                                \
+	X(cuStreamDestroy_v2, (CUstream s), (s), capture_destroy_stream(s))
+
+#define LOOKUP_CALLS(X)                                                                         \
+	X(cuGetProcAddress, (const char *name, void **function, int version, cuuint64_t flags), \
+	  (name, function, version, flags),                                                     \
+	  lookup_replace(original(name, function, version, flags), function))                   \
+	X(cuGetProcAddress_v2,                                                                  \
+	  (const char *name, void **function, int version, cuuint64_t flags,                    \
+	   CUdriverProcAddressQueryResult *status),                                             \
+	  (name, function, version, flags, status),                                             \
 	  lookup_replace(original(name, function, version, flags, status), function))
 
 /* NVML's results are numbers too, with 0 for success. */
@@ -230,11 +241,13 @@ struct nvml_memory_v2;
 	X(nvmlDeviceGetMemoryInfo_v2, (void *device, struct nvml_memory_v2 *memory),             \
 	  (device, memory), limit_nvml_v2(device, memory))
 
-#define DRIVER_CALLS(X)     \
+#define MEMORY_CALLS(X)     \
 	ALLOCATING_CALLS(X) \
 	CACHING_CALLS(X)    \
 	COPYING_CALLS(X)    \
 	DESCRIBING_CALLS(X) \
 	LIFETIME_CALLS(X)
+
+#define DRIVER_CALLS(X) MEMORY_CALLS(X) LOOKUP_CALLS(X)
 
 #endif

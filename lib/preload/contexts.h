@@ -11,6 +11,13 @@
 extern pthread_rwlock_t primaries_lock;
 
 CUresult context_destroy(CUresult (*original)(CUcontext context), CUcontext context);
+CUresult context_detach(CUcontext context);
+
+CUresult context_from_green(CUcontext *context, struct CUgreenCtx_st *green);
+CUresult context_destroy_green(struct CUgreenCtx_st *green);
+
+/* The one that frees what is allocated in @context: for a green context, the primary one. */
+CUcontext context_owner(CUcontext context);
 
 /* Reset or release. */
 CUresult context_end_primary(CUresult (*original)(CUdevice card), CUdevice card);

@@ -36,12 +36,19 @@ static bool describe(CUdeviceptr ptr, struct memory *memory)
 	return !driver.cuPointerGetAttributes(ARRAY_SIZE(which), which, values, ptr);
 }
 
+/* Such an address lies in no range, so the driver is asked only for its type. */
+static bool is_unknown(CUdeviceptr ptr)
+{
+	CUpointer_attribute which = CU_POINTER_ATTRIBUTE_MEMORY_TYPE;
+	unsigned int type = 0;
+	void *value = &type;
+
+	return !driver.cuPointerGetAttributes(1, &which, &value, ptr) && !type;
+}
+
 static bool is_pageable(CUdeviceptr ptr, size_t size)
 {
-	struct memory first, last;
-
-	return ptr && ptr + size > ptr && describe(ptr, &first) && !first.type &&
-	       describe(ptr + size - 1, &last) && !last.type;
+	return ptr && ptr + size > ptr && is_unknown(ptr) && is_unknown(ptr + size - 1);
 }
 
 /* A range of reserved addresses may have holes. */

@@ -81,6 +81,14 @@ static void *definition_after(const void *caller, const struct hook *hook)
 	return found == hook->export ? NULL : found;
 }
 
+void *hook_namesake(const struct hook *hook)
+{
+	void *found = definition_after(hook->export, hook);
+
+	dlerror();
+	return found;
+}
+
 static struct verdict give(void *answer)
 {
 	dlerror();

@@ -17,35 +17,79 @@
 
 static CUresult lookup_replace(CUresult result, void **function);
 
+/* Set during the library's own calls, which the hooks pass on. */
+static _Thread_local bool in_library __attribute__((tls_model("initial-exec")));
+
+/*
+ * UCX learns of allocations by writing a jump over the start of each function that dlsym() gives
+ * it. It must first move those instructions elsewhere, and knows only a few kinds, so that is how
+ * every hook begins. It then sees all that it would have seen in the driver only if every call
+ * comes that way: the library's too, and those of a process in which the layer is off.
+ */
+#if defined(__x86_64__)
+#define PATCHABLE_START ".rept 3\nmov $0, %eax\n.endr\njmp "
+#else
+#define PATCHABLE_START ".rept 5\nmov x16, #0\n.endr\nb "
+#endif
+
+#define DEFINE_ENTRY(entry, target)                                                         \
+	__asm__(".pushsection .text\n.p2align 4\n.globl " entry "\n.hidden " entry          \
+		"\n.type " entry ", %function\n" entry                                      \
+		":\n.cfi_startproc\n" PATCHABLE_START target "\n.cfi_endproc\n.size " entry \
+		", . - " entry "\n.popsection")
+
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define DEFINE(library, name, parameters, arguments, answer)                       \
-	static CUresult hook_##name parameters                                     \
-	{                                                                          \
-		CUresult(*original) parameters = library.name;                     \
-		CUresult result = layer_is_on(&(library)) ? (answer) : PASS;       \
-                                                                                   \
-		return result == PASS ? original arguments : result;               \
-	}                                                                          \
-                                                                                   \
-	exported CUresult export_##name parameters __asm__(#name);                 \
-	CUresult export_##name parameters                                          \
-	{                                                                          \
-		static CUresult(*_Atomic destination) parameters;                  \
-                                                                                   \
-		if (!destination)                                                  \
-			destination = hook_destination(hook_named(#name));         \
-		return destination ? destination arguments : CUDA_ERROR_NOT_FOUND; \
+#define DEFINE(library, is_on, name, parameters, arguments, answer)                 \
+	CUresult hook_##name parameters, answer_##name parameters;                  \
+	DEFINE_ENTRY("hook_" #name, "answer_" #name);                               \
+                                                                                    \
+	__attribute__((used)) CUresult answer_##name parameters                     \
+	{                                                                           \
+		CUresult(*original) parameters = library.name;                      \
+		CUresult result = (is_on) ? (answer) : PASS;                        \
+                                                                                    \
+		return result == PASS ? original arguments : result;                \
+	}                                                                           \
+                                                                                    \
+	static CUresult bypass_##name parameters                                    \
+	{                                                                           \
+		bool was_in_library = in_library;                                   \
+		CUresult result;                                                    \
+                                                                                    \
+		in_library = true;                                                  \
+		result = hook_##name arguments;                                     \
+		in_library = was_in_library;                                        \
+		return result;                                                      \
+	}                                                                           \
+                                                                                    \
+	exported CUresult export_##name parameters __asm__(#name);                  \
+	CUresult export_##name parameters                                           \
+	{                                                                           \
+		static CUresult(*_Atomic destination) parameters;                   \
+		CUresult(*callee) parameters = destination;                         \
+                                                                                    \
+		if (!callee)                                                        \
+			callee = destination = hook_destination(hook_named(#name)); \
+		if (!callee)                                                        \
+			callee = hook_namesake(hook_named(#name));                  \
+		return callee ? callee arguments : CUDA_ERROR_NOT_FOUND;            \
 	}
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-#define DEFINE_DRIVER(...) DEFINE(driver, __VA_ARGS__)
-#define DEFINE_NVML(...) DEFINE(nvml, __VA_ARGS__)
+#define DEFINE_MEMORY(...) DEFINE(driver, !in_library && layer_is_on(&driver), __VA_ARGS__)
+#define DEFINE_LOOKUP(...) DEFINE(driver, true, __VA_ARGS__)
+#define DEFINE_NVML(...) DEFINE(nvml, layer_is_on(&nvml), __VA_ARGS__)
 
-DRIVER_CALLS(DEFINE_DRIVER)
+MEMORY_CALLS(DEFINE_MEMORY)
+LOOKUP_CALLS(DEFINE_LOOKUP)
 NVML_CALLS(DEFINE_NVML)
 
-#define DESCRIBE(library, name) \
-	{ #name, (void *const *)&(library).name, library##_find, hook_##name, export_##name },
+#define DESCRIBE(library, name)                                 \
+	{                                                       \
+		#name,		(void *const *)&(library).name, \
+		library##_find, hook_##name,                    \
+		bypass_##name,	export_##name                   \
+	},
 #define DESCRIBE_DRIVER(name, ...) DESCRIBE(driver, name)
 #define DESCRIBE_NVML(name, ...) DESCRIBE(nvml, name)
 
@@ -62,7 +106,7 @@ static CUresult lookup_replace(CUresult result, void **function)
 {
 	for (size_t i = 0; !result && *function && i < driver_hooks(); i++) {
 		if (*hooks[i].original == *function) {
-			*function = hooks[i].function;
+			*function = in_library ? hooks[i].bypass : hooks[i].function;
 			break;
 		}
 	}
@@ -97,7 +141,7 @@ void *cumoor_layer_bypass(void *function)
 {
 	for (size_t i = 0; i < ARRAY_SIZE(hooks); i++)
 		if (hooks[i].function == function)
-			return *hooks[i].original;
+			return hooks[i].bypass;
 	return function;
 }
 

@@ -10,6 +10,7 @@ struct hook {
 	void *const *original; /* in `driver` or `nvml` */
 	bool (*find)(void);    /* makes that valid */
 	void *function;
+	void *bypass; /* for the library, whose calls are not counted again */
 	void *export;
 };
 
@@ -23,5 +24,11 @@ void *hook_original(const struct hook *hook);
  * layer and the driver, and will get the hook when it asks for the next. NULL if there is neither.
  */
 void *hook_destination(const struct hook *hook);
+
+/*
+ * Failing that, a function of that name in a library that was opened with RTLD_LOCAL, or NULL. Some
+ * define their own, to load the driver when it is first called. This is in dlsym.c.
+ */
+void *hook_namesake(const struct hook *hook);
 
 #endif

@@ -24,3 +24,6 @@ preload_sources = files(
   'records.c',
   'symbols.c',
 )
+
+# A hook cannot begin with a landing pad, and UCX's patch jumps back into the middle of it.
+preload_args = cc.get_supported_arguments('-fcf-protection=none', '-mbranch-protection=none')

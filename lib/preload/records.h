@@ -20,6 +20,7 @@ enum record_kind {
 	ARRAY,
 	HANDLE, /* of cuMemCreate */
 	MAPPING,
+	GREEN, /* the handle of a green context; its owner is the primary one */
 };
 
 #define KIND(kind) (1U << (kind))
@@ -51,7 +52,7 @@ struct table {
 	_Atomic size_t count;
 };
 
-extern struct table addresses, arrays, handles, mappings;
+extern struct table addresses, arrays, handles, mappings, greens;
 
 /* NULL if the host has no memory. */
 struct record *record_new(enum record_kind kind, int card, CUcontext context);

@@ -109,6 +109,40 @@ TEST_MODES(a_block_has_the_attributes_of_a_plain_allocation)
 	GIVES(cuMemRetainAllocationHandle(&page, (void *)plain),
 	      cuMemRetainAllocationHandle(&page, (void *)ptr));
 	CU(cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, ptr + MIB));
+	ck_assert_uint_eq(attribute_of(ptr, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS), 1);
+}
+
+enum exposure {
+	UNEXPOSED,
+	BY_HANDLE,
+	BY_BUFFER_ID,
+	BY_SYNC_MEMOPS,
+	EXPOSURES
+};
+
+/* The last block fits only if the first one's pages move, or are given back for new ones. */
+TEST_LOOP(pages_that_others_may_have_seen_do_not_move, (MODES * EXPOSURES))
+{
+	enum exposure exposure = _i / MODES;
+	CUipcMemHandle handle;
+	unsigned int on = 1;
+	CUdeviceptr ptr;
+
+	setenv("CUMOOR_DEVICE_LIMIT", "12M", 1);
+	mode = _i % MODES;
+	begin(mode);
+	start();
+	ptr = get_block(4 * MIB);
+	get_block(2 * MIB);
+	if (exposure == BY_HANDLE)
+		CU(cuIpcGetMemHandle(&handle, ptr));
+	else if (exposure == BY_BUFFER_ID)
+		attribute_of(ptr, CU_POINTER_ATTRIBUTE_BUFFER_ID);
+	else if (exposure == BY_SYNC_MEMOPS)
+		CU(cuPointerSetAttribute(&on, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, ptr));
+	put_block(ptr);
+	get_block(10 * MIB);
+	ck_assert_uint_eq(stats_on(0).pages_moved, exposure == UNEXPOSED ? 2 : 0);
 }
 
 static uint64_t id_of(CUdeviceptr ptr)

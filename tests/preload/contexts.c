@@ -248,3 +248,40 @@ TEST_MODES(a_context_of_the_programs_own_is_counted_until_it_is_destroyed)
 	assert_nothing_held();
 	assert_no_stale_use();
 }
+
+/* PyCUDA ends its contexts in this way. */
+TEST_MODES(the_last_detach_ends_a_context)
+{
+	CUcontext own;
+
+	begin(_i);
+	CU(cuCtxCreate_v2(&own, 0, 0));
+	allocate(MIB);
+	CU(cuCtxAttach(&own, 0));
+	CU(cuCtxDetach(own));
+	ck_assert_uint_eq(used_on(0), MIB);
+	CU(cuCtxDetach(own));
+	assert_nothing_held();
+}
+
+TEST_MODES(a_green_context_allocates_in_the_primary_one_and_may_be_the_last_to_hold_it)
+{
+	CUgreenCtx green;
+	CUcontext ctx;
+
+	need_standin("it makes a green context of no processors");
+	begin(_i);
+	start_staging();
+	work(1);
+	CU(cuGreenCtxCreate(&green, NULL, 0, 0));
+	CU(cuCtxFromGreenCtx(&ctx, green));
+	CU(cuCtxSetCurrent(ctx));
+	allocate(MIB);
+	CU(cuDevicePrimaryCtxRelease_v2(0));
+	CU(cuGreenCtxDestroy(green));
+	ck_assert(!primary_is_active());
+	enter_primary(0);
+	assert_nothing_held();
+	work(2);
+	assert_no_stale_use();
+}

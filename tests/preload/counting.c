@@ -286,3 +286,30 @@ TEST_MODES(a_random_mix_on_several_threads_comes_back_to_nothing)
 		OK(pthread_join(threads[i], NULL));
 	assert_nothing_held();
 }
+
+TEST_MODES(the_first_version_of_registering_is_counted_too)
+{
+	void *host = random_bytes(MIB, 1);
+
+	begin(_i);
+	CU(cuMemHostRegister(host, MIB, 0));
+	ck_assert_uint_eq(used_on(PINNED), MIB);
+	CU(cuMemHostUnregister(host));
+	assert_nothing_held();
+}
+
+TEST_MODES(reading_what_the_drivers_pools_hold_ruins_no_capture)
+{
+	size_t available, total;
+	CUdeviceptr ptr;
+	CUstream s;
+
+	begin(_i);
+	s = create_stream(CU_STREAM_NON_BLOCKING);
+	CU(cuMemAllocFromPoolAsync(&ptr, MIB, create_pool(0), s));
+	CU(cuMemFreeAsync(ptr, s));
+	CU(cuStreamBeginCapture_v2(s, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CU(cuMemAllocAsync(&ptr, MIB, s));
+	CU(cuMemGetInfo_v2(&available, &total));
+	instantiate(s);
+}

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT
 /* However a program finds the driver's calls, the layer sees them, and it hides nothing else. */
 
-#include <sys/mman.h>
-
 #include "preload/support/counts.h"
 #include "preload/support/processes.h"
 
@@ -183,23 +181,10 @@ TEST_MODES(dlerror_says_what_it_would_without_the_layer)
 	ck_assert_ptr_nonnull(strstr(dlerror() ?: "", "libnothing"));
 }
 
-/* UCX rewrites the first instructions of the driver's functions, whenever it is loaded. */
-TEST(a_function_that_is_patched_in_place_is_still_called)
+/* Some libraries have functions with the driver's names, which load the driver at the first call.
+ */
+TEST(with_no_driver_loaded_a_library_reaches_its_own_function)
 {
-#ifdef __x86_64__
-	static const unsigned char refuse[] = { 0xb8, 0xe7, 0x03, 0, 0, 0xc3 }; /* return 999 */
-	char *function = unhooked("cuMemAlloc_v2");
-	CUdeviceptr ptr;
-
-	begin(LAYER_ON);
-	allocate(SIZE);
-	if (mprotect(function - (uintptr_t)function % (4 * KIB), 8 * KIB,
-		     PROT_READ | PROT_WRITE | PROT_EXEC))
-		skip("this machine does not let code be changed");
-	memcpy(function, refuse, sizeof(refuse));
-	GIVES(CUDA_ERROR_UNKNOWN, cuMemAlloc_v2(&ptr, SIZE));
-	ck_assert_uint_eq(used_on(0), SIZE);
-#else
-	skip("the patch is x86-64 code");
-#endif
+	ck_assert_ptr_nonnull(
+		strstr(RUN(built("idle"), built("libinterposer-O2.so")), "its own gave 34"));
 }

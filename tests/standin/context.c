@@ -25,6 +25,8 @@ CUresult context_get(CUcontext *ctx)
 {
 	*ctx = stack[depth];
 	TRY(context_check(*ctx));
+	if ((*ctx)->green)
+		*ctx = &primaries[(*ctx)->card];
 	return standin.fault;
 }
 
@@ -127,6 +129,62 @@ CUresult cuCtxDestroy_v2(CUcontext ctx)
 	return CUDA_SUCCESS;
 }
 
+CUresult cuCtxAttach(CUcontext *attached, unsigned int flags)
+{
+	ENTER_CONTEXT();
+	ctx->retains++;
+	*attached = ctx;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDetach(CUcontext ctx)
+{
+	ENTER();
+	TRY(context_check(ctx == stack[depth] ? ctx : NULL));
+	if (ctx->retains) {
+		ctx->retains--;
+		return CUDA_SUCCESS;
+	}
+	stop(ctx);
+	depth--;
+	return CUDA_SUCCESS;
+}
+
+/* A green context is another handle for the primary one, and holds a reference to that. */
+CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc part, CUdevice card,
+			  unsigned int flags)
+{
+	CUcontext primary, ctx;
+
+	TRY(cuDevicePrimaryCtxRetain(&primary, card));
+	ENTER();
+	ctx = handle_new(sizeof(*ctx), NULL);
+	ctx->card = card;
+	ctx->green = true;
+	*green = (CUgreenCtx)ctx;
+	return CUDA_SUCCESS;
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext *ctx, CUgreenCtx green)
+{
+	ENTER();
+	TRY(handle_check(green));
+	*ctx = (CUcontext)green;
+	return CUDA_SUCCESS;
+}
+
+static CUresult green_destroy(CUgreenCtx green)
+{
+	ENTER();
+	return handle_destroy(green);
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx green)
+{
+	TRY(green_destroy(green));
+	return cuDevicePrimaryCtxRelease_v2(((CUcontext)green)->card);
+}
+
 CUresult cuCtxPushCurrent_v2(CUcontext ctx)
 {
 	ENTER();
@@ -178,13 +236,15 @@ CUresult cuCtxGetId(CUcontext ctx, unsigned long long *id)
 CUresult cuCtxGetFlags(unsigned int *flags)
 {
 	ENTER_CONTEXT();
-	*flags = ctx->flags;
+	*flags = ctx->flags | CU_CTX_MAP_HOST;
 	return CUDA_SUCCESS;
 }
 
+/* Every context maps host memory, and that is not among the flags that can be set. */
 CUresult cuCtxSetFlags(unsigned int flags)
 {
 	ENTER_CONTEXT();
+	REQUIRE(!(flags & CU_CTX_MAP_HOST));
 	ctx->flags = flags;
 	return CUDA_SUCCESS;
 }

@@ -76,6 +76,7 @@ struct CUctx_st {
 	int card;
 	unsigned long long id;
 	unsigned int retains, peers, flags;
+	bool green;
 	CUstream streams; /* all that it has had since it started */
 	CUstream legacy;
 	CUstream fences; /* where cuCtxRecordEvent() waits for the others */

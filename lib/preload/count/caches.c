@@ -76,13 +76,13 @@ static void recount(struct cache *cache)
 	cuuint64_t used = 0, reserved = cache->live;
 
 	if (cache->graphs) {
-		driver.cuDeviceGetGraphMemAttribute(cache->card, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT,
-						    &used);
-		driver.cuDeviceGetGraphMemAttribute(
-			cache->card, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved);
+		RELAXED(driver.cuDeviceGetGraphMemAttribute(
+			cache->card, CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT, &used));
+		RELAXED(driver.cuDeviceGetGraphMemAttribute(
+			cache->card, CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT, &reserved));
 	} else if (cache->pool) {
-		driver.cuMemPoolGetAttribute(cache->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT,
-					     &reserved);
+		RELAXED(driver.cuMemPoolGetAttribute(
+			cache->pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved));
 	}
 	/* What could not be given back has to stay, and refuses only further growth. */
 	if (used != cache->used || reserved != cache->reserved || cache->over) {

@@ -3,6 +3,7 @@
 
 #include <errno.h>
 
+#include "preload/contexts.h"
 #include "preload/count/caches.h"
 #include "preload/limit.h"
 
@@ -51,7 +52,7 @@ CUresult claim_begin(enum record_kind record_kind, enum cumoor_charge_kind kind,
 
 	if (!bytes || !place_of_thread(&place))
 		return PASS;
-	*record = record_new(record_kind, place.card, place.context);
+	*record = record_new(record_kind, place.card, context_owner(place.context));
 	if (!*record)
 		return CUDA_ERROR_OUT_OF_MEMORY;
 	result = claim_room(kind, place.card, tag, bytes, &(*record)->charge);

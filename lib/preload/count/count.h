@@ -16,7 +16,8 @@ CUresult linear_free_on(CUdeviceptr ptr, CUstream s);
 /* pinned.c */
 CUresult pinned_alloc(void **ptr, size_t size, unsigned int flags);
 CUresult pinned_free(void *ptr);
-CUresult pinned_register(void *ptr, size_t size, unsigned int flags);
+CUresult pinned_register(CUresult (*original)(void *ptr, size_t size, unsigned int flags),
+			 void *ptr, size_t size, unsigned int flags);
 CUresult pinned_unregister(void *ptr);
 
 /* arrays.c */

@@ -101,7 +101,7 @@ CUresult ordered_alloc(CUdeviceptr *ptr, size_t size, CUmemoryPool pool, CUstrea
 	if (stream_is_capturing(s))
 		return admit_to_graph(size);
 	if (!place_of_stream(s, &place) ||
-	    (!pool && driver.cuDeviceGetMemPool(&request.pool, place.card)))
+	    (!pool && RELAXED(driver.cuDeviceGetMemPool(&request.pool, place.card))))
 		return PASS;
 	request.card = place.card;
 	result = pool ? PASS : pooled_alloc_on(ptr, size, place, request.pool, s);

@@ -37,7 +37,8 @@ CUresult pinned_free(void *ptr)
 }
 
 /* Another device's registers are not the host's memory. */
-CUresult pinned_register(void *ptr, size_t size, unsigned int flags)
+CUresult pinned_register(CUresult (*original)(void *ptr, size_t size, unsigned int flags),
+			 void *ptr, size_t size, unsigned int flags)
 {
 	struct record *record;
 	CUresult result =
@@ -46,8 +47,7 @@ CUresult pinned_register(void *ptr, size_t size, unsigned int flags)
 			: claim_begin(DRIVER_REGISTERED, CUMOOR_CHARGE_PINNED, "cuMemHostRegister",
 				      round_up(size, HOST_PAGE), &record);
 
-	return result ? result
-		      : finish(record, driver.cuMemHostRegister_v2(ptr, size, flags), &ptr, size);
+	return result ? result : finish(record, original(ptr, size, flags), &ptr, size);
 }
 
 /* A pool block may start its region, whose registration the driver would undo. */

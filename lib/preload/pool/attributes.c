@@ -111,12 +111,22 @@ CUresult attributes_get(unsigned int count, CUpointer_attribute *which, void **v
 	return result;
 }
 
+/* This form may refuse what pages lack. The other then writes a default, at the driver's width. */
 CUresult attributes_get_one(void *value, CUpointer_attribute which, CUdeviceptr ptr)
 {
-	CUresult result = driver.cuPointerGetAttribute(value, which, ptr);
+	struct view view;
+	CUresult result;
 
+	/* Triton asks for this of every argument of every launch, and the driver has it right. */
+	if (which == CU_POINTER_ATTRIBUTE_DEVICE_POINTER)
+		return PASS;
+	result = driver.cuPointerGetAttribute(value, which, ptr);
 	if (!result)
 		put_right(1, &which, &value, ptr);
+	else if (value && view_find(ptr, &view) &&
+		 !driver.cuPointerGetAttributes(1, &which, &value, ptr) &&
+		 answer(&view, which, value))
+		return CUDA_SUCCESS;
 	return result;
 }
 
@@ -125,6 +135,7 @@ CUresult attributes_set(const void *value, CUpointer_attribute which, CUdevicept
 {
 	unsigned int flags;
 	struct view view;
+	CUresult result;
 	uint64_t id;
 
 	if (!value || which != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS || !view_find(ptr, &view))
@@ -132,9 +143,12 @@ CUresult attributes_set(const void *value, CUpointer_attribute which, CUdevicept
 	view_expose(&view, &id);
 	if (!*(const uint8_t *)value)
 		return CUDA_SUCCESS;
-	return context_flags(view.card, &flags)
-		       ?: IN_CONTEXT(card_primary(view.card),
-				     driver.cuCtxSetFlags(flags | CU_CTX_SYNC_MEMOPS));
+	result = context_flags(view.card, &flags);
+	if (result || flags & CU_CTX_SYNC_MEMOPS)
+		return result;
+	/* Every context maps host memory, but that is not a flag that can be set. */
+	flags = (flags & ~CU_CTX_MAP_HOST) | CU_CTX_SYNC_MEMOPS;
+	return IN_CONTEXT(card_primary(view.card), RELAXED(driver.cuCtxSetFlags(flags)));
 }
 
 /* The range is in whole pages of the host's, so its block may hold only its middle or one end. */

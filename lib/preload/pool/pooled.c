@@ -149,8 +149,8 @@ CUresult pooled_alloc_on(CUdeviceptr *ptr, size_t size, struct place place, CUme
 	CUmemoryPool usual;
 	uintptr_t start;
 
-	if (layer_mode != LAYER_POOL || driver.cuDeviceGetDefaultMemPool(&usual, place.card) ||
-	    current != usual || !card_to_serve(place) ||
+	if (layer_mode != LAYER_POOL || !card_to_serve(place) ||
+	    driver.cuDeviceGetDefaultMemPool(&usual, place.card) || current != usual ||
 	    serve((struct record){ .kind = POOLED_ORDERED, .size = size, .card = place.card },
 		  DEVICE_ALIGN, s, &start))
 		return PASS;

@@ -5,7 +5,14 @@
 #include <dlfcn.h>
 #include <stdio.h>
 
-int main(void)
+static void call_library(const char *file)
+{
+	int (*call)(void) = dlsym(dlopen(file, RTLD_NOW | RTLD_LOCAL), "calls_its_own");
+
+	printf("its own gave %d\n", call());
+}
+
+int main(int argc, char **argv)
 {
 	FILE *maps = fopen("/proc/self/maps", "r");
 	char line[1024];
@@ -15,6 +22,8 @@ int main(void)
 		puts("it has found a driver that is not there");
 		return 1;
 	}
+	if (argc > 1)
+		call_library(argv[1]);
 	while (maps && fgets(line, sizeof(line), maps))
 		fputs(line, stdout);
 	return 0;

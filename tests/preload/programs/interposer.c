@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-int cudnnCreate(void), curl_easy_init(void), finds_itself(void);
+int cudnnCreate(void), curl_easy_init(void), finds_itself(void), calls_its_own(void);
 
 CUresult cuMemAlloc(CUdeviceptr *ptr, size_t size)
 {
@@ -61,4 +61,14 @@ int curl_easy_init(void)
 int finds_itself(void)
 {
 	return dlsym(RTLD_DEFAULT, "cudnnCreate") != NULL;
+}
+
+CUresult cuArrayDestroy(CUarray hArray)
+{
+	return CUDA_ERROR_STUB_LIBRARY;
+}
+
+int calls_its_own(void)
+{
+	return cuArrayDestroy(NULL);
 }

@@ -129,6 +129,11 @@ CUresult cuMemHostRegister_v2(void *ptr, size_t size, unsigned int flags)
 	return pin(ctx, REGISTERED, &ptr, size);
 }
 
+CUresult cuMemHostRegister(void *ptr, size_t size, unsigned int flags)
+{
+	return cuMemHostRegister_v2(ptr, size, flags);
+}
+
 CUresult cuMemHostUnregister(void *ptr)
 {
 	struct range *range;

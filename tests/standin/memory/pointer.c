@@ -58,6 +58,8 @@ CUresult cuPointerGetAttribute(void *value, CUpointer_attribute attribute, CUdev
 	range = range_find(ptr);
 	REQUIRE(range && value);
 	REQUIRE(attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER || !range->backing);
+	if (attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS && range->kind == MAPPED)
+		return CUDA_ERROR_NOT_SUPPORTED;
 	return describe(range, ptr, attribute, value);
 }
 

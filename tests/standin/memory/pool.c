@@ -137,6 +137,7 @@ CUresult cuMemFreeAsync(CUdeviceptr ptr, CUstream s)
 CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice card)
 {
 	ENTER();
+	TRY(capture_check_unsafe());
 	TRY(card_check(card));
 	*pool = default_pool(card);
 	return CUDA_SUCCESS;
@@ -145,6 +146,7 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool *pool, CUdevice card)
 CUresult cuDeviceGetMemPool(CUmemoryPool *pool, CUdevice card)
 {
 	ENTER();
+	TRY(capture_check_unsafe());
 	TRY(card_check(card));
 	*pool = chosen[card] ?: default_pool(card);
 	return CUDA_SUCCESS;
@@ -206,9 +208,11 @@ CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute,
 	return CUDA_SUCCESS;
 }
 
+/* NVIDIA does not say which questions a capture allows, so here it allows none about pools. */
 CUresult cuMemPoolGetAttribute(CUmemoryPool pool, CUmemPool_attribute attribute, void *value)
 {
 	ENTER();
+	TRY(capture_check_unsafe());
 	TRY(handle_check(pool));
 	if (attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD)
 		*(cuuint64_t *)value = pool->threshold;

@@ -170,6 +170,7 @@ CUresult cuGraphExecDestroy(CUgraphExec exec)
 CUresult cuDeviceGetGraphMemAttribute(CUdevice card, CUgraphMem_attribute attribute, void *value)
 {
 	ENTER();
+	TRY(capture_check_unsafe());
 	TRY(card_check(card));
 	REQUIRE(attribute == CU_GRAPH_MEM_ATTR_USED_MEM_CURRENT ||
 		attribute == CU_GRAPH_MEM_ATTR_RESERVED_MEM_CURRENT);
