@@ -39,40 +39,42 @@ static _Thread_local bool in_library __attribute__((tls_model("initial-exec")));
 		", . - " entry "\n.popsection")
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define DEFINE(library, is_on, name, parameters, arguments, answer)                 \
-	CUresult hook_##name parameters, answer_##name parameters;                  \
-	DEFINE_ENTRY("hook_" #name, "answer_" #name);                               \
-                                                                                    \
-	__attribute__((used)) CUresult answer_##name parameters                     \
-	{                                                                           \
-		CUresult(*original) parameters = library.name;                      \
-		CUresult result = (is_on) ? (answer) : PASS;                        \
-                                                                                    \
-		return result == PASS ? original arguments : result;                \
-	}                                                                           \
-                                                                                    \
-	static CUresult bypass_##name parameters                                    \
-	{                                                                           \
-		bool was_in_library = in_library;                                   \
-		CUresult result;                                                    \
-                                                                                    \
-		in_library = true;                                                  \
-		result = hook_##name arguments;                                     \
-		in_library = was_in_library;                                        \
-		return result;                                                      \
-	}                                                                           \
-                                                                                    \
-	exported CUresult export_##name parameters __asm__(#name);                  \
-	CUresult export_##name parameters                                           \
-	{                                                                           \
-		static CUresult(*_Atomic destination) parameters;                   \
-		CUresult(*callee) parameters = destination;                         \
-                                                                                    \
-		if (!callee)                                                        \
-			callee = destination = hook_destination(hook_named(#name)); \
-		if (!callee)                                                        \
-			callee = hook_namesake(hook_named(#name));                  \
-		return callee ? callee arguments : CUDA_ERROR_NOT_FOUND;            \
+#define DEFINE(library, is_on, name, parameters, arguments, answer)      \
+	CUresult hook_##name parameters, answer_##name parameters;       \
+	DEFINE_ENTRY("hook_" #name, "answer_" #name);                    \
+                                                                         \
+	__attribute__((used)) CUresult answer_##name parameters          \
+	{                                                                \
+		CUresult(*original) parameters = library.name;           \
+		CUresult result = (is_on) ? (answer) : PASS;             \
+                                                                         \
+		return result == PASS ? original arguments : result;     \
+	}                                                                \
+                                                                         \
+	static CUresult bypass_##name parameters                         \
+	{                                                                \
+		bool was_in_library = in_library;                        \
+		CUresult result;                                         \
+                                                                         \
+		in_library = true;                                       \
+		result = hook_##name arguments;                          \
+		in_library = was_in_library;                             \
+		return result;                                           \
+	}                                                                \
+                                                                         \
+	exported CUresult export_##name parameters __asm__(#name);       \
+	CUresult export_##name parameters                                \
+	{                                                                \
+		static CUresult(*_Atomic destination) parameters;        \
+		CUresult(*callee) parameters = destination;              \
+                                                                         \
+		if (!callee) {                                           \
+			callee = hook_destination(hook_named(#name));    \
+			destination = callee;                            \
+		}                                                        \
+		if (!callee)                                             \
+			callee = hook_namesake(hook_named(#name));       \
+		return callee ? callee arguments : CUDA_ERROR_NOT_FOUND; \
 	}
 /* NOLINTEND(bugprone-macro-parentheses) */
 
@@ -84,11 +86,14 @@ MEMORY_CALLS(DEFINE_MEMORY)
 LOOKUP_CALLS(DEFINE_LOOKUP)
 NVML_CALLS(DEFINE_NVML)
 
-#define DESCRIBE(library, name)                                 \
-	{                                                       \
-		#name,		(void *const *)&(library).name, \
-		library##_find, hook_##name,                    \
-		bypass_##name,	export_##name                   \
+#define DESCRIBE(library, call)                             \
+	{                                                   \
+		.name = #call,                              \
+		.original = (void *const *)&(library).call, \
+		.find = library##_find,                     \
+		.function = hook_##call,                    \
+		.bypass = bypass_##call,                    \
+		.export = export_##call,                    \
 	},
 #define DESCRIBE_DRIVER(name, ...) DESCRIBE(driver, name)
 #define DESCRIBE_NVML(name, ...) DESCRIBE(nvml, name)
