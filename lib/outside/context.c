@@ -26,6 +26,8 @@ int cumoor_context_borrow(int ordinal, struct cumoor_device **dev)
 static void device_forget(struct cumoor_device *dev)
 {
 	dev->open = false;
+	/* A reset may have dropped its reference. If not, holding a second does no harm. */
+	dev->held = false;
 	if (dev->gc)
 		gc_context_lost(dev->gc);
 	stager_forget(dev);

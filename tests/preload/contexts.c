@@ -129,6 +129,16 @@ TEST_MODES(cumoors_own_blocks_keep_their_bytes_through_a_reset)
 	assert_no_stale_use();
 }
 
+TEST_MODES(cumoor_may_be_the_first_to_start_again_after_the_runtimes_reset)
+{
+	begin(_i);
+	start();
+	CU(cuDevicePrimaryCtxReset(0));
+	start();
+	ck_assert(primary_is_active());
+	assert_copies(random_bytes(MIB, 1), MIB);
+}
+
 TEST_MODES(what_cumoor_had_registered_is_not_taken_for_pinned_after_a_reset)
 {
 	unsigned char *host = random_bytes(STAGED_SIZE, 1);

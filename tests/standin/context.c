@@ -91,6 +91,16 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice card)
 	return CUDA_SUCCESS;
 }
 
+/* The first version, which cudaDeviceReset() calls, drops them all. */
+CUresult cuDevicePrimaryCtxReset(CUdevice card)
+{
+	ENTER();
+	TRY(card_check(card));
+	stop(&primaries[card]);
+	primaries[card].retains = 0;
+	return CUDA_SUCCESS;
+}
+
 CUresult cuDevicePrimaryCtxGetState(CUdevice card, unsigned int *flags, int *active)
 {
 	ENTER();
