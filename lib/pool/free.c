@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "gc/defer.h"
+#include "platform/cuda/libcuda.h"
 #include "pool/alloc.h"
 #include "pool/lane.h"
 #include "pool/pending.h"
@@ -144,6 +145,18 @@ static void record_free(struct account *account, struct block *block, struct fen
 	lanes_wake(account, own);
 }
 
+/* Likewise. */
+static void tell_layer(struct account *account, struct block *block)
+{
+	struct timeline *own = block_heap(block)->timeline;
+
+	block->claims->exposed = false;
+	timeline_unlock_awhile(own);
+	cumoor_layer_reuse((void *)block->addr, block->size);
+	timeline_relock(own);
+	lanes_wake(account, own);
+}
+
 /* On the block's own timeline, @fence may be a device fence. */
 static int free_and_unlock(struct account *account, struct block *block, struct fence fence)
 {
@@ -153,6 +166,8 @@ static int free_and_unlock(struct account *account, struct block *block, struct 
 
 	if (claims && claims->trace_id)
 		record_free(account, block, fence);
+	if (claims && claims->exposed)
+		tell_layer(account, block);
 	if (waits_only_for(block, fence)) {
 		free_at_once(account, block, fence.seq);
 		spin_unlock(&own->lock);

@@ -18,6 +18,7 @@ struct claims {
 	struct fence_set fences;
 	atomic_uint refs; /* requests that write to it; dropped with no lock */
 	uint64_t trace_id;
+	bool exposed; /* the layer is to hear of its free */
 };
 
 /* The claims of a live, locked block, made if need be, with room for @more fences. */

@@ -150,6 +150,22 @@ void *cumoor_layer_bypass(void *function)
 	return function;
 }
 
+/*
+ * UCX trusts the range and the handle that it has for an address until it sees that freed, which
+ * for a block of the pool the driver never does. So it is shown the block being unmapped and
+ * mapped.
+ */
+exported void cumoor_layer_reuse(void *ptr, size_t size);
+void cumoor_layer_reuse(void *ptr, size_t size)
+{
+	if (in_library || layer_mode < LAYER_ON)
+		return;
+	mapped_only_shown = (CUdeviceptr)ptr;
+	hook_cuMemUnmap((CUdeviceptr)ptr, size);
+	hook_cuMemMap((CUdeviceptr)ptr, size, 0, 0, 0);
+	mapped_only_shown = 0;
+}
+
 /* AddressSanitizer refuses to start behind a preloaded library, lest that replace malloc(). */
 exported const char *asan_options(void) __asm__("__asan_default_options");
 before_sanitizers const char *asan_options(void)

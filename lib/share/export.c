@@ -3,8 +3,10 @@
 
 #include <unistd.h>
 
+#include "platform/cuda/libcuda.h"
 #include "pool/arena.h"
 #include "pool/lane.h"
+#include "pool/pending.h"
 
 static int export_layout(const struct account *account, const struct block *block,
 			 struct cumoor_export *layout, struct page ***pages)
@@ -100,6 +102,21 @@ static int expose_pages(void *ptr, const struct cumoor_export *layout, struct pa
 	return host ? fail(-ENOTSUP, "overflow pages cannot be exported") : 0;
 }
 
+static int tell_layer_of_free(void *ptr)
+{
+	struct block *block = cumoor_layer_reuse ? block_lock_at((uintptr_t)ptr) : NULL;
+	struct claims *claims;
+	int err;
+
+	if (!block)
+		return 0;
+	err = claims_get(block, 0, &claims);
+	if (!err)
+		claims->exposed = true;
+	block_unlock(block);
+	return err;
+}
+
 int cumoor_block_expose(struct cumoor_device *dev, void *ptr, uint64_t *id)
 {
 	struct cumoor_export layout;
@@ -112,7 +129,7 @@ int cumoor_block_expose(struct cumoor_device *dev, void *ptr, uint64_t *id)
 	account_lock(account);
 	err = export_locate(account, ptr, &layout, &pages);
 	if (!err)
-		err = expose_pages(ptr, &layout, pages, id);
+		err = tell_layer_of_free(ptr) ?: expose_pages(ptr, &layout, pages, id);
 	account_unlock(account);
 	return err;
 }

@@ -57,7 +57,8 @@ static void *divert(const char *name, void *spy)
 
 static __typeof__(&cuMemAlloc_v2) go_on_allocating;
 static __typeof__(&cuMemUnmap) go_on_unmapping;
-static size_t allocated, unmapped;
+static __typeof__(&cuMemMap) go_on_mapping;
+static size_t allocated, unmapped, mapped;
 
 static CUresult spy_on_alloc(CUdeviceptr *ptr, size_t size)
 {
@@ -69,6 +70,15 @@ static CUresult spy_on_unmap(CUdeviceptr ptr, size_t size)
 {
 	unmapped += size;
 	return go_on_unmapping(ptr, size);
+}
+
+static CUresult spy_on_map(CUdeviceptr ptr, size_t size, size_t offset,
+			   CUmemGenericAllocationHandle page, unsigned long long flags)
+{
+	CUresult result = go_on_mapping(ptr, size, offset, page, flags);
+
+	mapped += result ? 0 : size;
+	return result;
 }
 
 TEST_LOOP(a_patch_sees_each_call_of_the_program_once, LAYER_OFF + 1)
@@ -104,4 +114,27 @@ TEST_MODES(a_patch_sees_a_plain_pools_regions_and_they_count_once)
 	alloc(SIZE, NULL);
 	ck_assert_uint_ge(allocated, SIZE);
 	ck_assert_uint_eq(used_on(0), SIZE);
+}
+
+/* Or UCX would send a later, longer block at that address with the handle of this one. */
+TEST_MODES(a_patch_sees_the_end_of_a_block_that_had_a_handle)
+{
+	CUipcMemHandle handle;
+	void *block;
+
+	begin(_i);
+	start();
+	go_on_mapping = divert("cuMemMap", spy_on_map);
+	go_on_unmapping = divert("cuMemUnmap", spy_on_unmap);
+	release(alloc(SIZE, NULL), NULL);
+	ck_assert_uint_eq(unmapped, 0);
+	block = alloc(SIZE, NULL);
+	CU(cuMemsetD8_v2((uintptr_t)block, 1, SIZE));
+	CU(cuIpcGetMemHandle(&handle, (uintptr_t)block));
+	mapped = 0;
+	release(block, NULL);
+	ck_assert_uint_eq(unmapped, SIZE);
+	ck_assert_uint_eq(mapped, SIZE);
+	ck_assert_ptr_eq(alloc(SIZE, NULL), block);
+	assert_filled((uintptr_t)block, 1, SIZE);
 }

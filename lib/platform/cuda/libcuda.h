@@ -3,6 +3,8 @@
 #ifndef CUMOOR_PLATFORM_CUDA_LIBCUDA_H
 #define CUMOOR_PLATFORM_CUDA_LIBCUDA_H
 
+#include <stddef.h>
+
 #define LIBCUDA "libcuda.so.1"
 #define LIBCUDA_IS_STUB LIBCUDA " is a stub, not the NVIDIA driver"
 
@@ -14,5 +16,8 @@ void *libcuda_open(const char **cause);
  * gave. What the library takes from the driver must not be counted again, or come from the pool.
  */
 void *cumoor_layer_bypass(void *function) __attribute__((weak));
+
+/* And this, for an exposed block that is being freed. No lock may be held. */
+void cumoor_layer_reuse(void *ptr, size_t size) __attribute__((weak));
 
 #endif

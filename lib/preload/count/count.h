@@ -28,7 +28,9 @@ CUresult array_create_mipmapped(CUmipmappedArray *array, const CUDA_ARRAY3D_DESC
 CUresult array_destroy(CUarray array);
 CUresult array_destroy_mipmapped(CUmipmappedArray array);
 
-/* mapped.c */
+/* mapped.c; the thread's calls to map or unmap this address succeed, and do nothing. */
+extern _Thread_local CUdeviceptr mapped_only_shown;
+
 CUresult mapped_create(CUmemGenericAllocationHandle *handle, size_t size,
 		       const CUmemAllocationProp *prop, unsigned long long flags);
 CUresult mapped_release(CUmemGenericAllocationHandle handle);

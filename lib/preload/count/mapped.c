@@ -13,6 +13,8 @@ struct physical {
 	_Atomic unsigned int users; /* its records */
 };
 
+_Thread_local CUdeviceptr mapped_only_shown __attribute__((tls_model("initial-exec")));
+
 static void physical_put(struct physical *physical)
 {
 	if (--physical->users)
@@ -97,6 +99,8 @@ CUresult mapped_map(CUdeviceptr ptr, size_t size, size_t offset,
 	struct physical *physical;
 	CUresult result;
 
+	if (ptr && ptr == mapped_only_shown)
+		return CUDA_SUCCESS;
 	if (!table_visit(&handles, handle, hold, &physical))
 		return PASS;
 	result = driver.cuMemMap(ptr, size, offset, handle, flags);
@@ -114,6 +118,8 @@ CUresult mapped_unmap(CUdeviceptr ptr, size_t size)
 	struct record *record, *next;
 	CUresult result;
 
+	if (ptr && ptr == mapped_only_shown)
+		return CUDA_SUCCESS;
 	while (size && (record = table_take_within(&mappings, ptr, size)))
 		LIST_INSERT_HEAD(&taken, record, link);
 	result = driver.cuMemUnmap(ptr, size);
