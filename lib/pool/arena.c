@@ -87,8 +87,13 @@ void arena_region_destroy(struct arena_region *region)
 	struct pool *pool = region->arena->pool;
 
 	region_release(&region->base);
-	if (!region->base.page_size)
-		block_heap(block)->bytes -= region->base.size;
+	if (!region->base.page_size) {
+		struct heap *heap = block_heap(block);
+
+		spin_lock(&heap->timeline->lock);
+		heap->bytes -= region->base.size;
+		spin_unlock(&heap->timeline->lock);
+	}
 	peers_remove(&region->arena->borders, &region->first);
 	list_remove(&region->link);
 	pool->regions--;
