@@ -22,6 +22,7 @@ test_programs = [executable('cumoor-tests', test_sources,
   link_depends: test_libraries,
 )]
 
+subdir('cpu')
 subdir('fuzz')
 if have_cuda
   subdir('preload')

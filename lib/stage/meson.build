@@ -1,5 +1,7 @@
 library_sources += files(
   'copy.c',
+  'cpu/nontemporal.c',
+  'cpu/sigbus.c',
   'file_version.c',
   'io_file.c',
   'pieces.c',
@@ -13,6 +15,7 @@ library_sources += files(
   'transfer.c',
   'workers/batch.c',
   'workers/dispatcher.c',
+  'workers/mapped.c',
   'workers/ring.c',
   'workers/slots.c',
   'workers/worker.c',

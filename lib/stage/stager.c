@@ -6,7 +6,7 @@
 #include "sys/settings.h"
 #include "sys/topology.h"
 
-/* A thread copies 4 to 6 GB/s out of the page cache, so this many fill a PCIe 5 link. */
+/* Together, threads copy 3 to 5 GB/s each out of the page cache, so this many fill PCIe 5. */
 #define DEFAULT_WORKERS 14
 
 #define SLEEP_POLL_NS (50 * NS_PER_US)

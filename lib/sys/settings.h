@@ -62,6 +62,7 @@ struct settings {
 	int direct;
 	uint64_t io_threads; /* 0: choose */
 	uint64_t io_slot;    /* likewise */
+	bool io_map;
 	const char *spill_dir;
 	int peer;
 	uint64_t graph_streams;

@@ -113,6 +113,7 @@ TEST(a_file_that_fails_leaves_the_buffer_as_it_was)
 	struct cumoor_access access = { .mode = CUMOOR_READ };
 
 	configure("CUMOOR_IO", "threads");
+	configure("CUMOOR_IO_MAP", "off"); /* the bad offset is pread()'s */
 	start();
 	FAILS(-ENODATA, "the file has 2,097,152", cumoor_buffer_from_file(fd, 1, SIZE, &buffer));
 	FAILS(-EBADF, "descriptor -1", cumoor_buffer_from_file(-1, 0, SIZE, &buffer));

@@ -91,7 +91,7 @@ def test_the_rest_sees_only_the_public_header(folder):
     assert not [
         (path, name)
         for path, name in includes(ROOT / folder)
-        if (LIB / name).is_file() and "tests/fuzz" not in str(path)
+        if (LIB / name).is_file() and not re.search("tests/(fuzz|cpu)/", str(path))
     ]
 
 

@@ -1,6 +1,8 @@
 test_sources += files(
   'copy.c',
+  'mapped.c',
   'read.c',
   'request.c',
+  'slots.c',
   'write.c',
 )

@@ -206,6 +206,7 @@ TEST_LOOP(a_failure_in_mid_read_leaks_nothing_and_a_retry_works, 2)
 
 	spy_install();
 	configure("CUMOOR_DIRECT", _i ? "always" : "never");
+	configure("CUMOOR_IO_MAP", "off"); /* the bad offset is pread()'s */
 	configure("CUMOOR_POISON", "on");
 	make_file();
 	start();

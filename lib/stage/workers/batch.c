@@ -3,13 +3,18 @@
 
 #include <string.h>
 
+#include "stage/cpu/nontemporal.h"
 #include "stage/pieces.h"
+#include "stage/workers/mapped.h"
 
 /* Reading across a gap this small is cheaper than another read. A write must never cross one. */
 #define MAX_GAP (8 * KIB)
 
 /* From this size on, host memory is better read or written where it is than merged in a slot. */
 #define IN_PLACE_BYTES (128 * KIB)
+
+/* A smaller download may still be in the processor's cache when the program reads it. */
+#define UNCACHED_DOWNLOAD (32 * MIB)
 
 static void cursor_advance(struct transfer *transfer, size_t bytes)
 {
@@ -120,11 +125,23 @@ static bool take_piece(struct batch *batch, size_t room)
 	return true;
 }
 
+/* Less room, if that makes a run of bytes from the cursor end at a multiple of MAPPED_UNIT. */
+static size_t room_to_boundary(const struct transfer *transfer, size_t room)
+{
+	const struct cursor *cursor = &transfer->cursor;
+	const struct segment *segment = &transfer->segments[cursor->segment];
+	uint64_t offset = segment->offset + cursor->row * segment->stride + cursor->at;
+
+	if (transfer->direction != FROM_FILE || room < MAPPED_UNIT)
+		return room;
+	return room - (round_down(offset, DIRECT_ALIGN) + room) % MAPPED_UNIT;
+}
+
 void batch_take(struct batch *batch, struct transfer *transfer, size_t room)
 {
 	batch->transfer = transfer;
 	batch->piece_count = batch->io_count = batch->bytes = 0;
-	batch->on_host = false;
+	batch->on_host = batch->packed = false;
 	if (transfer->request.result)
 		return;
 	if (transfer->direction == HOST_TO_DEVICE || transfer->direction == DEVICE_TO_HOST) {
@@ -133,6 +150,7 @@ void batch_take(struct batch *batch, struct transfer *transfer, size_t room)
 	}
 	batch->file = transfer->segments[transfer->cursor.segment].file;
 	batch->on_host = transfer->segments[transfer->cursor.segment].host;
+	room = room_to_boundary(transfer, room);
 	if (take_in_place(batch, room))
 		return;
 	while (take_piece(batch, room))
@@ -147,10 +165,26 @@ void batch_copy(const struct batch *batch)
 		memcpy(batch->pieces[i].dst, batch->pieces[i].src, batch->pieces[i].size);
 }
 
+void batch_copy_pageable(const struct batch *batch)
+{
+	if (batch->transfer->direction == HOST_TO_DEVICE)
+		nontemporal_copy(batch->memory, batch->host, batch->bytes);
+	else if (batch->transfer->total >= UNCACHED_DOWNLOAD)
+		nontemporal_copy(batch->host, batch->memory, batch->bytes);
+	else
+		memcpy(batch->host, batch->memory, batch->bytes);
+	nontemporal_fence();
+}
+
 /*
- * Close up the small rows of a slice. Two segments stay apart even if they are neighbours on the
- * device, since the driver refuses a copy that crosses from one allocation into the next.
+ * The small rows of a slice are closed up. Two segments stay apart even if they are neighbours on
+ * the device, since the driver refuses a copy that crosses from one allocation into the next.
  */
+bool batch_joins(const struct batch *batch, size_t index)
+{
+	return index && batch->continues[index] && batch->pieces[index].size < SMALL_PIECE;
+}
+
 static void join_neighbours(struct batch *batch)
 {
 	struct cumoor_piece *last = batch->pieces;
@@ -159,11 +193,11 @@ static void join_neighbours(struct batch *batch)
 		struct cumoor_piece piece = batch->pieces[i];
 		char *after = (char *)last->src + last->size;
 
-		if (!batch->continues[i] || piece.size >= SMALL_PIECE) {
+		if (!batch_joins(batch, i)) {
 			*++last = piece;
 			continue;
 		}
-		if (piece.src != after)
+		if (piece.src != after && !batch->packed)
 			memmove(after, piece.src, piece.size);
 		last->size += piece.size;
 	}

@@ -16,7 +16,8 @@ struct batch {
 	size_t piece_count;
 	bool continues[BATCH_PIECES]; /* a file's piece is not its segment's first */
 	bool on_host;		      /* the pieces' other ends are host memory */
-	size_t bytes;		      /* of the transfer */
+	bool packed;  /* the pieces that join were read to where they are sent from */
+	size_t bytes; /* of the transfer */
 
 	struct io_file *file;
 	struct io_range ios[RING_BATCH]; /* with no pieces, in the caller's own memory */
@@ -26,6 +27,12 @@ struct batch {
 
 /* Take up to @room bytes of memory's worth from the transfer's cursor, which this moves on. */
 void batch_take(struct batch *batch, struct transfer *transfer, size_t room);
+
+/* Whether piece @index of a read is to be sent as part of the one before it. */
+bool batch_joins(const struct batch *batch, size_t index);
+
+/* Move the bytes of a batch that has no file between its slot and its pageable end. */
+void batch_copy_pageable(const struct batch *batch);
 
 /* Make the copies of a batch that is on_host. */
 void batch_copy(const struct batch *batch);

@@ -154,6 +154,21 @@ static bool is_all_claimed(const struct transfer *transfer)
 	return transfer->request.result || transfer->cursor.segment == transfer->count;
 }
 
+/* An empty batch keeps @transfer, and so the slots, alive while the rest of them are pinned. */
+static bool claim_pinning(struct dispatcher *dispatcher, unsigned int worker,
+			  struct transfer *transfer, struct batch *batch)
+{
+	assert_held(&dispatcher->lock);
+	if (!dispatcher->slots.rest_is_due || worker >= workers_for(dispatcher, transfer))
+		return false;
+	dispatcher->slots.rest_is_due = false;
+	batch->transfer = transfer;
+	batch->memory = NULL;
+	batch->bytes = 0;
+	transfer->batches++;
+	return true;
+}
+
 static bool try_claim(struct dispatcher *dispatcher, unsigned int worker, unsigned int index,
 		      struct batch *batch)
 {
@@ -162,12 +177,17 @@ static bool try_claim(struct dispatcher *dispatcher, unsigned int worker, unsign
 	assert_held(&dispatcher->lock);
 	poll_waiting(dispatcher);
 	list_for_each(transfer, &dispatcher->ready, link) {
-		if (worker >= dispatcher->slots.workers)
-			break;
+		size_t room;
+
+		if (worker >= dispatcher->slots.equipped) {
+			if (claim_pinning(dispatcher, worker, transfer, batch))
+				return true;
+			continue;
+		}
 		if (!transfer->request.result && transfer->cursor.segment == transfer->allowed)
 			continue;
-		slots_assign(&dispatcher->slots, worker, index, batch);
-		batch_take(batch, transfer, batch_room(dispatcher, transfer));
+		room = slots_assign(&dispatcher->slots, worker, index, batch);
+		batch_take(batch, transfer, min_u64(room, batch_room(dispatcher, transfer)));
 		transfer->batches++;
 		list_remove(&transfer->link);
 		transfer->queued = !is_all_claimed(transfer);
@@ -269,6 +289,8 @@ void dispatcher_finish(struct dispatcher *dispatcher, unsigned int worker, struc
 	bool last;
 
 	mutex_lock(&dispatcher->lock);
+	if (!batch->memory)
+		wake(dispatcher, dispatcher->slots.equipped);
 	if (fence.seq)
 		dispatcher->slots.last[worker] = fence;
 	fence_set_add(&transfer->copies, fence);

@@ -44,7 +44,8 @@ bool dispatcher_wait(struct transfer *transfer, uint64_t ns);
 
 /*
  * Put the next batch in slot @index of @worker. If there is none, this waits if @sleep, and then
- * returns false only at exit. A batch of a failed transfer is empty.
+ * returns false only at exit. A batch of a failed transfer is empty. So is one with no memory,
+ * which asks the worker to call slots_pin_rest().
  */
 bool dispatcher_claim(struct dispatcher *dispatcher, unsigned int worker, unsigned int index,
 		      struct batch *batch, bool sleep);

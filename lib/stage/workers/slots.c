@@ -19,22 +19,25 @@
 /* A worker fills one slot while another drains. Few workers need more, to keep a disk busy. */
 #define WANTED_SLOTS 16
 
+/* This many fill half of a link, and their slots are quick to pin. */
+#define FIRST_WORKERS 4
+
 /* Another thread may take the room that was made before the slots do. */
 #define ROOM_ATTEMPTS 100
 
 static _Atomic size_t spent;
 
-static size_t slots_bytes(const struct slots *slots)
+static size_t block_bytes(const struct slot_block *block, unsigned int each)
 {
-	return (size_t)slots->workers * slots->each * (slots->size + BATCH_TABLE) + DIRECT_ALIGN;
+	return (size_t)block->workers * each * (block->size + BATCH_TABLE) + DIRECT_ALIGN;
 }
 
-static bool slots_shrink(struct slots *slots)
+static bool block_shrink(struct slot_block *block)
 {
-	if (slots->size > SMALLEST_SLOT)
-		slots->size = max_u64(round_down(slots->size / 2, DIRECT_ALIGN), SMALLEST_SLOT);
-	else if (slots->workers > 1)
-		slots->workers /= 2;
+	if (block->size > SMALLEST_SLOT)
+		block->size = max_u64(round_down(block->size / 2, DIRECT_ALIGN), SMALLEST_SLOT);
+	else if (block->workers > 1)
+		block->workers /= 2;
 	else
 		return false;
 	return true;
@@ -51,38 +54,68 @@ static int slots_memory_get(struct cumoor_device *dev, size_t size, void **memor
 	return 0;
 }
 
-static int slots_allocate(struct slots *slots, struct cumoor_device *dev)
+static void warn_short(size_t has, size_t wanted)
 {
-	size_t wanted;
+	warn_once("pinned memory is short: staging has %s, not %s, and may be slower", SIZE(has),
+		  SIZE(wanted));
+}
+
+/* Get @block's memory, or less. */
+static int block_allocate(struct slot_block *block, unsigned int each, struct cumoor_device *dev)
+{
 	void *memory;
 	int err;
 
-	while (slots_bytes(slots) > excess(BUDGET, spent) / 8 * 5 && slots_shrink(slots))
-		;
-	wanted = slots_bytes(slots);
 	do
-		err = slots_memory_get(dev, slots_bytes(slots), &memory);
-	while ((err == -ENOMEM || err == -EDQUOT) && slots_shrink(slots));
-	if (err)
-		return err;
-	slots->memory = memory;
-	slots->pinned = dev;
-	slots->bytes = slots_bytes(slots);
-	spent += slots->pinned ? slots->bytes : 0;
-	if (slots->bytes < wanted)
-		warn_once("pinned memory is short: staging has %s, not %s, and may be slower",
-			  SIZE(slots->bytes), SIZE(wanted));
-	return 0;
+		err = slots_memory_get(dev, block_bytes(block, each), &memory);
+	while ((err == -ENOMEM || err == -EDQUOT) && block_shrink(block));
+	block->memory = err ? NULL : memory;
+	return err;
 }
 
-/* Large slots hide a copy's fixed cost, but filling them is slow once they outgrow the cache. */
-static size_t slot_size(unsigned int count)
+/*
+ * Both blocks wait for every worker's last copy, and so come free together. If the large one came
+ * first, the next small one would be cut from it, and the pool would pin another large one.
+ */
+static void block_free(const struct slots *slots, const struct slot_block *block)
+{
+	if (!block->memory)
+		return;
+	for (unsigned int i = 0; i < slots->workers; i++)
+		if (!fence_passed(slots->last[i]) && use_until(block->memory, slots->last[i]))
+			fence_wait(slots->last[i]);
+	if (slots->pinned)
+		cumoor_pinned_free(block->memory);
+	else
+		free(block->memory);
+}
+
+void slots_pin_rest(struct slots *slots, struct cumoor_device *dev)
+{
+	size_t has = block_bytes(&slots->first, slots->each);
+
+	if (!block_allocate(&slots->rest, slots->each, dev)) {
+		has += block_bytes(&slots->rest, slots->each);
+		slots->equipped += slots->rest.workers;
+	}
+	slots->rest_was_pinned = true;
+	if (has < slots->bytes)
+		warn_short(has, slots->bytes);
+}
+
+/*
+ * Large slots hide a copy's fixed cost. Non-temporal stores fill them at one speed whatever their
+ * size, but pread() slows down once they outgrow the cache.
+ */
+static size_t slot_size(unsigned int count, bool mapping)
 {
 	static _Atomic uint64_t cache = UINT64_MAX;
 	size_t size = LARGE_SLOT;
 
 	if (settings.io_slot)
 		return round_down(settings.io_slot, DIRECT_ALIGN);
+	if (mapping)
+		return size;
 	if (cache == UINT64_MAX)
 		cache = topology_cache();
 	while (cache && size > SMALL_SLOT && size * count > cache / 2)
@@ -90,17 +123,48 @@ static size_t slot_size(unsigned int count)
 	return size;
 }
 
-static int slots_set_up(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
+/* Decide on the slots of up to @workers within the budget, and divide them between the blocks. */
+static void slots_plan(struct slots *slots, unsigned int workers)
 {
-	assert_held(&slots->lock);
-	/* With its last copies over, the pool has the old block to give again. */
-	for (unsigned int i = 0; i < workers; i++)
-		fence_wait(slots->last[i]);
-	slots->workers = workers;
+	struct slot_block all = { .workers = workers };
+
 	for (slots->each = 2; slots->each < MAX_SLOTS && slots->each * workers < WANTED_SLOTS;)
 		slots->each++;
-	slots->size = slot_size(slots->each * workers);
-	return slots_allocate(slots, dev);
+	all.size = slot_size(slots->each * workers, slots->pinned && settings.io_map);
+	while (block_bytes(&all, slots->each) > excess(BUDGET, spent) / 8 * 5 && block_shrink(&all))
+		;
+	slots->size = all.size;
+	slots->workers = all.workers;
+	slots->first = slots->rest = all;
+	if (slots->pinned)
+		slots->first.workers = min_u64(all.workers, FIRST_WORKERS);
+	slots->rest.workers -= slots->first.workers;
+	slots->bytes = block_bytes(&all, slots->each) + (slots->rest.workers ? DIRECT_ALIGN : 0);
+}
+
+static int slots_set_up(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
+{
+	size_t wanted;
+	int err;
+
+	assert_held(&slots->lock);
+	/* With their last copies over, the pool has the old blocks to give again. */
+	for (unsigned int i = 0; i < workers; i++)
+		fence_wait(slots->last[i]);
+	slots->pinned = dev;
+	slots_plan(slots, workers);
+	wanted = block_bytes(&slots->first, slots->each);
+	err = block_allocate(&slots->first, slots->each, dev);
+	if (err)
+		return err;
+	spent += slots->pinned ? slots->bytes : 0;
+	slots->equipped = slots->first.workers;
+	slots->rest_is_due = slots->rest.workers && !slots->rest_was_pinned;
+	if (slots->rest.workers && !slots->rest_is_due)
+		slots_pin_rest(slots, dev);
+	else if (block_bytes(&slots->first, slots->each) < wanted)
+		warn_short(block_bytes(&slots->first, slots->each), slots->bytes);
+	return 0;
 }
 
 static int try_acquire(struct slots *slots, struct cumoor_device *dev, unsigned int workers)
@@ -144,26 +208,23 @@ void slots_release(struct slots *slots)
 {
 	mutex_lock(&slots->lock);
 	if (!--slots->clients) {
-		for (unsigned int i = 0; i < slots->workers; i++)
-			if (!fence_passed(slots->last[i]) &&
-			    use_until(slots->memory, slots->last[i]))
-				fence_wait(slots->last[i]);
-		if (slots->pinned) {
-			cumoor_pinned_free(slots->memory);
-			spent -= slots->bytes;
-		} else {
-			free(slots->memory);
-		}
+		block_free(slots, &slots->first);
+		block_free(slots, &slots->rest);
+		spent -= slots->pinned ? slots->bytes : 0;
 	}
 	mutex_unlock(&slots->lock);
 }
 
-void slots_assign(const struct slots *slots, unsigned int worker, unsigned int index,
-		  struct batch *batch)
+size_t slots_assign(const struct slots *slots, unsigned int worker, unsigned int index,
+		    struct batch *batch)
 {
-	char *base = (char *)round_up((uintptr_t)slots->memory, DIRECT_ALIGN);
-	size_t count = (size_t)slots->workers * slots->each, slot = worker * slots->each + index;
+	bool in_first = worker < slots->first.workers;
+	const struct slot_block *block = in_first ? &slots->first : &slots->rest;
+	char *base = (char *)round_up((uintptr_t)block->memory, DIRECT_ALIGN);
+	size_t count = (size_t)block->workers * slots->each;
+	size_t slot = (in_first ? worker : worker - slots->first.workers) * slots->each + index;
 
-	batch->memory = base + slot * slots->size;
-	batch->pieces = (struct cumoor_piece *)(base + count * slots->size + slot * BATCH_TABLE);
+	batch->memory = base + slot * block->size;
+	batch->pieces = (struct cumoor_piece *)(base + count * block->size + slot * BATCH_TABLE);
+	return block->size;
 }

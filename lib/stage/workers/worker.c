@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "stage/workers/worker.h"
 
-#include <string.h>
+#include "stage/workers/mapped.h"
 
 struct slot {
 	enum {
@@ -131,6 +131,10 @@ static void slot_read_or_write(struct worker *worker, struct slot *slot)
 	size_t count = batch->io_count, submitted = 0;
 	bool cold = io_file_is_cold(batch->file, &batch->ios[count / 2]);
 
+	if (!cold && mapped_fill(batch)) {
+		slot_deliver(worker, slot, 0);
+		return;
+	}
 	slot->state = SLOT_IN_FILE;
 	slot->ios_left = count;
 	slot->err = 0;
@@ -152,7 +156,7 @@ static void slot_drain(struct worker *worker, struct slot *slot)
 		return;
 	}
 	if (!err)
-		memcpy(slot->batch.host, slot->batch.memory, slot->batch.bytes);
+		batch_copy_pageable(&slot->batch);
 	slot_finish(worker, slot, (struct fence){ 0 }, err);
 }
 
@@ -162,12 +166,14 @@ static void slot_start(struct worker *worker, struct slot *slot)
 	int err;
 
 	worker->busy++;
+	if (!batch->memory)
+		slots_pin_rest(&worker->dispatcher->slots, worker->dispatcher->dev);
 	if (!batch->bytes) {
 		slot_finish(worker, slot, (struct fence){ 0 }, 0);
 	} else if (batch->transfer->direction == FROM_FILE) {
 		slot_read_or_write(worker, slot);
 	} else if (batch->transfer->direction == HOST_TO_DEVICE) {
-		memcpy(batch->memory, batch->host, batch->bytes);
+		batch_copy_pageable(batch);
 		slot_deliver(worker, slot, 0);
 	} else {
 		slot->state = SLOT_DRAINING;
