@@ -94,7 +94,21 @@ def test_the_load_benchmark_reports_and_cleans_up(cumoor):
     cached = result["cached"]
     assert cached["link_share"] == pytest.approx(100 * cached["gbps"] / cached["link_gbps"])
     assert 0 < cached["pinned_mib"] <= 256 and len(result["small_tensors"]) == 4
+    assert cached["first_share"] == pytest.approx(100 * cached["first_gbps"] / cached["gbps"])
+    assert result["tmpfs"]["gigabytes"] == cached["gigabytes"]
     assert not os.listdir()
+
+
+def test_builds_are_compared_on_as_many_cpus_as_there_are(cumoor):
+    cumoor.run("sample", "--size=4M", "model")
+    compare = Tool(ROOT / "tools/bench/compare_builds.py")
+    tools = cumoor.path, f"env CUMOOR_IO_MAP=off {cumoor.path}"
+    *_, one, many = compare.run(
+        "model", *tools, "--runs=1", "--cpus", "1", "9999"
+    ).stdout.splitlines()
+    assert one.startswith(" 1 CPUs:") and "(1.00)" in one and one.count("(") == 2
+    assert "are allowed here" in many
+    assert "false could not load" in compare.run("model", "false", status=1).stderr
 
 
 def test_the_copy_benchmark_reports_both_directions(cumoor):

@@ -1,10 +1,13 @@
 // SPDX-License-Identifier: MIT
 /* cumoor bench copy */
 
+#include <sys/mman.h>
+
 #include "bench/harness.h"
 
 #define SMALL_BYTES (4 * KIB)
 #define SMALL_COPIES 2000
+#define MEDIUM_BYTES (16 * MIB) /* like one tensor of a model */
 
 struct copy {
 	struct cumoor_device *dev;
@@ -29,6 +32,22 @@ static double time_copy(void *data)
 	return (seconds_now() - start) / copy->repeats;
 }
 
+/* As tensor.cpu() does: the kernel must first find and clear each page. */
+static double time_copy_to_new_memory(void *data)
+{
+	struct copy copy = *(const struct copy *)data;
+	double seconds;
+
+	copy.dst =
+		mmap(NULL, copy.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	if (copy.dst == MAP_FAILED)
+		die("out of host memory");
+	copy.repeats = 1;
+	seconds = time_copy(&copy);
+	munmap(copy.dst, copy.size);
+	return seconds;
+}
+
 static double median_time(const struct bench *bench, struct copy copy, size_t size, void *driver)
 {
 	copy.size = size;
@@ -49,6 +68,14 @@ static void measure(struct bench *bench, struct copy copy, bool to_device)
 	bench_result(bench, "link_gbps", "pinned memory (the link)", link, "GB/s");
 	bench_result(bench, "cumoor_gbps", "pageable memory, cumoor_copy", ours, "GB/s");
 	bench_result(bench, "link_share", "  of the link", 100 * ours / link, "%");
+	if (copy.size >= MEDIUM_BYTES)
+		bench_result(bench, "medium_gbps", "16 MiB, cumoor_copy",
+			     MEDIUM_BYTES / 1e9 / median_time(bench, copy, MEDIUM_BYTES, NULL),
+			     "GB/s");
+	if (!to_device)
+		bench_result(bench, "new_memory_gbps", "to untouched memory, cumoor_copy",
+			     gigabytes / bench_median(bench, time_copy_to_new_memory, &copy),
+			     "GB/s");
 	bench_result(bench, "small_us", "4 KiB, cumoor_copy",
 		     1e6 * median_time(bench, copy, SMALL_BYTES, NULL), "us");
 	if (!driver)

@@ -1,6 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* cumoor bench load */
 
+#include <sys/mman.h>
+#include <sys/sendfile.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include "bench/files.h"
 #include "bench/harness.h"
 #include "common/weights.h"
@@ -14,6 +19,7 @@ struct subject {
 	struct cumoor_model *model; /* open throughout, to get at its files */
 	bool uncached;
 	double gigabytes;
+	double link_gbps;
 	unsigned int threads; /* of the fastest way found to read the disk */
 	size_t piece;
 };
@@ -46,54 +52,104 @@ static void measure_cached(struct bench *bench, struct subject *subject)
 	first = time_load(subject);
 	seconds = bench_median(bench, time_load, subject);
 	pinned = stats_of(NULL).peak_reserved_bytes;
-	link = bench_link_rate(bench, true);
+	link = subject->link_gbps = bench_link_rate(bench, true);
 
 	bench_section(bench, "cached");
 	bench_result(bench, "gigabytes", "the model", subject->gigabytes, "GB");
 	bench_result(bench, "link_gbps", "pinned memory (the link)", link, "GB/s");
 	bench_result(bench, "first_gbps", "first load of the process", subject->gigabytes / first,
 		     "GB/s");
+	bench_result(bench, "first_share", "  of later loads", 100 * seconds / first, "%");
 	bench_result(bench, "gbps", "later loads", subject->gigabytes / seconds, "GB/s");
 	bench_result(bench, "link_share", "  of the link",
 		     100 * subject->gigabytes / seconds / link, "%");
 	bench_result(bench, "pinned_mib", "pinned at most", (double)pinned / MIB, "MiB");
 }
 
+/* A memfd is on tmpfs, but cannot be left behind, and is not bound by the size of /dev/shm. */
+static int copy_to_tmpfs(int fd)
+{
+	struct stat st;
+	off_t done = 0;
+	int copy;
+
+	if (fstat(fd, &st) || (uint64_t)st.st_size > system_info().memory_bytes / 4)
+		return -1;
+	copy = memfd_create("model", MFD_CLOEXEC);
+	while (copy >= 0 && done < st.st_size) {
+		if (sendfile(copy, fd, &done, st.st_size - done) <= 0) {
+			close(copy);
+			return -1;
+		}
+	}
+	return copy;
+}
+
+/* Its pages are usually small ones, which cost more to map than a disk's cached folios. */
+static void measure_tmpfs(struct bench *bench, const struct subject *model)
+{
+	const struct cumoor_tensor *first = cumoor_model_tensor(model->model, 0);
+	int fd = first ? copy_to_tmpfs(first->fd) : -1;
+	char path[32];
+	struct subject subject = { .dev = model->dev, .path = path };
+	double seconds;
+
+	if (fd < 0) {
+		fprintf(stderr,
+			"cumoor: the model cannot be copied to memory: no loads from tmpfs\n");
+		return;
+	}
+	snprintf(path, sizeof(path), "/proc/self/fd/%d", fd);
+	time_load(&subject);
+	seconds = bench_median(bench, time_load, &subject);
+	close(fd);
+	bench_section(bench, "tmpfs");
+	bench_result(bench, "gigabytes", "the model's first file", subject.gigabytes, "GB");
+	bench_result(bench, "gbps", "later loads", subject.gigabytes / seconds, "GB/s");
+	bench_result(bench, "link_share", "  of the link",
+		     100 * subject.gigabytes / seconds / model->link_gbps, "%");
+}
+
 static double direct_rate(void *data)
 {
 	const struct subject *subject = data;
 
+	model_uncache(subject->model);
 	return model_direct_rate(subject->model, subject->threads, subject->piece);
 }
 
 /* Disks differ in what they like, so try a shallow and a deep queue. */
-static double disk_ceiling(const struct bench *bench, struct subject *subject)
+static bool choose_queue(struct subject *subject)
 {
 	double shallow = model_direct_rate(subject->model, 4, 16 * MIB);
 	double deep = model_direct_rate(subject->model, 32, 2 * MIB);
 
 	subject->threads = shallow > deep ? 4 : 32;
 	subject->piece = shallow > deep ? 16 * MIB : 2 * MIB;
-	return deep > 0 ? bench_median(bench, direct_rate, subject) : 0;
+	return deep > 0;
 }
 
 static void measure_uncached(struct bench *bench, struct subject *subject)
 {
-	double disk, rate;
+	double medians[2], disk, rate, again;
 
 	model_uncache(subject->model);
-	disk = disk_ceiling(bench, subject);
-	if (disk <= 0) {
+	if (!choose_queue(subject)) {
 		fprintf(stderr,
 			"cumoor: the model is on no disk with O_DIRECT: no uncached loads\n");
 		return;
 	}
 	subject->uncached = true;
-	rate = subject->gigabytes / bench_median(bench, time_load, subject);
+	bench_in_turn(bench, direct_rate, time_load, subject, medians);
+	disk = medians[0];
+	rate = subject->gigabytes / medians[1];
+	subject->uncached = false;
+	again = subject->gigabytes / time_load(subject);
 	bench_section(bench, "uncached");
 	bench_result(bench, "disk_gbps", "O_DIRECT reads alone (the disk)", disk, "GB/s");
 	bench_result(bench, "gbps", "loads", rate, "GB/s");
 	bench_result(bench, "disk_share", "  of the disk", 100 * rate / disk, "%");
+	bench_result(bench, "again_gbps", "the load after one of those", again, "GB/s");
 }
 
 static void measure_small_tensors(struct bench *bench)
@@ -126,8 +182,10 @@ static int run(int argc, char **argv)
 					    : scratch_model(bench.size ? bench.size : 8 * GIB, 0);
 	check(cumoor_model_open(subject.path, &subject.model));
 	measure_cached(&bench, &subject);
-	if (!bench.quick)
+	if (!bench.quick) {
+		measure_tmpfs(&bench, &subject);
 		measure_uncached(&bench, &subject);
+	}
 	cumoor_model_close(subject.model);
 	if (!bench.quick)
 		measure_small_tensors(&bench);
@@ -139,7 +197,7 @@ const struct command bench_load_command = {
 	"model loads, against the link and the disk",
 	"[OPTIONS] [PATH]\n"
 	"\n"
-	"Load a model from the page cache and from the disk, and measure the link's and\n"
+	"Load a model from the page cache, tmpfs and the disk, and measure the link's and\n"
 	"the disk's own rates in the same run. This drops the model from the page cache.\n"
 	"With no PATH it writes a model of its own in TMPDIR or /var/tmp.\n"
 	"\n"
