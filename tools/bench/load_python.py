@@ -1,164 +1,186 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: MIT
-"""Time load_file() and from_pretrained() onto a GPU, with and without cumoor.
+"""Time unchanged programs that load a model onto a GPU, with and without `cumoor run`.
 
-FOLDER holds a Llama in one file; if it is not there, one with random weights is made.
-Each way has a process of its own. A run lasts from the call, with PyTorch's cache emptied, until
-the device is idle. Imports and making the CUDA context are not counted. Every way's tensors must
-have the same checksum.
+FOLDER must be on a disk. The models that it lacks are made there, with random weights: 14 GB.
+Each row has a new process on each side, and they load in turn. A load lasts from the call, with
+PyTorch's cache emptied, until the device is idle. Imports and making the CUDA context are not
+counted. Both sides' tensors must have the same checksum. The first three sections are the default.
+
+  cached   every way, on cached files: a process's first load, and the median of its later ones
+  one-cpu  the same on one CPU, with smaller models
+  cold     a start with nothing cached, and the next start
+  more     like cached, for other pairs of a way and a model
+  layer    like cached, but under `cumoor run --no-fast-load`
 """
 
 import argparse
-import gc
 import json
+import os
 import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from load_peers import cache
 
-Tensors = dict[str, Any]
 
-# What each way calls, and the options of its `cumoor run`. A call's first way is the baseline.
-WAYS = {
-    "safetensors.torch.load_file": ("safetensors", ["--python=off"]),
-    "cumoor.torch.load_file": ("cumoor", []),
-    "cumoor.torch.load_file, PyTorch's allocator": ("cumoor", ["--python=off"]),
-    "from_pretrained": ("transformers", ["--python=off"]),
-    "from_pretrained, --fast-load": ("transformers", ["--fast-load"]),
-    "from_pretrained, --fast-load --python=off": ("transformers", ["--fast-load", "--python=off"]),
-}
+class Row(NamedTuple):
+    way: str
+    model: str
 
-# The shape of Llama 3 8B, but for the number of layers.
-LLAMA = {
-    "hidden_size": 4096,
-    "intermediate_size": 14336,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 8,
-    "vocab_size": 128256,
-}
-
-
-def make(folder: Path, layers: int) -> None:
-    import torch
-    from cumoor.torch import save_model
-    from transformers import AutoModelForCausalLM, LlamaConfig
-
-    config = LlamaConfig(**LLAMA, num_hidden_layers=layers, dtype="bfloat16")
-    with torch.device("cuda"):
-        model = AutoModelForCausalLM.from_config(config)
-    config.save_pretrained(folder)
-    save_model(model, folder / "model.safetensors", {"format": "pt"})
-
-
-def loader(library: str, folder: Path) -> Callable[[], Tensors]:
-    file = folder / "model.safetensors"
-    if library == "safetensors":
-        import safetensors.torch
-
-        return lambda: safetensors.torch.load_file(file, "cuda:0")
-    if library == "cumoor":
-        import cumoor.torch
-
-        return lambda: cumoor.torch.load_file(file, "cuda:0")
-    import transformers
-
-    transformers.logging.disable_progress_bar()
-    kind = transformers.LlamaForCausalLM
-    return lambda: kind.from_pretrained(folder, device_map="cuda:0", dtype="auto").state_dict()
-
-
-def checksum(tensors: Tensors) -> int:
-    """Every byte counts by its place, and every tensor by its rank among the names."""
-    import torch
-
-    total = 0
-    for name in sorted(tensors):
-        data = tensors[name].reshape(-1).view(torch.uint8)
-        words = data.view(torch.int64) if len(data) % 8 == 0 else data
-        weights = torch.arange(1, 2 * len(words), 2, device=words.device)
-        total = (total * 3 + (words * weights).sum().item()) % (1 << 64)
-    return total
-
-
-def measure(library: str, folder: Path, runs: int) -> None:
-    import torch
-
-    load = loader(library, folder)
-    torch.zeros(1, device="cuda:0")
-    print(flush=True)
-    if not sys.stdin.readline():
-        return
-    times = []
-    for _ in range(runs + 1):
-        tensors: Tensors = {}
-        gc.collect()
-        torch.cuda.empty_cache()
-        start = time.perf_counter()
-        tensors = load()
-        torch.cuda.synchronize()
-        times.append(time.perf_counter() - start)
-    print(json.dumps([times[0], statistics.median(times[1:]), checksum(tensors)]))
-
-
-def compare(command: list[str], folder: Path) -> bool:
-    """The processes do their imports together, and then load one at a time."""
-    children = {
-        way: subprocess.Popen(
-            ["cumoor", "run", *options, "--", *command, f"--measure={library}"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
+    def path(self, folder: Path) -> Path:
+        return (
+            folder / self.model / ("model.pt" if self.way == "torch.load" else "model.safetensors")
         )
-        for way, (library, options) in WAYS.items()
-    }
-    if not folder.exists():
-        subprocess.run([*command, "--make"], check=True)
-    cache(str(folder / "model.safetensors"))
-    size = (folder / "model.safetensors").stat().st_size / 1e9
-    for child in children.values():
-        assert child.stdout
-        child.stdout.readline()
-    print(f"{f'{size:.1f} GB':46}{'first load':>29}{'later loads':>29}")
-    baselines: dict[bool, list[float]] = {}
-    good = True
-    for way, child in children.items():
-        output, _ = child.communicate("go\n")
-        if child.returncode:
-            print(f"{way:46}would not run")
-            good = False
-            continue
-        *times, digest = result = json.loads(output)
-        *slow, expected = baselines.setdefault(WAYS[way][0] == "transformers", result)
-        cells = [
-            f"{one:9.3f} s {size / one:5.1f} GB/s {other / one:5.1f}x"
-            for one, other in zip(times, slow, strict=True)
-        ]
-        print(f"{way:46}{''.join(cells)}{'' if digest == expected else '  DIFFERENT'}", flush=True)
-        good &= digest == expected
+
+
+def rows(model: str, *ways: str) -> list[Row]:
+    return [Row(way, model) for way in ways]
+
+
+USUAL = ("load_file", "safe_open", "device_map", "to")
+OTHERS = rows("experts", "device_map") + rows("gpt2", "device_map")
+SECTIONS = {
+    "cached": rows("llama", *USUAL) + rows("small", "torch.load") + OTHERS,
+    "one-cpu": rows("small", *USUAL, "torch.load", "cumoor.torch") + OTHERS,
+    "cold": rows("small", *USUAL, "torch.load") + OTHERS,
+    "more": rows("llama", "device_map, cast", "cumoor.torch")
+    + rows("experts", "load_file", "safe_open")
+    + rows("gpt2", "load_file", "to"),
+    "layer": rows("llama", "device_map") + OTHERS,
+}
+TITLES = {
+    "load_file": "safetensors.torch.load_file",
+    "safe_open": "safe_open and get_tensor",
+    "device_map": "from_pretrained(device_map)",
+    "device_map, cast": "the same, cast to float16",
+    "to": 'from_pretrained().to("cuda")',
+    "torch.load": "torch.load(map_location)",
+    "cumoor.torch": "cumoor.torch.load_file",
+}
+
+
+class Side:
+    """A Python with its imports done, which forks for each order."""
+
+    def __init__(self, *prefix: str) -> None:
+        command = [*prefix, sys.executable, str(Path(__file__).with_name("load_ways.py"))]
+        pipe = subprocess.PIPE
+        self.process = subprocess.Popen(command, stdin=pipe, stdout=pipe, bufsize=0)
+
+    def _send(self, text: str) -> None:
+        assert self.process.stdin
+        self.process.stdin.write(text.encode())
+
+    def receive(self) -> bytes:
+        assert self.process.stdout
+        return self.process.stdout.readline() or sys.exit(f"{self.process.args!r} has failed")
+
+    def order(self, **order: Any) -> None:
+        self._send(json.dumps({"one_cpu": False, **order}) + "\n")
+
+    def go(self) -> Any:
+        self._send("\n")
+        result = json.loads(self.receive())
+        self.receive()
+        return result
+
+
+def evict(path: Path) -> None:
+    with path.open("rb") as file:
+        os.fsync(file.fileno())
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+
+
+def prepare(sides: list[Side], row: Row, path: Path, **order: Any) -> None:
+    """The processes make their contexts together, before any is timed."""
+    for place, side in enumerate(sides):
+        way = "load_file" if row.way == "cumoor.torch" and not place else row.way
+        side.order(way=way, side=place, path=str(path), **order)
+    for side in sides:
+        side.receive()
+
+
+def cached(sides: list[Side], row: Row, path: Path, **order: Any) -> list[Any]:
+    prepare(sides, row, path, **order)
+    results = [side.go() for side in sides]
+    return [
+        (one["times"][0], statistics.median(one["times"][1:]), one["digest"]) for one in results
+    ]
+
+
+def cold(sides: list[Side], row: Row, path: Path) -> list[Any]:
+    prepare(sides, row, path, runs=1)
+    results = []
+    for side in sides:
+        evict(path)
+        first = side.go()
+        prepare([side], row, path, runs=1)
+        second = side.go()
+        digest = sorted({*first["digest"], *second["digest"]})
+        results.append((first["times"][0], second["times"][0], digest))
+    return results
+
+
+def report(row: Row, path: Path, without: Any, under: Any) -> bool:
+    size = path.stat().st_size / 1e9
+    cells = [
+        f"{slow:10.3f}{fast:8.3f}{size / fast:6.1f}{slow / fast:6.2f}x"
+        for slow, fast in zip(without[:2], under[:2], strict=True)
+    ]
+    same = bool(without[2] == under[2] and len(under[2]) == 1)
+    label = f"{TITLES[row.way]:30}{row.model:8}{size:4.1f} GB"
+    print(f"{label}{''.join(cells)}{'' if same else '  DIFFERENT'}", flush=True)
+    return same
+
+
+def run_section(name: str, sides: list[Side], folder: Path, runs: int) -> bool:
+    first, later = ("first start", "second start") if name == "cold" else ("first load", "later")
+    print(f"\n{name:45}{first:>31}{later:>31}")
+    print(" " * 45 + 2 * f"{'without, s':>10}{'with':>8}{'GB/s':>6}{'gain':>7}")
+    good, warm = True, set()
+    for row in SECTIONS[name]:
+        path = row.path(folder)
+        if name == "cold":
+            results = cold(sides, row, path)
+        else:
+            if path not in warm:
+                cache(str(path))
+                warm.add(path)
+            results = cached(sides, row, path, runs=1 + runs, one_cpu=name == "one-cpu")
+        good &= report(row, path, *results)
     return good
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("folder", type=Path)
-    parser.add_argument("--runs", type=int, default=3, help="after the first")
-    parser.add_argument("--layers", type=int, default=32, help="of a model that has to be made")
-    parser.add_argument("--make", action="store_true", help="only make the model")
-    parser.add_argument("--measure", help=argparse.SUPPRESS)
+    parser.add_argument("sections", nargs="*", default=["cached", "one-cpu", "cold"])
+    parser.add_argument("--runs", type=int, default=1, help="of cached files, after the first")
+    parser.add_argument("--scale", type=float, default=1, help="the size of models that are made")
     args = parser.parse_args()
-    if args.runs < 1:
-        parser.error("--runs must be at least 1")
-    if args.make:
-        make(args.folder, args.layers)
-    elif args.measure:
-        measure(args.measure, args.folder, args.runs)
-    elif not compare([sys.executable, *sys.argv], args.folder):
-        sys.exit(1)
+    if args.runs < 1 or args.scale <= 0 or not set(args.sections) <= set(SECTIONS):
+        parser.error(f"--runs and --scale must be positive, and sections among {[*SECTIONS]}")
+    start = time.monotonic()
+    plain, under = Side(), Side("cumoor", "run", "--")
+    sides = {name: [plain, under] for name in args.sections}
+    if "layer" in sides:
+        sides["layer"] = [plain, Side("cumoor", "run", "--no-fast-load", "--")]
+    paths = {row.path(args.folder) for name in sides for row in SECTIONS[name]}
+    if missing := sorted(str(path) for path in paths if not path.exists()):
+        under.order(way="make", paths=missing, scale=args.scale)
+        under.receive()
+        under.go()
+        os.sync()
+    print(f"ready after {time.monotonic() - start:.0f} s")
+    good = [run_section(name, sides[name], args.folder, args.runs) for name in sides]
+    print(f"\n{time.monotonic() - start:.0f} s in all")
+    sys.exit(not all(good))
 
 
 if __name__ == "__main__":
