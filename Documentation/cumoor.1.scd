@@ -50,8 +50,9 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 	*--python* on|off
 		Whether PyTorch, CuPy and Numba allocate from cumoor's pool. The default is on.
 
-	*--fast-load*
-		Have cumoor load the models of transformers' from_pretrained.
+	*--fast-load*, *--no-fast-load*
+		Whether safetensors, transformers and torch.load read models through
+		cumoor. By default they do, unless *--python* is off.
 
 	*--dry-run* [*--json*]
 		Print the plan, and run nothing.

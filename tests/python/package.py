@@ -120,11 +120,11 @@ def _load_and_move(device, parts, count, progress, data, stream, load=_abi.load)
 
 def torch_device(monkeypatch):
     """The GPU; or else the CPU, whose tensors then take a GPU's way through the library."""
-    from cumoor.torch import _tensors
+    from cumoor.torch import _queues
 
     if ON_GPU:
         return "cuda:0"
-    way = _tensors.Queue(_device.Device(0), new_stream())
-    monkeypatch.setattr(_tensors, "queue_of", lambda device: way if device.type == "cpu" else None)
+    way = _queues.Queue(_device.Device(0), new_stream())
+    monkeypatch.setattr(_queues, "queue_of", lambda device: way if device.type == "cpu" else None)
     monkeypatch.setattr(_abi, "load", _load_and_move)
     return "cpu"

@@ -1,28 +1,49 @@
 # SPDX-License-Identifier: MIT
-"""transformers' from_pretrained() on cumoor's loader."""
+"""transformers' from_pretrained() on cumoor's reads. scenes_loading.py has the other loaders."""
+
+import gc
+import os
 
 import pytest
-from package import python, torch_device, write_raw
+from package import torch_device
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 import cumoor  # noqa: E402
-from cumoor.torch import _host, fast_load, save_file  # noqa: E402
-from transformers import modeling_utils  # noqa: E402
+from cumoor import _abi, _device, _patches  # noqa: E402
+from cumoor.torch import _queues  # noqa: E402
+from cumoor.torch.fast_load import _reads, _transformers  # noqa: E402
+from transformers import core_model_loading, modeling_utils  # noqa: E402
 
 SIZES = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "vocab_size": 1024}
 HEADS = {"num_attention_heads": 4, "num_key_value_heads": 2}
 CONFIGS = {
     "llama": {**SIZES, **HEADS, "tie_word_embeddings": True},
-    "mixtral": {**SIZES, **HEADS, "num_local_experts": 3},  # whose experts are merged as they load
+    "mixtral": {**SIZES, **HEADS, "num_local_experts": 12},  # whose experts are merged as they load
 }
 
 
 @pytest.fixture(autouse=True)
 def restored(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(modeling_utils, "safe_open", modeling_utils.safe_open)
+    for module, name in (modeling_utils, "safe_open"), (core_model_loading, "spawn_materialize"):
+        monkeypatch.setattr(module, name, getattr(module, name))
+    monkeypatch.setattr(_patches, "_patched", set())
+    monkeypatch.setattr(_reads, "WORTH_STARTING", 0)
+    monkeypatch.setattr(_reads, "BATCH_BYTES", 1 << 20)
+    monkeypatch.setattr(_device.system(), "cpus", 2)
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """Where the CPU stands in, it goes by a name that the patch does not pass over."""
+    device = torch_device(monkeypatch)
+    if device != "cpu":
+        return device
+    way = _queues.queue_of(torch.device("cpu"))
+    monkeypatch.setattr(_queues, "queue_of", lambda device: way)
+    return "cpu:0"
 
 
 def make(kind):
@@ -36,25 +57,77 @@ def load(**keywords):
     return transformers.AutoModelForCausalLM.from_pretrained("model", **keywords)
 
 
+def patch():
+    _patches.patch("transformers.modeling_utils")
+
+
+@pytest.fixture
+def requests(monkeypatch):
+    """The bytes of each."""
+    sizes, read = [], _abi.read_async
+
+    def counted(device, segments, *rest):
+        read(device, segments, *rest)
+        sizes.append(sum(segment.size for segment in segments))
+
+    monkeypatch.setattr(_abi, "read_async", counted)
+    return sizes
+
+
+def facts(model):
+    storages = {}
+    return [
+        (name, type(one), one.stride(), one.requires_grad, one.is_inference())
+        + (storages.setdefault(one.untyped_storage().data_ptr(), name),)
+        for name, one in model.state_dict(keep_vars=True).items()
+    ]
+
+
 def assert_same(model, expected):
-    assert all(type(one) is torch.nn.Parameter for one in model.parameters())
+    assert facts(model) == facts(expected)
     torch.testing.assert_close(model.state_dict(), expected.state_dict(), rtol=0, atol=0)
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_model_is_the_same_and_comes_through_cumoor(monkeypatch, kind, dtype):
+def test_a_model_is_the_same_and_comes_in_few_requests(requests, gpu, kind, dtype):
     make(kind)
-    keywords = {"device_map": torch_device(monkeypatch), "dtype": dtype}
-    expected = load(**keywords)
-    fast_load.install()
-    before = cumoor.stats()["file_to_device_bytes"]
-    assert_same(load(**keywords), expected)
-    assert cumoor.stats()["file_to_device_bytes"] - before >= 4 * expected.num_parameters()
+    expected = load(device_map=gpu, dtype=dtype)
+    patch()
+    assert_same(load(device_map=gpu, dtype=dtype), expected)
+    assert sum(requests) == 4 * expected.num_parameters()
+    assert len(requests) <= 1 + (4 * expected.num_parameters() >> 20)
+
+
+def test_what_cumoor_fails_to_read_comes_the_usual_way(monkeypatch, gpu):
+    def refuse(*arguments):
+        raise cumoor.Error("no")
+
+    make("mixtral")
+    expected = load(device_map=gpu)
+    patch()
+    monkeypatch.setattr(_abi, "read_async", refuse)
+    assert_same(load(device_map=gpu), expected)
+
+
+def test_an_interrupted_load_leaves_no_request_or_descriptor(monkeypatch, gpu):
+    def interrupt(self):
+        raise KeyboardInterrupt
+
+    make("mixtral")
+    patch()
+    load(device_map=gpu)
+    gc.collect()
+    before = len(os.listdir("/proc/self/fd"))
+    monkeypatch.setattr(_transformers._Weight, "result", interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        load(device_map=gpu)
+    gc.collect()
+    assert len(os.listdir("/proc/self/fd")) == before
 
 
 @pytest.mark.parametrize("offload", [False, True])
-def test_what_stays_off_the_gpu_loads_as_ever(offload):
+def test_what_stays_off_the_gpu_loads_as_ever(requests, offload):
     make("llama")
     parts = [
         "lm_head",
@@ -63,39 +136,14 @@ def test_what_stays_off_the_gpu_loads_as_ever(offload):
     places = {**dict.fromkeys(parts, "cpu"), "model.layers.1": "disk"} if offload else None
     tokens = torch.arange(8)[None]
     expected = load()(tokens).logits
-    fast_load.install()
+    patch()
     with torch.inference_mode():
         assert torch.equal(load(device_map=places, offload_folder="off")(tokens).logits, expected)
+    assert not requests
 
 
-def test_an_indexed_slice_is_an_ordinary_tensor(monkeypatch):
-    values = torch.randn(8, 8)
-    save_file({"x": values}, "m")
-    device = torch_device(monkeypatch)
-    part = fast_load._LateFile("m").get_slice("x")
-    assert torch.equal(part[:, 2:6].to(device, torch.half).cpu(), values[:, 2:6].half())
-    assert torch.equal(torch.cat([part[:2], part[4:]]), values[[0, 1, 4, 5, 6, 7]])
-    assert type(part[...].to(torch.float32)) is type(part[...] + 1) is torch.Tensor
-    assert torch.equal(part[...].neg_().to(device=device).cpu(), -values)
-
-
-def test_a_misaligned_file_is_not_read_until_a_slice_has_somewhere_to_go(monkeypatch):
-    values = torch.randn(8, 8)
-    write_raw("odd", {"x": ("F32", [8, 8], values.numpy().tobytes())}, lead=3)
-    monkeypatch.delattr(_host, "read_into")
-    part = fast_load._LateFile("odd").get_slice("x")[2:4]
-    on_cpu = part.to("cpu")
-    assert torch.equal(on_cpu, values[2:4]) and on_cpu.data_ptr() % 4 == 0
-    assert torch.equal(part.to(torch_device(monkeypatch)).cpu(), values[2:4])
-
-
-def test_the_option_turns_it_on_without_the_allocator():
-    make("llama")
-    script = """
-        import sys
-        from transformers import AutoModelForCausalLM, modeling_utils
-        model = AutoModelForCausalLM.from_pretrained("model")
-        print(modeling_utils.safe_open.__module__, model.dtype)
-    """
-    result = python(script, run=["--fast-load", "--python=off"])
-    assert result.stdout.startswith("cumoor.torch.") and result.stdout.endswith(" torch.float32\n")
+def test_a_version_that_loads_in_another_way_is_left_alone(monkeypatch):
+    monkeypatch.setattr(core_model_loading, "_materialize_copy", lambda one: one[...].pin_memory())
+    before = modeling_utils.safe_open, core_model_loading.spawn_materialize
+    patch()
+    assert (modeling_utils.safe_open, core_model_loading.spawn_materialize) == before

@@ -19,11 +19,13 @@ import sys
 sys.meta_path[:] = [one for one in sys.meta_path if type(one).__name__ != "NumbaCudaFinder"]
 class config: ENABLE_CUDASIM = 0""",
     "numba/cuda.py": "",
+    "safetensors.py": "",
     "transformers/__init__.py": "",
     "transformers/modeling_utils.py": "",
 }
-INSTALLERS = ["torch/allocator", "cupy/allocator", "numba/allocator", "torch/fast_load"]
-EVERYTHING = "import torch, cupy, numba.cuda, transformers.modeling_utils"
+INSTALLERS = ["torch/allocator", "cupy/allocator", "numba/allocator"]
+LOADERS = ["torch", "safetensors", "transformers.modeling_utils"]
+EVERYTHING = "import torch, cupy, numba.cuda, safetensors, transformers.modeling_utils"
 
 
 def write(folder, files):
@@ -51,17 +53,41 @@ def run(script, *options, path="frameworks:package", **keywords):
 @pytest.mark.parametrize(
     "options, env, expected",
     [
-        ([], {}, INSTALLERS[:3]),
-        (["--fast-load"], {}, INSTALLERS),
-        (["--fast-load", "--python", "off"], {}, INSTALLERS[3:]),
+        ([], {}, INSTALLERS + LOADERS),
+        (["--fast-load"], {"CUMOOR_FAST_LOAD": "off"}, INSTALLERS + LOADERS),
+        (["--no-fast-load"], {"CUMOOR_FAST_LOAD": "on"}, INSTALLERS),
+        ([], {"CUMOOR_FAST_LOAD": "0"}, INSTALLERS),
+        (["--fast-load", "--python", "off"], {}, LOADERS),
         (["--python=off"], {"CUMOOR_PYTHON": "on"}, []),
-        ([], {"CUMOOR_PYTHON": "No", "CUMOOR_FAST_LOAD": "1"}, INSTALLERS[3:]),
-        ([], {"TORCH_CUDA": ""}, INSTALLERS[1:3]),
+        ([], {"CUMOOR_PYTHON": "No", "CUMOOR_FAST_LOAD": "1"}, LOADERS),
+        ([], {"TORCH_CUDA": ""}, INSTALLERS[1:] + LOADERS),
     ],
 )
 def test_each_framework_is_set_up_once(options, env, expected):
+    write("package/cumoor", {"_patches.py": "patch = print"})
     result = run(f"{EVERYTHING}; {EVERYTHING}", *options, **env)
-    assert (result.stdout.split(), result.stderr) == (expected, "")
+    assert (sorted(result.stdout.split()), result.stderr) == (sorted(expected), "")
+
+
+def test_loaders_of_unknown_versions_are_left_alone_and_nothing_is_imported_for_them():
+    write("frameworks", {"safetensors.py": "__version__ = '1.0.0'; safe_open = 7"})
+    script = f"""
+        import sys
+        {EVERYTHING}
+        print(safetensors.safe_open, *(name for name in sys.modules if name.startswith("cumoor")))
+    """
+    result = run(script, "--python=off", "--fast-load", path=f"frameworks:{BUILD}/python")
+    assert (result.stdout, result.stderr) == ("7 cumoor._patches\n", "")
+
+
+def test_the_real_safetensors_is_patched_without_the_package_or_pytorch():
+    pytest.importorskip("safetensors")
+    script = """
+        import sys, safetensors
+        print(safetensors.safe_open.__module__, *{"cumoor", "torch", "ctypes"} & sys.modules.keys())
+        print(safetensors.safe_open is safetensors._safetensors_rust.safe_open)
+    """
+    assert python(script, run=[]).stdout == "safetensors\nFalse\n"
 
 
 def test_nothing_is_imported_early_and_no_trace_is_left():
@@ -142,6 +168,7 @@ def test_the_real_pytorch_in_either_order(first):
     script = f"""
         import {first}, sys
         installed = sys.modules["cumoor.torch.allocator"].installed()
+        assert "safetensors" not in sys.modules
         print(installed == sys.modules["torch"].cuda.is_available())
     """
     assert python(script, run=[]).stdout == "True\n"

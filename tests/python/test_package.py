@@ -26,6 +26,7 @@ STRUCTS = {
     "cumoor_device_info": _abi.DeviceInfo,
     "cumoor_stats": _abi.Stats,
     "cumoor_allowance": _abi.Allowance,
+    "cumoor_segment": _abi.Segment,
     "cumoor_tensor": _abi.Tensor,
     "cumoor_part": _abi.Part,
     "cumoor_entry": _abi.Entry,

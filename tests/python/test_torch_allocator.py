@@ -84,6 +84,11 @@ def test_allocating(play, scene):
     play(ALLOCATING, scene)
 
 
+@pytest.mark.parametrize("scene", scenes_of("scenes_loading"))
+def test_loading(play, scene):
+    play("scenes_loading", scene)
+
+
 @pytest.mark.skipif(not ON_GPU, reason="runs kernels, so needs a GPU and CUMOOR_PLATFORM=cuda")
 @pytest.mark.parametrize("scene", scenes_of("scenes_gpu"))
 def test_training(play, scene):

@@ -15,7 +15,7 @@ import cumoor  # noqa: E402
 import cumoor.torch as ours  # noqa: E402
 import safetensors.torch as reference  # noqa: E402
 from cumoor import _abi  # noqa: E402
-from cumoor.torch import _tensors  # noqa: E402
+from cumoor.torch import _queues  # noqa: E402
 from torch_files import assert_same  # noqa: E402
 
 pytest_plugins = ["torch_files"]
@@ -43,11 +43,11 @@ def test_safetensors_reads_what_is_saved(tensors, device, save):
 @pytest.mark.parametrize("save", [ours.save_file, save_and_wait])
 def test_a_save_follows_the_callers_per_thread_stream(gpu, save, monkeypatch):
     ones = torch.ones(MIB, device=gpu)
-    queue_of = _tensors.queue_of
+    queue_of = _queues.queue_of
     device, stream = queue_of(ones.device)
     _abi.sync(device.handle, stream)
     monkeypatch.setattr(
-        _tensors, "queue_of", lambda on: queue_of(on)._replace(stream=_abi.PER_THREAD_STREAM)
+        _queues, "queue_of", lambda on: queue_of(on)._replace(stream=_abi.PER_THREAD_STREAM)
     )
     passed = threading.Event()
     queue(_abi.PER_THREAD_STREAM, lambda: (time.sleep(0.3), passed.set()))
@@ -159,7 +159,7 @@ def test_ctrl_c_is_answered_while_the_library_waits(tensors, call):
         ones = {{"x": torch.ones(1 << 26, device=device)}}
         write_hollow("big", 32, 64 << 20)
         _abi.load, _abi.save, _job.stop = interrupting(_abi.load), interrupting(_abi.save), stop
-        with Gate(ours._tensors.queue_of(torch.device(device)).stream) as gate:
+        with Gate(ours._queues.queue_of(torch.device(device)).stream) as gate:
             with pytest.raises(KeyboardInterrupt):
                 {call}
         print(cumoor.stats()["file_to_device_bytes"] < 2 << 30)

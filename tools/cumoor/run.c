@@ -53,6 +53,7 @@ static void parse(struct request *request, int argc, char **argv)
 		{ "python", required_argument, NULL, 5 },
 		{ "fast-load", no_argument, NULL, 6 },
 		{ "layer", required_argument, NULL, 7 },
+		{ "no-fast-load", no_argument, NULL, 'f' },
 		{ "pool", no_argument, NULL, 'p' },
 		{ "dry-run", no_argument, NULL, 'n' },
 		{ "json", no_argument, NULL, 'j' },
@@ -65,6 +66,8 @@ static void parse(struct request *request, int argc, char **argv)
 		request->json |= option == 'j';
 		if (option == 'p')
 			set(request, "pool", LAYER, "pool");
+		if (option == 'f')
+			set(request, "no-fast-load", "CUMOOR_FAST_LOAD", "off");
 		if (option < (int)ARRAY_SIZE(settings))
 			set(request, options[option].name, settings[option], optarg ?: "on");
 	}
@@ -244,7 +247,8 @@ const struct command run_command = {
 	"CUMOOR_DEVICE and its share of the limits, and become COMMAND. It works under\n"
 	"Slurm, Open MPI, MPICH, PALS, Flux, jsrun and torchrun, or alone. A preloaded\n"
 	"layer counts and limits the memory of any CUDA program, and speeds up its large\n"
-	"copies. In Python, PyTorch, CuPy and Numba allocate from cumoor's pool.\n"
+	"copies. In Python, PyTorch, CuPy and Numba allocate from cumoor's pool, and\n"
+	"safetensors, transformers and torch.load read models through cumoor.\n"
 	"\n"
 	"  --device-limit SIZE  for each card, divided among the ranks on it: 60G, 90%\n"
 	"  --pinned-limit SIZE  for each machine, divided among its ranks\n"
@@ -254,8 +258,9 @@ const struct command run_command = {
 	"  --summary            have cumoor print each rank's peaks and rates at exit\n"
 	"  --pool               have cudaMalloc and cudaMallocHost take from cumoor's pools\n"
 	"  --layer off          preload nothing, and take an inherited layer out\n"
-	"  --python off         leave Python's frameworks on their own allocators\n"
-	"  --fast-load          have cumoor load the models of transformers' from_pretrained\n"
+	"  --python off         leave Python's frameworks on their own allocators and loaders\n"
+	"  --no-fast-load       leave only the loading of models to them\n"
+	"  --fast-load          have cumoor load their models even with --python off\n"
 	"  --dry-run            print the plan and run nothing; with --json, as JSON\n"
 	"\n"
 	"Example: mpirun -n 8 --bind-to none cumoor run --pinned-limit 64G -- ./train\n",

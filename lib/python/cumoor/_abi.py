@@ -29,6 +29,12 @@ class SystemInfo(Growable):
         ("io", c_char_p),
         ("uring_error", c_int),
         ("devices", c_int),
+        ("nodes", c_int),
+        ("cpus", c_int),
+        ("memory_bytes", c_uint64),
+        ("memlock_bytes", c_uint64),
+        ("huge_pages", c_bool),
+        ("pinning", c_bool),
     ]
 
 
@@ -82,6 +88,10 @@ class Stats(Growable):
 
 class Allowance(Growable):
     _fields_ = [("limit_bytes", c_uint64), ("reserved_bytes", c_uint64)]
+
+
+class Segment(ctypes.Structure):
+    _fields_ = [("ptr", c_void_p), ("size", c_size_t), ("offset", c_uint64), ("fd", c_int)]
 
 
 class Tensor(Growable):
@@ -185,6 +195,7 @@ model_metadata = _bind(
 )
 tensor_check = _checked("tensor_check", POINTER(Tensor))
 load = _checked("load", _handle, POINTER(Part), c_size_t, Progress, c_void_p, _handle)
+read_async = _checked("read_async", _handle, POINTER(Segment), c_size_t, _handle, _out)
 
 save = _checked("save", *_save)
 save_async = _checked("save_async", *_save, _out)

@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from types import ModuleType
     from typing import Any
 
-# After a module has run: the switch to look at, and the module whose install() to call.
-TRIGGERS = {
-    "torch": ("CUMOOR_PYTHON", "cumoor.torch.allocator"),
-    "cupy": ("CUMOOR_PYTHON", "cumoor.cupy.allocator"),
-    "numba.cuda": ("CUMOOR_PYTHON", "cumoor.numba.allocator"),
-    "transformers.modeling_utils": ("CUMOOR_FAST_LOAD", "cumoor.torch.fast_load"),
+# After a framework has run, the module whose install() to call.
+ALLOCATORS = {
+    "torch": "cumoor.torch.allocator",
+    "cupy": "cumoor.cupy.allocator",
+    "numba.cuda": "cumoor.numba.allocator",
 }
-WAYS_OUT = {"CUMOOR_PYTHON": "with --python off", "CUMOOR_FAST_LOAD": "without --fast-load"}
+LOADERS = ("safetensors", "torch", "transformers.modeling_utils")
+PATCHES = "cumoor._patches"
 
 
 def say(message: str) -> None:
@@ -31,8 +31,10 @@ def say(message: str) -> None:
         sys.stderr.write(f"cumoor: {message}\n")
 
 
-def is_on(switch: str) -> bool:
-    value = os.environ.get(switch) or "off"
+def is_on(switch: str, default: bool) -> bool:
+    value = os.environ.get(switch)
+    if not value:
+        return default
     if value.lower() in ("on", "1", "yes", "true"):
         return True
     if value.lower() not in ("off", "0", "no", "false"):
@@ -48,36 +50,62 @@ def uses_cuda(module: "ModuleType") -> bool:
     return True
 
 
-def has_package() -> bool:
+def package_folder() -> "str | None":
     from importlib.util import find_spec
 
     spec = find_spec("cumoor")
     # Without a loader or an origin it is just a folder of that name, such as a checkout.
-    return spec is not None and spec.origin not in (None, "namespace")
+    if spec is None or spec.origin is None or spec.origin == "namespace":
+        return None
+    return os.path.dirname(spec.origin)
 
 
-def turn_on(module: "ModuleType") -> None:
+def patch_loader(name: str) -> None:
+    """Without importing the package, which a program that loads nothing should not pay for."""
+    from importlib.util import module_from_spec, spec_from_file_location
+
+    if PATCHES not in sys.modules:
+        folder = package_folder()
+        spec = folder and spec_from_file_location(PATCHES, os.path.join(folder, "_patches.py"))
+        if not spec or not spec.loader:
+            return
+        patches = module_from_spec(spec)
+        try:
+            spec.loader.exec_module(patches)
+        except (OSError, SyntaxError):  # the package or this Python is too old
+            return
+        sys.modules.setdefault(PATCHES, patches)
+    sys.modules[PATCHES].patch(name)
+
+
+def install_allocator(module: "ModuleType") -> None:
     from importlib import import_module
 
     name = module.__name__
-    switch, installer = TRIGGERS[name]
     if not uses_cuda(module):
         return
-    if not has_package():
+    if not package_folder():
         say(
             f"{name} is left as it is, since {sys.executable} has no cumoor "
-            f"package: install it with that Python's pip, or run {WAYS_OUT[switch]}"
+            "package: install it with that Python's pip, or run with --python off"
         )
         return
     try:
-        import_module(installer).install()
+        import_module(ALLOCATORS[name]).install()
     except Exception as error:
         if type(error).__name__ == "NoCudaError":  # so there is nothing to allocate
             return
         # Programs catch what an import raises, and would go on without their limit.
         say(f"cannot set {name} up: {error}")
-        say(f"to do without, run {WAYS_OUT[switch]}")
+        say("to do without, run with --python off")
         raise SystemExit(1) from error
+
+
+def turn_on(module: "ModuleType") -> None:
+    if ALLOCATING and module.__name__ in ALLOCATORS:
+        install_allocator(module)
+    if LOADING and module.__name__ in LOADERS:
+        patch_loader(module.__name__)
 
 
 class WatchedLoader:
@@ -120,12 +148,13 @@ class Watcher:
 
 
 def watch() -> None:
-    switches = {switch for switch in WAYS_OUT if is_on(switch)}
-    names = {name for name, (switch, _) in TRIGGERS.items() if switch in switches}
+    names = {*(ALLOCATORS if ALLOCATING else ()), *(LOADERS if LOADING else ())}
     if names:
         sys.meta_path.insert(0, Watcher(names))
     for name in sorted(names.intersection(sys.modules)):
         turn_on(sys.modules[name])
 
 
+ALLOCATING = is_on("CUMOOR_PYTHON", False)
+LOADING = is_on("CUMOOR_FAST_LOAD", ALLOCATING)
 watch()

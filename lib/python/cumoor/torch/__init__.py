@@ -1,12 +1,17 @@
 # SPDX-License-Identifier: MIT
 """cumoor for PyTorch: its allocator, and safetensors' calls."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 # First, since under `cumoor run` this import itself needs all of cumoor.torch.allocator.
 import torch  # noqa: F401
 
 from cumoor.torch.allocator import install, installed
-from cumoor.torch.load import load_file, load_model, safe_open
-from cumoor.torch.save import PendingSave, commit, save_file, save_file_async, save_model
+
+if TYPE_CHECKING:
+    from cumoor.torch.load import load_file, load_model, safe_open
+    from cumoor.torch.save import PendingSave, commit, save_file, save_file_async, save_model
 
 __all__ = [
     "PendingSave",
@@ -20,3 +25,15 @@ __all__ = [
     "save_file_async",
     "save_model",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Loading and saving import safetensors, which a program that only allocates should not get."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    part = "load" if name in ("load_file", "load_model", "safe_open") else "save"
+    return getattr(importlib.import_module(f"{__name__}.{part}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

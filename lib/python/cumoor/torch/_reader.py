@@ -10,7 +10,7 @@ import torch
 from cumoor import _model
 from cumoor._library import MissingFileError
 from cumoor._model import Cut, Stored, Target
-from cumoor.torch import _errors, _host, _index, _tensors
+from cumoor.torch import _errors, _host, _index, _queues, _tensors
 
 BACKENDS = ("mmap", "pread")
 
@@ -25,7 +25,7 @@ def check_files(tensors: Iterable[Stored]) -> None:
 @_errors.reading
 def read_into(device: torch.device, pairs: Iterable[tuple[Stored, torch.Tensor]]) -> None:
     """Read into dense tensors of the right size on `device`, a GPU or the CPU."""
-    queue = _tensors.queue_of(device)
+    queue = _queues.queue_of(device)
     if queue:
         targets = (Target(stored, tensor.data_ptr(), tensor) for stored, tensor in pairs)
         _model.load_as_they_come(*queue, targets)
@@ -73,7 +73,7 @@ class Reader:
 
     @_errors.reading
     def read(self, wanted: Collection[Stored], device: torch.device) -> dict[str, torch.Tensor]:
-        if not _tensors.queue_of(device):
+        if not _queues.queue_of(device):
             check_files(wanted)
             found = {name: one.to(device) for name, one in _host.tensors(wanted, self.may_map)}
             check_files(wanted)
@@ -94,7 +94,7 @@ class Reader:
 
     @_errors.reading
     def read_part(self, stored: Stored, index: Any, device: torch.device) -> torch.Tensor:
-        queue = _tensors.queue_of(device)
+        queue = _queues.queue_of(device)
         if not queue:
             check_files([stored])
             part = _host.part(stored, index, self.may_map).to(device)

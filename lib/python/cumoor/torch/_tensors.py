@@ -1,11 +1,10 @@
 # SPDX-License-Identifier: MIT
 """PyTorch's devices, types and shapes, in cumoor's and safetensors' terms."""
 
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import torch
 
-from cumoor import _device
 from cumoor._model import Stored
 from cumoor.torch._errors import ArgumentError, FileError
 
@@ -31,11 +30,6 @@ DTYPES: dict[str, torch.dtype] = {
 SPELLINGS = {dtype: spelling for spelling, dtype in DTYPES.items()}
 
 
-class Queue(NamedTuple):
-    device: _device.Device
-    stream: int
-
-
 def device_of(place: Place) -> torch.device:
     try:
         device = torch.device("cuda", place) if isinstance(place, int) else torch.device(place)
@@ -44,14 +38,6 @@ def device_of(place: Place) -> torch.device:
     if device.type == "cuda" and device.index is None:
         return torch.device("cuda", torch.cuda.current_device())
     return device
-
-
-def queue_of(device: torch.device) -> Queue | None:
-    """The calling thread's current stream there, if `device` is a GPU."""
-    if device.type != "cuda":
-        return None
-    stream = torch.cuda.current_stream(device).cuda_stream
-    return Queue(_device.of_ordinal(device.index), stream)
 
 
 def packing(spelling: str) -> int:

@@ -14,7 +14,7 @@ import torch
 from cumoor import _abi, _job
 from cumoor._library import Error, error_for
 from cumoor._model import Path
-from cumoor.torch import _errors, _tensors, _ties
+from cumoor.torch import _errors, _queues, _tensors, _ties
 
 if sys.version_info >= (3, 11):
     from typing import Unpack
@@ -108,7 +108,7 @@ class _Save:
         self._tensors = {name: _dense(name, tensor) for name, tensor in tensors.items()}
         self._entries = [_entry(name, tensor) for name, tensor in self._tensors.items()]
         devices = dict.fromkeys(tensor.device for tensor in self._tensors.values())
-        self._queues = [queue for queue in map(_tensors.queue_of, devices) if queue]
+        self._queues = [queue for queue in map(_queues.queue_of, devices) if queue]
         self.streams = [queue.stream for queue in self._queues]
 
     def call(self, function: Any, job: _job.Job, *more: object) -> None:

@@ -1,0 +1,217 @@
+# SPDX-License-Identifier: MIT
+"""Ranges of files into new tensors on a GPU, in batches that the library's own threads read.
+
+Nothing here raises for a file or a device. A tensor that cannot be had is None, and the caller
+then asks the loader that it stands in for.
+"""
+
+import os
+from collections import deque
+from collections.abc import Sequence
+from ctypes import c_void_p
+from typing import NamedTuple
+
+import torch
+
+from cumoor import _abi, _device
+from cumoor._library import Error
+from cumoor.torch import _queues
+
+# Starting the workers and pinning their slots takes about as long as copying this much.
+WORTH_STARTING = 64 << 20
+
+# Together these bound the open descriptors, the wait for Ctrl-C, and what awaits a cast.
+BATCH_BYTES = 128 << 20
+BATCH_TENSORS = 1024
+BATCHES_UNDER_WAY = 3
+
+_asked = 0
+
+
+def is_worth_starting(size: int) -> bool:
+    """Whether this process has by now loaded enough, `size` more bytes included."""
+    global _asked
+    _asked += size
+    return _asked >= WORTH_STARTING
+
+
+def queue_of(device: torch.device, least_cpus: int) -> _queues.Queue | None:
+    try:
+        system = _device.system()
+        return _queues.queue_of(device) if system.pinning and system.cpus >= least_cpus else None
+    except (RuntimeError, AssertionError):  # PyTorch's ways to say that there is no such GPU
+        return None
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> torch.Tensor | None:
+    try:
+        tensor = torch.empty(shape, dtype=dtype, device=device)
+    except RuntimeError:
+        return None
+    return tensor if type(tensor) is torch.Tensor else None  # a fake one has no memory
+
+
+def _version(status: os.stat_result) -> tuple[int, ...]:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+class File:
+    """A file as it was when a loader opened it.
+
+    safetensors keeps no descriptor, and programs keep thousands of its files open. So a file that
+    is known by its path has a descriptor only while it is being read.
+    """
+
+    def __init__(self, path_or_fd: str | bytes | int, status: os.stat_result) -> None:
+        self._place = path_or_fd
+        self._version = _version(status)
+        self.size = status.st_size
+
+    def is_unchanged(self, fd: int | None = None) -> bool:
+        try:
+            return _version(os.stat(self._place if fd is None else fd)) == self._version
+        except OSError:
+            return False
+
+    def open(self) -> int:
+        if isinstance(self._place, int):
+            return self._place
+        return os.open(self._place, os.O_RDONLY | os.O_NONBLOCK)  # it may have become a pipe
+
+    def close(self, fd: int) -> None:
+        if not isinstance(self._place, int):
+            os.close(fd)
+
+
+class Range(NamedTuple):
+    """A tensor in a file."""
+
+    file: File
+    offset: int
+    size: int
+    shape: Sequence[int]
+    dtype: torch.dtype
+
+
+class Batch:
+    """One request. Dropping it cancels that, before its tensors and descriptors go."""
+
+    def __init__(self, queue: _queues.Queue) -> None:
+        self.tensors: list[torch.Tensor | None] = []
+        self.size = 0
+        self.done = False
+        self._queue = queue
+        self._ranges: list[tuple[int, Range]] = []
+        self._casts: dict[int, torch.dtype] = {}
+        self._fds: dict[File, int] = {}
+        self._request = c_void_p()  # set by the library itself, so that Ctrl-C cannot lose it
+
+    def __del__(self) -> None:
+        self._end()
+
+    def _end(self) -> None:
+        request, self._request.value = self._request.value, None
+        if request:
+            _abi.request_cancel(request)
+        while self._fds:
+            File.close(*self._fds.popitem())
+
+    def add(self, source: Range, tensor: torch.Tensor, cast: torch.dtype | None = None) -> int:
+        if cast:
+            self._casts[len(self.tensors)] = cast
+        self._ranges.append((tensor.data_ptr(), source))
+        self.tensors.append(tensor)
+        self.size += source.size
+        return len(self.tensors) - 1
+
+    def start(self) -> None:
+        try:
+            for file in {source.file for _, source in self._ranges}:
+                self._fds[file] = file.open()
+            segments = (_abi.Segment * len(self._ranges))()
+            for place, (ptr, one) in enumerate(self._ranges):
+                segments[place] = _abi.Segment(ptr, one.size, one.offset, self._fds[one.file])
+            device, stream = self._queue
+            _abi.read_async(device.handle, segments, len(segments), stream, self._request)
+        except (Error, OSError):
+            self._end()
+
+    def _wait(self) -> bool:
+        device, stream = self._queue
+        request, self._request.value = self._request.value, None
+        if not request:
+            return False
+        try:
+            _abi.request_wait(request, stream)
+            # The loaders' own copies are over on return, so any stream may use the tensors.
+            _abi.sync(device.handle, stream)
+            return all(file.is_unchanged(fd) for file, fd in self._fds.items())
+        except Error:
+            return False
+        finally:
+            self._end()
+
+    def finish(self) -> None:
+        self.done = True
+        tensors, self.tensors = self.tensors, [None] * len(self.tensors)
+        if not self._wait():
+            return
+        for place, dtype in self._casts.items():
+            tensors[place] = _cast(tensors[place], dtype)
+        if self._casts:
+            _abi.sync(self._queue.device.handle, self._queue.stream)
+        self.tensors = tensors
+
+
+def _cast(tensor: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor | None:
+    try:
+        return None if tensor is None else tensor.to(dtype)
+    except RuntimeError:  # no room for both types
+        return None
+
+
+Ticket = tuple[Batch, int]
+
+
+class Pipeline:
+    """Reads tensors in the background while its one thread goes on asking for more."""
+
+    def __init__(self, device: torch.device, queue: _queues.Queue) -> None:
+        self._device = device
+        self._queue = queue
+        self._filling = Batch(queue)
+        self._under_way: deque[Batch] = deque()
+
+    def _send(self) -> None:
+        if self._filling.tensors:
+            self._filling.start()
+            self._under_way.append(self._filling)
+            self._filling = Batch(self._queue)
+        if len(self._under_way) > BATCHES_UNDER_WAY:
+            self._under_way.popleft().finish()
+
+    def drain(self) -> None:
+        self._send()
+        while self._under_way:
+            self._under_way.popleft().finish()
+
+    def ask(self, source: Range, cast: torch.dtype | None = None) -> Ticket | None:
+        tensor = empty(source.shape, source.dtype, self._device)
+        if tensor is None:
+            self.drain()  # which frees what awaited a cast, for the loader's own attempt
+            return None
+        batch = self._filling
+        place = batch.add(source, tensor, cast)
+        if batch.size >= BATCH_BYTES or len(batch.tensors) >= BATCH_TENSORS:
+            self._send()
+        return batch, place
+
+    def take(self, ticket: Ticket) -> torch.Tensor | None:
+        """Each ticket is good once, so that the tensor's memory goes when its user lets go."""
+        batch, place = ticket
+        if self._filling.tensors:
+            self._send()
+        while not batch.done:
+            self._under_way.popleft().finish()
+        tensor, batch.tensors[place] = batch.tensors[place], None
+        return tensor

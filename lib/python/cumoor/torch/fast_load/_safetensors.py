@@ -1,0 +1,110 @@
+# SPDX-License-Identifier: MIT
+"""safetensors' safe_open() for a GPU, which load_file() uses too.
+
+safetensors copies a whole tensor into pinned memory on one thread, where the layer cannot help. A
+slice is a pageable copy out of the mapped file, and so is left to the layer.
+"""
+
+import json
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from cumoor._patches import NamedFile
+from cumoor.torch import _tensors
+from cumoor.torch.fast_load import _one_by_one, _reads
+from cumoor.torch.fast_load._reads import Range
+
+# With one processor, cumoor would do just what safetensors or the driver does.
+LEAST_CPUS = 2
+
+_DTYPES = {name: one for name, one in _tensors.DTYPES.items() if _tensors.packing(name) == 1}
+
+
+class Header:
+    """Where the tensors lie. safetensors has checked this version of the file, so this need not."""
+
+    def __init__(self, opened: NamedFile) -> None:
+        self._entries: dict[str, Any] = {}
+        if not opened.status:
+            return
+        self._file = _reads.File(opened.path, opened.status)
+        try:
+            with open(self._file.open(), "rb") as file:
+                if self._file.is_unchanged(file.fileno()):
+                    length = int.from_bytes(file.read(8), "little")
+                    self._start = 8 + length
+                    self._entries = json.loads(file.read(min(length, self._file.size)))
+        except (OSError, ValueError, RecursionError):
+            return
+
+    def find(self, name: str) -> Range | None:
+        try:
+            entry = self._entries[name]
+            (start, end), shape = entry["data_offsets"], entry["shape"]
+            found = Range(
+                self._file, self._start + start, end - start, shape, _DTYPES[entry["dtype"]]
+            )
+        except (KeyError, TypeError, ValueError):
+            return None
+        return found if found.size > 0 else None
+
+
+def find(opened: NamedFile, name: str) -> Range | None:
+    header: Header = opened.header or Header(opened)
+    opened.header = header
+    return header.find(name)
+
+
+class _File(NamedFile):
+    def __init__(self, opener: Callable[[], Any], filename: Any, device: torch.device) -> None:
+        super().__init__(opener, filename)
+        self._device = device
+        self._reader = _one_by_one.Reader(device, LEAST_CPUS)
+        self._closed = False
+
+    def __exit__(self, *error: object) -> Any:
+        self._closed = True
+        self._reader.close()
+        return super().__exit__(*error)
+
+    def __getattr__(self, name: str) -> Any:
+        theirs = super().__getattr__(name)  # which older versions lack
+        return self._get_tensors if name == "get_tensors" else theirs
+
+    def get_tensor(self, name: str) -> torch.Tensor:
+        source = None if self._closed else find(self, name)
+        tensor = self._reader.read(source) if source else None
+        return self._cumoor_stands_for.get_tensor(name) if tensor is None else tensor
+
+    def _get_tensors(self) -> dict[str, torch.Tensor]:
+        theirs = self._cumoor_stands_for
+        worth_it = self.status and _reads.is_worth_starting(self.status.st_size)
+        queue = _reads.queue_of(self._device, LEAST_CPUS) if worth_it else None
+        if self._closed or not queue:
+            return dict(theirs.get_tensors())
+        pipeline = _reads.Pipeline(self._device, queue)
+        tickets, tensors = {}, {}
+        for name in theirs.offset_keys():
+            source = find(self, name)
+            ticket = pipeline.ask(source) if source else None
+            tensors[name] = None if ticket else theirs.get_tensor(name)
+            if ticket:
+                tickets[name] = ticket
+        for name, ticket in tickets.items():
+            tensor = pipeline.take(ticket)
+            tensors[name] = theirs.get_tensor(name) if tensor is None else tensor
+        return tensors
+
+
+def open_for_gpu(opener: Callable[[], Any], filename: Any, gpu: int) -> Any:
+    try:
+        device = torch.device("cuda", gpu)
+        large = os.stat(os.fspath(filename)).st_size >= _one_by_one.LEAST_READ
+    except (OSError, RuntimeError, TypeError, ValueError):
+        large = False
+    if not large or device.index != gpu or torch.version.cuda is None:
+        return opener()
+    return _File(opener, filename, device)
