@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "stage/cache/admission.h"
 #include "stage/file_version.h"
 #include "stage/io_file.h"
 
@@ -99,6 +100,7 @@ int model_file_open(struct model_file *file, const char *path)
 
 void model_file_close(struct model_file *file)
 {
+	admission_release(file->admission, file->fd);
 	if (file->fd >= 0)
 		close(file->fd);
 	if (file->path)

@@ -24,6 +24,7 @@ struct model_file {
 	char *path;
 	int fd;
 	uint64_t size;
+	struct admission *admission; /* to the page cache; NULL until its model is judged */
 };
 
 /* Messages do not name the file: the caller does. */

@@ -1,5 +1,6 @@
 library_sources += files(
   'advice.c',
+  'caching.c',
   'file.c',
   'folder.c',
   'header.c',

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "safetensors/advice.h"
+#include "safetensors/caching.h"
 #include "safetensors/folder.h"
 #include "safetensors/header.h"
 #include "safetensors/index.h"
@@ -206,6 +207,8 @@ static int model_read(struct cumoor_model *model, const char *path)
 	err = path_examine(path, true, &st);
 	if (!err)
 		err = S_ISDIR(st.st_mode) ? add_folder(model, path) : add_named(model);
+	if (!err && model->shard_count)
+		caching_decide(model->shards, model->shard_count, path);
 	return err ? err : sort_names(model);
 }
 

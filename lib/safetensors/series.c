@@ -1,52 +1,15 @@
 // SPDX-License-Identifier: MIT
 #include "safetensors/series.h"
 
-#include <ctype.h>
 #include <string.h>
 
 #include "safetensors/path.h"
+#include "stage/cache/numbered_name.h"
 #include "sys/error.h"
-
-#define OF_LENGTH 4 /* "-of-" */
-
-struct numbered_name {
-	const char *name;
-	int stem, digits; /* the lengths of what comes before its number, and of that */
-	const char *tail; /* "-of-00003.fp16.safetensors" */
-	unsigned long number, total;
-};
-
-static bool is_of(const char *text)
-{
-	return (!strncmp(text, "-of-", OF_LENGTH) || !strncmp(text, "_of_", OF_LENGTH)) &&
-	       isdigit((unsigned char)text[OF_LENGTH]);
-}
-
-/* The last "N-of-M" counts: "fold-1-of-5-00002-of-00003" is the second shard of a fold. */
-static bool member_parse(const char *name, struct numbered_name *member)
-{
-	for (int end = (int)strlen(name); end > 0; end--) {
-		int start = end;
-
-		if (!is_of(name + end))
-			continue;
-		while (start && isdigit((unsigned char)name[start - 1]))
-			start--;
-		*member = (struct numbered_name){ name,
-						  start,
-						  end - start,
-						  name + end,
-						  strtoul(name + start, NULL, 10),
-						  strtoul(name + end + OF_LENGTH, NULL, 10) };
-		if (member->digits && member->number <= member->total)
-			return true;
-	}
-	return false;
-}
 
 bool is_numbered(const char *name)
 {
-	return member_parse(name, &(struct numbered_name){ 0 });
+	return numbered_name_parse(name, &(struct numbered_name){ 0 });
 }
 
 static int by_series(const struct numbered_name *a, const struct numbered_name *b)
@@ -106,7 +69,7 @@ int series_check(const struct name_list *paths)
 	for (size_t i = 0; i < paths->count; i++) {
 		const char *name = basename(paths->items[i]);
 
-		if (member_parse(name, &members[count]))
+		if (numbered_name_parse(name, &members[count]))
 			count++;
 		else
 			other = name;

@@ -7,10 +7,10 @@
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
-#include <sys/uio.h>
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "stage/cache/page_cache.h"
 #include "sys/error.h"
 #include "sys/log.h"
 #include "sys/settings.h"
@@ -94,12 +94,16 @@ int io_file_open(int fd, const char *name, unsigned int how, struct io_file **ou
 		.map = MAP_FAILED,
 	};
 	err = io_file_examine(file);
+	if (!err && file->large && !file->writing) {
+		file->cache = page_cache_open(fd, name, file->size);
+		err = file->cache ? 0 : fail_no_memory();
+	}
 	if (err) {
 		name_the_file(file, err);
 		free(file);
 		return err;
 	}
-	if (file->large && !file->writing && file->size != UINT64_MAX)
+	if (file->cache && file->size != UINT64_MAX)
 		file->map = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fd, 0);
 	*out = file;
 	return 0;
@@ -109,6 +113,8 @@ void io_file_close(struct io_file *file)
 {
 	if (file->map != MAP_FAILED)
 		munmap(file->map, file->size);
+	if (file->cache)
+		page_cache_close(file->cache);
 	if (file->reopened >= 0)
 		close(file->reopened);
 	free(file);
@@ -127,29 +133,15 @@ int io_file_check(const struct io_file *file, uint64_t end)
 	return name_the_file(file, file->writing ? -EFBIG : -ENODATA);
 }
 
-/*
- * One page stands for the range. mincore() is exact and costs no I/O, but claims that all is
- * cached of a file that we may not write. A read that may not wait cannot be fooled, but fetches
- * the page, so each call tries another.
- */
-static bool page_is_cached(const struct io_file *file, const struct io_range *io)
+enum io_route io_file_route(const struct io_file *file, const struct io_range *ios, size_t count)
 {
-	uint64_t seed = now_ns(), at = io->start + random_next(&seed) % (io->end - io->start);
-	unsigned char resident = 1, byte;
-	struct iovec one = { &byte, 1 };
+	bool may_bypass = settings.direct != DIRECT_NEVER && !file->direct_refused;
 
-	if (file->map != MAP_FAILED)
-		mincore((char *)file->map + round_down(at, getpagesize()), 1, &resident);
-	if (!(resident & 1))
-		return false;
-	return preadv2(file->fd, &one, 1, (off_t)at, RWF_NOWAIT) >= 0 || errno != EAGAIN;
-}
-
-bool io_file_is_cold(const struct io_file *file, const struct io_range *io)
-{
 	if (file->flags & O_DIRECT || file->nfs || settings.direct == DIRECT_ALWAYS)
-		return true;
-	return file->large && (file->writing || !page_is_cached(file, io));
+		return ROUTE_DISK;
+	if (file->cache)
+		return page_cache_route(file->cache, ios, count, may_bypass);
+	return file->large ? ROUTE_DISK : ROUTE_CACHED;
 }
 
 /* Whether @query finds a lock in the way, and whose it is: -1 stands for a descriptor's. */

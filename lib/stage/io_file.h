@@ -21,7 +21,8 @@ struct io_file {
 	bool writing, large;
 	bool nfs;      /* it is being written, and the page cache must have no part in that */
 	uint64_t size; /* that a range must end within; UINT64_MAX if unknown */
-	void *map;     /* never touched: it is for asking what is cached */
+	struct page_cache *cache; /* of a large read, and otherwise NULL */
+	void *map; /* of such a read of a regular file, for copying from; or MAP_FAILED */
 	struct mutex lock;
 	atomic_int reopened; /* the same file with O_DIRECT the other way round */
 	atomic_bool direct_refused;
@@ -55,8 +56,14 @@ void io_file_close(struct io_file *file);
 /* -ENODATA if the file is known to end before @end, and -EFBIG if it may not grow to there. */
 int io_file_check(const struct io_file *file, uint64_t end);
 
-/* Whether @io is to go to the disk. */
-bool io_file_is_cold(const struct io_file *file, const struct io_range *io);
+enum io_route {
+	ROUTE_CACHED, /* copy from or to the page cache */
+	ROUTE_FETCH,  /* the same, once page_cache_fetch() has brought the bytes there */
+	ROUTE_DISK,   /* cold: with O_DIRECT, where that is allowed and works */
+};
+
+/* The way for @count ranges that are moved together. */
+enum io_route io_file_route(const struct io_file *file, const struct io_range *ios, size_t count);
 
 /* The next call for @io. A cold write takes up to three: its whole pages, and the two edges. */
 struct io_call io_file_call(struct io_file *file, const struct io_range *io, bool cold);

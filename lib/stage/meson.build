@@ -1,4 +1,9 @@
 library_sources += files(
+  'cache/admission.c',
+  'cache/footprint.c',
+  'cache/numbered_name.c',
+  'cache/page_cache.c',
+  'cache/residency.c',
   'copy.c',
   'cpu/nontemporal.c',
   'cpu/sigbus.c',

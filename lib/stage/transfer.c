@@ -3,6 +3,7 @@
 
 #include <string.h>
 
+#include "stage/cache/page_cache.h"
 #include "stage/pieces.h"
 #include "stage/stager.h"
 
@@ -59,8 +60,10 @@ int transfer_new(struct cumoor_device *dev, enum direction direction, size_t cou
 
 static int use_file(struct transfer *transfer, struct segment *segment, int fd, const char *name)
 {
-	unsigned int how = (transfer->direction == TO_FILE ? IO_FILE_WRITE : 0) |
-			   (transfer->total > INLINE_BYTES ? IO_FILE_LARGE : 0);
+	/* However little of a model is read at a time, the rest will follow. */
+	bool large = transfer->total > INLINE_BYTES || (name && transfer->direction == FROM_FILE);
+	unsigned int how =
+		(transfer->direction == TO_FILE ? IO_FILE_WRITE : 0) | (large ? IO_FILE_LARGE : 0);
 
 	if (!transfer->files || transfer->files->fd != fd) {
 		int err = io_file_open(fd, name, how, &segment->file);
@@ -71,6 +74,8 @@ static int use_file(struct transfer *transfer, struct segment *segment, int fd, 
 		transfer->files = segment->file;
 	}
 	segment->file = transfer->files;
+	if (segment->file->cache)
+		page_cache_expect(segment->file->cache, segment);
 	return io_file_check(segment->file, segment->offset +
 						    (segment->rows - 1) * segment->stride +
 						    segment->size);
@@ -109,7 +114,7 @@ static int move_here(struct cumoor_device *dev, const struct segment *segment, c
 	if (file->writing)
 		err = copy_here(dev, segment, bounce + lead, segment->ptr, s);
 	if (!err)
-		err = io_file_move(file, &io, io_file_is_cold(file, &io));
+		err = io_file_move(file, &io, io_file_route(file, &io, 1) == ROUTE_DISK);
 	if (!err && !file->writing)
 		err = copy_here(dev, segment, segment->ptr, bounce + lead, s);
 	return err;

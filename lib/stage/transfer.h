@@ -61,7 +61,8 @@ int transfer_new(struct cumoor_device *dev, enum direction direction, size_t cou
 
 /*
  * Add a segment of the file @fd, which messages call @name unless that is NULL. Segments come file
- * by file, and by offset. Either all have an address, or none has until dispatcher_allow().
+ * by file, and by offset. A read with a @name is a model's.
+ * Either all have an address, or none has until dispatcher_allow().
  */
 int transfer_add(struct transfer *transfer, struct segment segment, int fd, const char *name);
 

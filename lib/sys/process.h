@@ -25,6 +25,7 @@ void process_watch(void);
 
 enum exit_step {
 	EXIT_STAGING,
+	EXIT_PAGE_CACHE,
 	EXIT_SUMMARY,
 	EXIT_REPORT,
 	EXIT_STEPS

@@ -14,6 +14,7 @@
 #define HUGE_PAGES "/sys/kernel/mm/transparent_hugepage"
 #define USUAL_HUGE_PAGE (2 * MIB)
 #define MAX_DEFAULT_PINNED (64 * GIB)
+#define V1_NO_LIMIT (1ULL << 62) /* cgroup v1 writes "none" as a number above this */
 #define NO_LIMIT UINT64_MAX
 
 static cpu_set_t usable; /* a set of nodes; never empty */
@@ -167,6 +168,30 @@ static uint64_t memory_limit_at(const char *dir)
 	return min_u64(limit_read(dir, "memory.max"), limit_read(dir, "memory.limit_in_bytes"));
 }
 
+/* The number after @key at the start of a line, or @otherwise. */
+static uint64_t field_get(const struct sysfile *file, const char *key, uint64_t otherwise)
+{
+	for (const char *at = file->text; (at = strstr(at, key)); at++)
+		if (at == file->text || at[-1] == '\n')
+			return strtoull(at + strlen(key), NULL, 10);
+	return otherwise;
+}
+
+/* Past memory.high the kernel takes cached files away, just as it does at the limit. */
+static uint64_t memory_available_at(const char *dir)
+{
+	uint64_t limit = min_u64(memory_limit_at(dir), limit_read(dir, "memory.high")), used, files;
+	struct sysfile stat;
+
+	if (limit >= V1_NO_LIMIT)
+		return NO_LIMIT;
+	used = min_u64(limit_read(dir, "memory.current"), limit_read(dir, "memory.usage_in_bytes"));
+	sysfile_read(&stat, "%s/memory.stat", dir);
+	files = field_get(&stat, "total_active_file ", field_get(&stat, "active_file ", 0)) +
+		field_get(&stat, "total_inactive_file ", field_get(&stat, "inactive_file ", 0));
+	return used == NO_LIMIT ? limit : excess(limit, excess(used, files));
+}
+
 static bool names_include(char *names, const char *name)
 {
 	while (names)
@@ -283,6 +308,17 @@ uint64_t topology_memory(void)
 	if (!bytes)
 		bytes = (uint64_t)sysconf(_SC_PHYS_PAGES) * (uint64_t)sysconf(_SC_PAGESIZE);
 	return min_u64(bytes, cgroup_limit("memory", memory_limit_at));
+}
+
+uint64_t topology_available_memory(void)
+{
+	struct sysfile file;
+	uint64_t kib;
+
+	sysfile_read(&file, "/proc/meminfo");
+	kib = field_get(&file, "MemAvailable:", NO_LIMIT);
+	return min_u64(kib == NO_LIMIT ? topology_memory() : kib * KIB,
+		       cgroup_limit("memory", memory_available_at));
 }
 
 uint64_t topology_default_pinned_limit(int processes)

@@ -45,6 +45,9 @@ uint64_t topology_node_memory(int node);
 /* What the machine and the cgroup allow. */
 uint64_t topology_memory(void);
 
+/* What of that is free now, or holds only cached files. */
+uint64_t topology_available_memory(void);
+
 /* What each of @processes may pin of that by default; and this one, after CUMOOR_PINNED_LIMIT. */
 uint64_t topology_default_pinned_limit(int processes);
 uint64_t topology_pinned_limit(void);

@@ -131,6 +131,15 @@ void fake_machine(void)
 	configure("CUMOOR_SYSROOT", "root");
 }
 
+void fake_available_memory(size_t bytes)
+{
+	char text[128];
+
+	fake_machine();
+	snprintf(text, sizeof(text), "MemTotal: 268435456 kB\nMemAvailable: %zu kB\n", bytes / KIB);
+	write_text("root/proc/meminfo", text);
+}
+
 static int filter_system_calls(long number, uint32_t that, uint32_t others, unsigned int flags)
 {
 	struct sock_filter filter[] = {

@@ -32,6 +32,9 @@ void write_safetensors(const char *path, const char *header, const void *data, s
 /* Point CUMOOR_SYSROOT at "root": two nodes with memory, and a third without. */
 void fake_machine(void);
 
+/* The same machine, with only this much of its memory available. */
+void fake_available_memory(size_t bytes);
+
 /* Have the kernel answer this system call with @error from now on, as a container does. */
 void refuse_system_call(long number, int error);
 

@@ -63,10 +63,11 @@ TEST_LOOP(any_range_arrives_whole, 2 * ARRAY_SIZE(engines))
 	read_many_ranges(fd);
 }
 
-TEST(an_uncached_file_bypasses_the_cache_through_the_ring)
+TEST(an_uncached_file_that_is_too_large_bypasses_the_cache_through_the_ring)
 {
 	struct cumoor_system_info info = { .struct_size = sizeof(info) };
 
+	fake_available_memory(FILE_SIZE);
 	make_file();
 	uncache(fd);
 	start();

@@ -4,6 +4,7 @@
 #include <stdatomic.h>
 
 #include "cumoor.h"
+#include "stage/cache/page_cache.h"
 #include "sys/error.h"
 #include "sys/log.h"
 #include "sys/settings.h"
@@ -89,20 +90,10 @@ static bool ring_ready(struct ring *ring)
 	return ring->state == RING_READY;
 }
 
-size_t ring_submit(struct ring *ring, struct io_range *ios, const struct io_call *calls,
-		   size_t count)
+static size_t submit_prepared(struct ring *ring, size_t count)
 {
 	size_t taken = 0;
 
-	if (!ring_ready(ring))
-		return 0;
-	for (size_t i = 0; i < count; i++) {
-		struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
-
-		io_uring_prep_rw(calls[i].writing ? IORING_OP_WRITE : IORING_OP_READ, sqe,
-				 calls[i].fd, calls[i].buffer, calls[i].size, calls[i].offset);
-		io_uring_sqe_set_data(sqe, &ios[i]);
-	}
 	while (taken < count && ring->state == RING_READY) {
 		int result = io_uring_submit(&ring->uring);
 
@@ -116,6 +107,35 @@ size_t ring_submit(struct ring *ring, struct io_range *ios, const struct io_call
 	}
 	ring->in_flight += taken;
 	return taken;
+}
+
+size_t ring_submit(struct ring *ring, struct io_range *ios, const struct io_call *calls,
+		   size_t count)
+{
+	if (!ring_ready(ring))
+		return 0;
+	for (size_t i = 0; i < count; i++) {
+		struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
+
+		io_uring_prep_rw(calls[i].writing ? IORING_OP_WRITE : IORING_OP_READ, sqe,
+				 calls[i].fd, calls[i].buffer, calls[i].size, calls[i].offset);
+		io_uring_sqe_set_data(sqe, &ios[i]);
+	}
+	return submit_prepared(ring, count);
+}
+
+size_t ring_populate(struct ring *ring, struct io_range *spans, size_t count)
+{
+	if (!ring_ready(ring))
+		return 0;
+	for (size_t i = 0; i < count; i++) {
+		struct io_uring_sqe *sqe = io_uring_get_sqe(&ring->uring);
+
+		io_uring_prep_madvise(sqe, spans[i].buffer, (off_t)(spans[i].end - spans[i].start),
+				      MADV_POPULATE_READ);
+		io_uring_sqe_set_data(sqe, &spans[i]);
+	}
+	return submit_prepared(ring, count);
 }
 
 struct io_range *ring_reap(struct ring *ring, bool wait, int *result)

@@ -30,6 +30,9 @@ int ring_probe(void);
 size_t ring_submit(struct ring *ring, struct io_range *ios, const struct io_call *calls,
 		   size_t count);
 
+/* The same for populating the mapping at each span's buffer. */
+size_t ring_populate(struct ring *ring, struct io_range *spans, size_t count);
+
 /* A range that the kernel has finished with, and its result. NULL if none is, and not @wait. */
 struct io_range *ring_reap(struct ring *ring, bool wait, int *result);
 

@@ -3,16 +3,20 @@
 
 #include "stage/workers/mapped.h"
 
+#include "stage/cache/page_cache.h"
+
 struct slot {
 	enum {
 		SLOT_IDLE,     /* free once its fence has passed */
+		SLOT_FETCHING, /* its ranges are on their way into the page cache */
 		SLOT_IN_FILE,  /* being read or written */
 		SLOT_DRAINING, /* the device is filling it */
 	} state;
 	struct fence fence;
 	struct batch batch;
 	struct io_call calls[RING_BATCH];
-	size_t ios_left;
+	struct io_range spans[RING_BATCH]; /* that are being fetched */
+	size_t ios_left;		   /* or spans */
 	int err;
 	struct error_text message;
 };
@@ -87,21 +91,6 @@ static void io_finish(struct worker *worker, struct io_range *io, bool cold)
 		slot_deliver(worker, slot, slot->err);
 }
 
-static void reap(struct worker *worker, bool wait)
-{
-	struct io_range *io;
-	int result;
-
-	while ((io = ring_reap(&worker->ring, wait, &result))) {
-		const struct slot *slot = io->owner;
-
-		if (result > 0)
-			io_advance(io, &slot->calls[io - slot->batch.ios], result);
-		io_finish(worker, io, true);
-		wait = false;
-	}
-}
-
 /* Put the ranges whose next call is for the ring first, and return how many there are. */
 static size_t prepare_calls(struct slot *slot)
 {
@@ -125,11 +114,10 @@ static size_t prepare_calls(struct slot *slot)
 }
 
 /* The kernel copies cached data on the thread that asks, so a ring would add nothing to that. */
-static void slot_read_or_write(struct worker *worker, struct slot *slot)
+static void slot_move(struct worker *worker, struct slot *slot, bool cold)
 {
 	struct batch *batch = &slot->batch;
 	size_t count = batch->io_count, submitted = 0;
-	bool cold = io_file_is_cold(batch->file, &batch->ios[count / 2]);
 
 	if (!cold && mapped_fill(batch)) {
 		slot_deliver(worker, slot, 0);
@@ -145,6 +133,62 @@ static void slot_read_or_write(struct worker *worker, struct slot *slot)
 			ring_submit(&worker->ring, batch->ios, slot->calls, prepare_calls(slot));
 	for (size_t i = submitted; i < count; i++)
 		io_finish(worker, &batch->ios[i], cold);
+}
+
+static void span_finish(struct worker *worker, const struct io_range *span)
+{
+	struct slot *slot = span->owner;
+
+	page_cache_unmap(span);
+	if (!--slot->ios_left)
+		slot_move(worker, slot, false);
+}
+
+/* The ring does the waiting, so the worker can fetch for all of its slots at once. */
+static void slot_fetch(struct worker *worker, struct slot *slot)
+{
+	struct batch *batch = &slot->batch;
+	size_t count =
+		page_cache_fetch(batch->file->cache, batch->ios, batch->io_count, slot->spans);
+
+	slot->state = SLOT_FETCHING;
+	slot->ios_left = count;
+	for (size_t i = 0; i < count; i++)
+		slot->spans[i].owner = slot;
+	for (size_t i = ring_populate(&worker->ring, slot->spans, count); i < count; i++) {
+		page_cache_wait(&slot->spans[i]);
+		span_finish(worker, &slot->spans[i]);
+	}
+}
+
+static void slot_read_or_write(struct worker *worker, struct slot *slot)
+{
+	enum io_route route =
+		io_file_route(slot->batch.file, slot->batch.ios, slot->batch.io_count);
+
+	if (route == ROUTE_FETCH)
+		slot_fetch(worker, slot);
+	else
+		slot_move(worker, slot, route == ROUTE_DISK);
+}
+
+static void reap(struct worker *worker, bool wait)
+{
+	struct io_range *io;
+	int result;
+
+	while ((io = ring_reap(&worker->ring, wait, &result))) {
+		const struct slot *slot = io->owner;
+
+		wait = false;
+		if (slot->state == SLOT_FETCHING) {
+			span_finish(worker, io);
+			continue;
+		}
+		if (result > 0)
+			io_advance(io, &slot->calls[io - slot->batch.ios], result);
+		io_finish(worker, io, true);
+	}
 }
 
 static void slot_drain(struct worker *worker, struct slot *slot)

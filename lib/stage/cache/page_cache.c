@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MIT
+#include "stage/cache/page_cache.h"
+
+#include <fcntl.h>
+#include <limits.h>
+#include <linux/magic.h>
+#include <stdio.h>
+#include <sys/stat.h>
+#include <sys/sysmacros.h>
+#include <sys/vfs.h>
+#include <unistd.h>
+
+#include "stage/cache/admission.h"
+#include "stage/cache/footprint.h"
+#include "stage/cache/residency.h"
+
+/*
+ * Nothing smaller is fetched, so the rows of a slice are fetched together with the other ranks'
+ * rows between them. It is also the most that every file system takes in one piece of advice.
+ */
+#define FETCH_UNIT (128 * KIB)
+#define LARGE_REQUEST MIB
+
+/* A question that fetches a page costs a request, so a miss stands for this many more batches. */
+#define BATCHES_OF_A_MISS 16
+
+struct page_cache {
+	int fd;
+	const char *name;
+	uint64_t size;
+	struct residency residency;
+	uint64_t expected; /* bytes of the file that the transfer's segments stretch over */
+	bool selective;	   /* nothing says that what lies around some segment is wanted too */
+	atomic_int presumed_missing;
+
+	/* Set up at the first miss, so that reading a cached file pays for none of it. */
+	struct mutex lock;
+	bool prepared, local;
+	enum {
+		FETCH_EXACT, /* advise the kernel of each span */
+		FETCH_AHEAD, /* and of what follows it, in whole large requests */
+		FETCH_HUGE,  /* leave both to the faults of a mapping that asks for huge pages */
+	} method;
+	struct admission *admission;
+	char *map; /* for populating; it is never read */
+};
+
+struct page_cache *page_cache_open(int fd, const char *name, uint64_t size)
+{
+	struct page_cache *cache = malloc(sizeof(*cache));
+
+	if (!cache)
+		return NULL;
+	*cache = (struct page_cache){ .fd = fd, .name = name, .size = size, .map = MAP_FAILED };
+	residency_open(&cache->residency, fd, size);
+	return cache;
+}
+
+void page_cache_close(struct page_cache *cache)
+{
+	if (cache->map != MAP_FAILED)
+		munmap(cache->map, cache->size);
+	residency_close(&cache->residency);
+	admission_release(cache->admission, cache->fd);
+	free(cache);
+}
+
+void page_cache_expect(struct page_cache *cache, const struct segment *segment)
+{
+	bool rows_merge = segment->rows > 1 && segment->stride - segment->size < FETCH_UNIT;
+
+	cache->expected += segment->rows * (rows_merge ? segment->stride : segment->size);
+	cache->selective |= !cache->name || (segment->stride && !rows_merge);
+}
+
+/* For a file that belongs to no open model. One with no name, such as a spill file, has no restart.
+ */
+static bool file_fits(const struct page_cache *cache, const struct stat *st)
+{
+	char link[32], path[PATH_MAX] = "";
+
+	snprintf(link, sizeof(link), "/proc/self/fd/%d", cache->fd);
+	if (readlink(link, path, sizeof(path) - 1) < 0)
+		path[0] = '\0';
+	return st->st_nlink && footprint_fits(path, cache->size);
+}
+
+/* Only a file system without a device of its own is asked, since that may cost a request. */
+static bool is_local(int fd, const struct stat *st)
+{
+	struct statfs fs;
+
+	return major(st->st_dev) || (!fstatfs(fd, &fs) && (fs.f_type == OVERLAYFS_SUPER_MAGIC ||
+							   fs.f_type == BTRFS_SUPER_MAGIC));
+}
+
+/*
+ * Advice fills the cache a base page at a time, which takes more CPU time than a fast disk leaves.
+ * These faults fill it with huge pages, where the file system has them. With base pages over
+ * 4 KiB, a huge one is far too much to read at once.
+ */
+static bool ask_for_huge_pages(const struct page_cache *cache)
+{
+	return cache->local && getpagesize() == 4 * KIB &&
+	       !madvise(cache->map, 0, MADV_POPULATE_READ) &&
+	       !madvise(cache->map, cache->size, MADV_HUGEPAGE);
+}
+
+static void prepare(struct page_cache *cache)
+{
+	struct stat st = { 0 };
+
+	assert_held(&cache->lock);
+	cache->prepared = true;
+	cache->map = mmap(NULL, cache->size, PROT_READ, MAP_SHARED, cache->fd, 0);
+	if (cache->map == MAP_FAILED || fstat(cache->fd, &st))
+		return;
+	cache->local = is_local(cache->fd, &st);
+	if (!cache->selective || cache->expected >= cache->size / 2)
+		cache->method = ask_for_huge_pages(cache) ? FETCH_HUGE : FETCH_AHEAD;
+	cache->admission = admission_find(cache->fd);
+	if (!cache->admission)
+		cache->admission = admission_hold(cache->fd, file_fits(cache, &st));
+}
+
+static bool is_cached(struct page_cache *cache, const struct io_range *io)
+{
+	if (cache->presumed_missing > 0) {
+		cache->presumed_missing--;
+		return false;
+	}
+	return residency_has(&cache->residency, io->start, io->end);
+}
+
+/* A disk takes many small direct reads well. A server is asked for each, one by one. */
+static bool too_scattered(const struct page_cache *cache, const struct io_range *ios, size_t count)
+{
+	return !cache->local && count > 1 && ios[count / 2].end - ios[count / 2].start < FETCH_UNIT;
+}
+
+enum io_route page_cache_route(struct page_cache *cache, const struct io_range *ios, size_t count,
+			       bool may_bypass)
+{
+	bool asks = cache->presumed_missing <= 0;
+
+	if (is_cached(cache, &ios[count / 2]))
+		return ROUTE_CACHED;
+	mutex_lock(&cache->lock);
+	if (!cache->prepared)
+		prepare(cache);
+	mutex_unlock(&cache->lock);
+	if (!cache->admission)
+		return may_bypass ? ROUTE_DISK : ROUTE_CACHED;
+	if (may_bypass && !admission_grant(cache->admission, too_scattered(cache, ios, count)))
+		return ROUTE_DISK;
+	/* Fetching what was cached after all reads nothing, so this guess is safe. */
+	if (asks && cache->residency.method == RESIDENCY_FAULT)
+		cache->presumed_missing = BATCHES_OF_A_MISS;
+	return ROUTE_FETCH;
+}
+
+/*
+ * This starts the reads, and does not wait. The kernel cuts each piece of advice short at a size
+ * that it does not tell, so small steps pick up whatever the large ones have left.
+ */
+static void advise(int fd, uint64_t start, uint64_t end)
+{
+	for (uint64_t at = start; at < end; at += LARGE_REQUEST) {
+		uint64_t stop = min_u64(at + LARGE_REQUEST, end);
+
+		for (uint64_t from = at; from < stop; from += FETCH_UNIT)
+			posix_fadvise(fd, (off_t)from, (off_t)(stop - from), POSIX_FADV_WILLNEED);
+	}
+}
+
+size_t page_cache_fetch(struct page_cache *cache, const struct io_range *ios, size_t count,
+			struct io_range *spans)
+{
+	size_t made = 0;
+
+	for (size_t i = 0; i < count; i++) {
+		uint64_t start = round_down(ios[i].start, FETCH_UNIT);
+		uint64_t end = min_u64(round_up(ios[i].end, FETCH_UNIT), cache->size);
+
+		if (made && start >= spans[made - 1].start && start <= spans[made - 1].end)
+			spans[made - 1].end = max_u64(spans[made - 1].end, end);
+		else
+			spans[made++] = (struct io_range){ cache->map + start, start, end, NULL };
+	}
+	for (size_t i = 0; i < made; i++) {
+		if (cache->method == FETCH_EXACT)
+			advise(cache->fd, spans[i].start, spans[i].end);
+		else if (cache->method == FETCH_AHEAD)
+			advise(cache->fd, round_down(spans[i].start, LARGE_REQUEST),
+			       round_up(spans[i].end, LARGE_REQUEST) + LARGE_REQUEST);
+	}
+	return made;
+}
+
+void page_cache_wait(const struct io_range *span)
+{
+	madvise(span->buffer, span->end - span->start, MADV_POPULATE_READ);
+}
+
+void page_cache_unmap(const struct io_range *span)
+{
+	madvise(span->buffer, span->end - span->start, MADV_DONTNEED);
+}
