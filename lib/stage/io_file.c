@@ -10,6 +10,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "stage/cache/file_map.h"
 #include "stage/cache/page_cache.h"
 #include "sys/error.h"
 #include "sys/log.h"
@@ -104,7 +105,7 @@ int io_file_open(int fd, const char *name, unsigned int how, struct io_file **ou
 		return err;
 	}
 	if (file->cache && file->size != UINT64_MAX)
-		file->map = mmap(NULL, file->size, PROT_READ, MAP_SHARED, fd, 0);
+		file->map = file_map_for_copying(fd, file->size);
 	*out = file;
 	return 0;
 }

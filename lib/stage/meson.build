@@ -2,6 +2,7 @@ library_sources += files(
   'cache/admission.c',
   'cache/footprint.c',
   'cache/numbered_name.c',
+  'cache/file_map.c',
   'cache/page_cache.c',
   'cache/residency.c',
   'copy.c',

@@ -8,6 +8,7 @@ import gc
 import os
 import pickle
 import shutil
+import signal
 import subprocess
 import threading
 import time
@@ -135,6 +136,24 @@ def test_every_type_arrives(arrays):
         assert (loaded[name].shape, loaded[name].nbytes) == (expected.shape, expected.nbytes)
         assert loaded[name].tobytes() == expected.tobytes()
         np.testing.assert_array_equal(on_host(loaded[name]), expected, strict=True)
+
+
+@pytest.mark.parametrize("before", [True, False])
+def test_faulthandler_still_reports_a_bus_error(arrays, before):
+    script = f"""
+        import faulthandler, mmap, os, resource, cumoor
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if not {before}:
+            cumoor.load("m")
+        faulthandler.enable()
+        cumoor.load("m")
+        file = os.memfd_create("short")
+        os.ftruncate(file, 1)
+        mapped = mmap.mmap(file, 1)
+        os.ftruncate(file, 0)
+        mapped[0]
+    """
+    assert python(script, status=-signal.SIGBUS).stderr.count("Bus error") == 1
 
 
 def test_only_the_named_tensors_load():

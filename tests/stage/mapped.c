@@ -7,6 +7,7 @@
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
@@ -99,18 +100,31 @@ TEST_LOOP(a_cached_file_is_mapped_unless_that_is_turned_off, 3)
 	ck_assert_int_eq(read_is_mapped(), _i != 2);
 }
 
-TEST(a_file_that_there_is_no_room_to_map_is_read)
+/* With room for a mapping of the file, and without. */
+TEST_LOOP(under_a_limit_on_address_space_a_file_is_read, 2)
 {
 	struct rlimit limit;
 
 	use_host();
 	set_up();
 	ck_assert(read_is_mapped());
-	OK(ftruncate(fd, 64 * GIB));
+	OK(ftruncate(fd, _i ? 64 * GIB : SIZE));
 	OK(getrlimit(RLIMIT_AS, &limit));
 	limit.rlim_cur = status_bytes("VmSize:") + GIB;
 	OK(setrlimit(RLIMIT_AS, &limit));
 	ck_assert(!read_is_mapped());
+}
+
+TEST(reading_the_holes_of_a_file_on_tmpfs_takes_no_memory)
+{
+	int sparse = memfd_create("sparse", 0);
+	struct stat st;
+
+	set_up();
+	OK(ftruncate(sparse, SIZE));
+	OK(cumoor_read(dev, block, SIZE, sparse, 0, NULL));
+	assert_holds(block, memset(bytes, 0, SIZE), SIZE, NULL);
+	ck_assert(!fstat(sparse, &st) && !st.st_blocks);
 }
 
 /* Rows that are read across their gaps, rows that are not, and rows too sparse to map. */
@@ -144,7 +158,7 @@ TEST_LOOP(slices_and_small_tensors_arrive_whole, 4)
 }
 
 /* The mapping lasts until the request is waited for. */
-TEST(the_files_pages_do_not_stay_resident)
+TEST_LOOP(the_files_pages_do_not_stay_resident, 2)
 {
 	struct cumoor_request *request;
 	uint64_t before;
@@ -152,6 +166,8 @@ TEST(the_files_pages_do_not_stay_resident)
 	use_host();
 	set_up();
 	ck_assert(read_is_mapped());
+	if (_i && (sanitized() || geteuid() || mlockall(MCL_FUTURE)))
+		skip("mlockall() needs root to lock this much, and sanitizers ignore it");
 	before = status_bytes("RssFile:");
 	OK(cumoor_read_async(dev, &(struct cumoor_segment){ block, SIZE, 0, fd }, 1, NULL,
 			     &request));
@@ -233,8 +249,6 @@ TEST_LOOP(the_programs_handler_gets_its_signals_and_is_put_back, 4)
 		{ .sa_handler = SIG_IGN },
 	};
 
-	if (under_tsan())
-		skip("ThreadSanitizer's own handler makes the system call that the test halts");
 	capture_log();
 	set_up();
 	during_the_copy(NULL);
@@ -298,8 +312,6 @@ TEST_LOOP(a_sigbus_of_the_programs_own_still_kills_it, 3)
 {
 	int status;
 
-	if (under_tsan())
-		skip("ThreadSanitizer's own handler makes the system call that the test halts");
 	way_to_die = _i;
 	enter_scratch();
 	status = run_in_child(die_during_the_copy);

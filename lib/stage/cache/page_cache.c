@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include "stage/cache/admission.h"
+#include "stage/cache/file_map.h"
 #include "stage/cache/footprint.h"
 #include "stage/cache/residency.h"
 
@@ -112,7 +113,7 @@ static void prepare(struct page_cache *cache)
 
 	assert_held(&cache->lock);
 	cache->prepared = true;
-	cache->map = mmap(NULL, cache->size, PROT_READ, MAP_SHARED, cache->fd, 0);
+	cache->map = file_map(cache->fd, cache->size);
 	if (cache->map == MAP_FAILED || fstat(cache->fd, &st))
 		return;
 	cache->local = is_local(cache->fd, &st);

@@ -10,6 +10,7 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+#include "stage/cache/file_map.h"
 #include "sys/util.h"
 
 /* The cache holds a file in aligned pieces, and one fault maps one, of at most about this size. */
@@ -34,7 +35,7 @@ void residency_open(struct residency *residency, int fd, uint64_t size)
 		return;
 	}
 	residency->map_size = round_up(size, LARGEST_FOLIO) + LARGEST_FOLIO;
-	residency->map = mmap(NULL, residency->map_size, PROT_READ, MAP_SHARED, fd, 0);
+	residency->map = file_map(fd, residency->map_size);
 	if (residency->map == MAP_FAILED)
 		return;
 	/* Of a file that we may not write, mincore() claims every page, even one past the end. */

@@ -32,8 +32,11 @@ static bool installed; /* and not taken out by us, though it may have been repla
 static pthread_key_t guard_key;
 static bool has_key;
 
-/* The program's action. It is written only while ours is not installed. */
-static struct sigaction theirs;
+static struct sigaction theirs; /* the program's action, to put back */
+
+/* What the handler needs of that. It takes no lock, and may still run at the next borrowing. */
+static void (*_Atomic their_handler)(int number, siginfo_t *info, void *context);
+static atomic_bool their_handler_resets;
 
 static void restore_default(void)
 {
@@ -49,7 +52,7 @@ static bool is_fault(const siginfo_t *info)
 /* Do as the kernel would have. It has already applied the mask and flags, which ours copies. */
 static void pass_on(siginfo_t *info, void *context)
 {
-	struct sigaction action = theirs;
+	struct sigaction action = { .sa_sigaction = their_handler };
 
 	if (action.sa_handler == SIG_IGN && !is_fault(info))
 		return;
@@ -60,12 +63,10 @@ static void pass_on(siginfo_t *info, void *context)
 			raise(SIGBUS);
 		return;
 	}
-	if (action.sa_flags & SA_RESETHAND)
+	if (their_handler_resets)
 		restore_default();
-	if (action.sa_flags & SA_SIGINFO)
-		action.sa_sigaction(SIGBUS, info, context);
-	else
-		action.sa_handler(SIGBUS);
+	/* A handler without SA_SIGINFO ignores the last two, which are passed in registers. */
+	action.sa_sigaction(SIGBUS, info, context);
 }
 
 static void on_sigbus(int number, siginfo_t *info, void *context)
@@ -114,6 +115,8 @@ static bool install(void)
 	if (installed)
 		return false;
 	theirs = now;
+	their_handler = now.sa_sigaction;
+	their_handler_resets = now.sa_flags & SA_RESETHAND;
 	ours.sa_mask = now.sa_mask;
 	ours.sa_flags = SA_SIGINFO | (now.sa_flags & (SA_ONSTACK | SA_RESTART | SA_NODEFER));
 	if (now.sa_handler == SIG_IGN)

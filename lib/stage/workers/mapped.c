@@ -5,7 +5,6 @@
 
 #include "stage/cpu/nontemporal.h"
 #include "stage/cpu/sigbus.h"
-#include "sys/settings.h"
 
 /* Dropping pages interrupts every processor that runs one of our threads, so it must be rare. */
 #define SMALLEST_SPAN (512 * KIB)
@@ -34,8 +33,7 @@ static void run_copy(const struct run *run)
 	nontemporal_copy(run->dst, run->src, run->size);
 }
 
-/* The gaps between pieces are skipped, and a slice's rows go straight to where they are sent from.
- */
+/* Gaps are skipped, and a slice's rows go straight to where they are sent from. */
 static void copy_pieces(void *data)
 {
 	const struct batch *batch = data;
@@ -91,7 +89,7 @@ bool mapped_fill(struct batch *batch)
 	bool copied;
 
 	/* The reader of host memory is the processor, which wants the bytes in its cache. */
-	if (!settings.io_map || file->map == MAP_FAILED || batch->on_host)
+	if (file->map == MAP_FAILED || batch->on_host)
 		return false;
 	for (size_t i = 0; i < batch->io_count; i++) {
 		start = min_u64(start, batch->ios[i].start);
