@@ -5,6 +5,7 @@ import contextlib
 import io
 import os
 import pickle
+import sys
 import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -69,8 +70,8 @@ def outcome(call):
 def compare(*calls):
     """Each call's outcome, which the patches must not change, and its requests."""
     expected = [outcome(call) for call in calls]
-    _patches.patch("safetensors")
-    _patches.patch("torch")
+    for name in _patches.PATCHES.keys() & sys.modules.keys():
+        _patches.patch(name)
     results = []
     for place, call in enumerate(calls):
         REQUESTS.clear()
@@ -289,3 +290,44 @@ def scene_torch_load_keeps_its_rules():
     assert results[0][0][0] is pickle.UnpicklingError
     assert [type(found) for found, _ in results] == [tuple] * len(refused) + [list] * len(accepted)
     assert [bool(requests) for _, requests in results[-4:]] == [False, False, True, True]
+
+
+@folder()
+def scene_a_model_that_is_moved_comes_from_its_file_unless_it_has_changed():
+    from transformers import LlamaConfig, LlamaForCausalLM
+
+    def moved(change=lambda model: None, move=lambda model: model.to("cuda"), **named):
+        def call():
+            original.save_pretrained("model")
+            model = LlamaForCausalLM.from_pretrained("model", **named)
+            change(model)
+            return move(model).state_dict(keep_vars=True)
+
+        return call
+
+    def write(model):
+        model.lm_head.weight.data.numpy()[500, 3] = 7  # which PyTorch does not notice
+
+    def replace(model):
+        safetensors.torch.save_file({"x": noise(4 * MIB)}, "other")
+        os.rename("other", "model/model.safetensors")
+
+    def keep_behind(model):
+        model.model.layers._apply = lambda fn: None
+
+    sizes = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4}
+    config = LlamaConfig(**sizes, num_hidden_layers=2, vocab_size=1024, tie_word_embeddings=True)
+    original = LlamaForCausalLM(config)
+    whole, head = 4 * original.num_parameters(), original.lm_head.weight.nbytes
+    results = compare(
+        moved(),
+        moved(lambda model: model(torch.arange(8)[None]), lambda model: model.cuda()),
+        moved(move=lambda model: model, device_map="cuda"),
+        moved(write),
+        moved(replace),
+        moved(keep_behind),
+        moved(move=lambda model: model.to(torch.half)),
+    )
+    assert all(isinstance(found, list) for found, _ in results)
+    read = [sum(requests) for _, requests in results]
+    assert read == [whole, whole, whole, whole - head, 0, head + 4 * 128, 0], read

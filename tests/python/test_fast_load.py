@@ -30,6 +30,7 @@ def restored(tmp_path, monkeypatch):
     for module, name in (modeling_utils, "safe_open"), (core_model_loading, "spawn_materialize"):
         monkeypatch.setattr(module, name, getattr(module, name))
     monkeypatch.setattr(_patches, "_patched", set())
+    monkeypatch.setattr(modeling_utils.PreTrainedModel, "_apply", torch.nn.Module._apply)
     monkeypatch.setattr(_reads, "WORTH_STARTING", 0)
     monkeypatch.setattr(_reads, "BATCH_BYTES", 1 << 20)
     monkeypatch.setattr(_device.system(), "cpus", 2)

@@ -50,7 +50,7 @@ SECTIONS = {
     "more": rows("llama", "device_map, cast", "cumoor.torch")
     + rows("experts", "load_file", "safe_open")
     + rows("gpt2", "load_file", "to"),
-    "layer": rows("llama", "device_map") + OTHERS,
+    "layer": rows("llama", "device_map", "to") + OTHERS,
 }
 TITLES = {
     "load_file": "safetensors.torch.load_file",
@@ -163,7 +163,7 @@ def main() -> None:
     parser.add_argument("sections", nargs="*", default=["cached", "one-cpu", "cold"])
     parser.add_argument("--runs", type=int, default=1, help="of cached files, after the first")
     parser.add_argument("--scale", type=float, default=1, help="the size of models that are made")
-    args = parser.parse_args()
+    args = parser.parse_intermixed_args()
     if args.runs < 1 or args.scale <= 0 or not set(args.sections) <= set(SECTIONS):
         parser.error(f"--runs and --scale must be positive, and sections among {[*SECTIONS]}")
     start = time.monotonic()

@@ -162,7 +162,7 @@ class _SlicedFile(NamedFile):
         return NamedSlice(self._cumoor_stands_for.get_slice(name), self, name)
 
 
-def _patch_transformers(modeling: Any) -> None:
+def _patch_loading(modeling: Any) -> None:
     """Version 5 opens files for the CPU, and then names each tensor's device in this one call."""
     loading: Any = sys.modules["transformers.core_model_loading"]
     opener, spawn = modeling.safe_open, loading.spawn_materialize
@@ -202,10 +202,33 @@ def _patch_transformers(modeling: Any) -> None:
     modeling.safe_open, loading.spawn_materialize = safe_open, spawn_materialize
 
 
-PATCHES = {
-    "safetensors": _patch_safetensors,
-    "torch": _patch_torch,
-    "transformers.modeling_utils": _patch_transformers,
+def _patch_moving(modeling: Any) -> None:
+    """A model's to() and cuda() end in _apply(), with a function that moves one tensor."""
+    torch, base = sys.modules["torch"], modeling.PreTrainedModel
+    moves = ("Module.to.<locals>.convert", "Module.cuda.<locals>.<lambda>")
+    if _release("transformers")[0] != 5 or "_apply" in vars(base) or torch.version.cuda is None:
+        return
+
+    def destination(move: Any) -> Any:
+        try:
+            return move(torch.empty(0, dtype=torch.uint8, device="cpu")).device
+        except Exception:  # which the first parameter will raise again
+            return torch.device("cpu")
+
+    def _apply(self: Any, fn: Any, *args: Any, **named: Any) -> Any:
+        if not args and not named and getattr(fn, "__qualname__", None) in moves:
+            device = destination(fn)
+            if part := device.type == "cuda" and _part("_mapped"):
+                fn = part.read_ahead(self, fn, device, (_apply, torch.nn.Module._apply))
+        return super(base, self)._apply(fn, *args, **named)
+
+    base._apply = _apply
+
+
+PATCHES: dict[str, list[Callable[[Any], None]]] = {
+    "safetensors": [_patch_safetensors],
+    "torch": [_patch_torch],
+    "transformers.modeling_utils": [_patch_loading, _patch_moving],
 }
 
 
@@ -214,7 +237,8 @@ def patch(name: str) -> None:
     if name in _patched:
         return
     _patched.add(name)
-    try:
-        PATCHES[name](sys.modules[name])
-    except (AttributeError, KeyError, ValueError):  # each looks at everything before it changes any
-        return
+    for function in PATCHES[name]:
+        try:
+            function(sys.modules[name])
+        except (AttributeError, KeyError, ValueError):  # it looks at all before it changes any
+            continue

@@ -25,6 +25,12 @@ BATCH_BYTES = 128 << 20
 BATCH_TENSORS = 1024
 BATCHES_UNDER_WAY = 3
 
+# With one processor, cumoor would do just what safetensors or the driver does.
+LEAST_CPUS = 2
+
+# The GPU rounds between these just as the CPU does.
+_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
+
 _asked = 0
 
 
@@ -195,7 +201,13 @@ class Pipeline:
         while self._under_way:
             self._under_way.popleft().finish()
 
-    def ask(self, source: Range, cast: torch.dtype | None = None) -> Ticket | None:
+    def ask(self, source: Range, dtype: torch.dtype | None = None) -> Ticket | None:
+        cast = None if dtype == source.dtype else dtype
+        # A cast on the GPU needs room for both types, so the largest tensors are left to the CPU.
+        if cast and not (
+            cast in _FLOATS and source.dtype in _FLOATS and source.size <= 2 * BATCH_BYTES
+        ):
+            return None
         tensor = empty(source.shape, source.dtype, self._device)
         if tensor is None:
             self.drain()  # which frees what awaited a cast, for the loader's own attempt

@@ -17,9 +17,6 @@ from cumoor.torch import _tensors
 from cumoor.torch.fast_load import _one_by_one, _reads
 from cumoor.torch.fast_load._reads import Range
 
-# With one processor, cumoor would do just what safetensors or the driver does.
-LEAST_CPUS = 2
-
 _DTYPES = {name: one for name, one in _tensors.DTYPES.items() if _tensors.packing(name) == 1}
 
 
@@ -62,7 +59,7 @@ class _File(NamedFile):
     def __init__(self, opener: Callable[[], Any], filename: Any, device: torch.device) -> None:
         super().__init__(opener, filename)
         self._device = device
-        self._reader = _one_by_one.Reader(device, LEAST_CPUS)
+        self._reader = _one_by_one.Reader(device, _reads.LEAST_CPUS)
         self._closed = False
 
     def __exit__(self, *error: object) -> Any:
@@ -82,7 +79,7 @@ class _File(NamedFile):
     def _get_tensors(self) -> dict[str, torch.Tensor]:
         theirs = self._cumoor_stands_for
         worth_it = self.status and _reads.is_worth_starting(self.status.st_size)
-        queue = _reads.queue_of(self._device, LEAST_CPUS) if worth_it else None
+        queue = _reads.queue_of(self._device, _reads.LEAST_CPUS) if worth_it else None
         if self._closed or not queue:
             return dict(theirs.get_tensors())
         pipeline = _reads.Pipeline(self._device, queue)

@@ -17,9 +17,6 @@ from cumoor._patches import NamedSlice
 from cumoor.torch.fast_load import _reads, _safetensors
 from cumoor.torch.fast_load._reads import Pipeline
 
-# The GPU rounds between these just as the CPU does.
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
-
 # A pool of threads lasts for one load.
 _pipelines: WeakKeyDictionary[object, dict[object, Pipeline | None]] = WeakKeyDictionary()
 
@@ -51,7 +48,7 @@ def _new_pipeline(place: Any) -> Pipeline | None:
         return None
     if device.type == "cuda":
         device = torch.device("cuda", device.index or 0)
-    queue = _reads.queue_of(device, _safetensors.LEAST_CPUS)
+    queue = _reads.queue_of(device, _reads.LEAST_CPUS)
     if not queue or torch.is_inference_mode_enabled() or (device.type == "cuda" and queue.stream):
         return None
     return Pipeline(device, queue)
@@ -68,11 +65,5 @@ def spawn(pool: object, part: NamedSlice, place: Any, dtype: Any, their_way: The
     source = _safetensors.find(part.file, part.name) if pipeline else None
     if not pipeline or not source:
         return their_way()
-    cast = None if dtype == source.dtype else dtype
-    # A cast on the GPU needs room for both types, so the largest tensors are left to the CPU.
-    if cast and not (
-        cast in _FLOATS and source.dtype in _FLOATS and source.size <= 2 * _reads.BATCH_BYTES
-    ):
-        return their_way()
-    ticket = pipeline.ask(source, cast)
+    ticket = pipeline.ask(source, dtype)
     return _Weight(pipeline, ticket, their_way) if ticket else their_way()
