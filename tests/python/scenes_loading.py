@@ -28,8 +28,7 @@ REQUESTS = []  # the bytes of each
 def folder():
     """An empty one, with cumoor's sizes scaled down to suit small files."""
     _reads.WORTH_STARTING, _reads.BATCH_BYTES = 0, MIB
-    _one_by_one.LEAST_READ, _one_by_one.LARGE_TENSOR = 64 * KIB, 256 * KIB
-    _one_by_one.WINDOW_BYTES, _one_by_one.MAX_GAP = MIB, KIB
+    _one_by_one.LEAST_READ, _one_by_one.AHEAD_BYTES = 64 * KIB, MIB
     _device.system().cpus = 2
     read = _abi.read_async
 
@@ -118,12 +117,28 @@ def scene_small_tensors_come_in_few_requests_and_a_lazy_reader_gets_no_more():
     results = compare(load(), one_by_one(), one_by_one(lambda keys: keys[::10]))
     whole, in_turn, scattered = (requests for _, requests in results)
     assert len(whole) == 7 and sum(whole) == 400 * (16 * KIB + 8)
-    assert len(in_turn) < 12 and 6 * MIB < sum(in_turn) < 6.5 * MIB
+    assert len(in_turn) < 20 and 6 * MIB < sum(in_turn) <= sum(whole), in_turn
     assert not scattered and not pool_used()
 
 
 @folder()
-def scene_an_open_file_holds_no_descriptor_and_a_bounded_window():
+def scene_reading_ahead_follows_either_order():
+    def by_offset():
+        with safetensors.safe_open("m", "pt", "cuda") as file:
+            return {key: file.get_tensor(key) for key in file.offset_keys()}
+
+    # The two orders agree for the first thirty.
+    tensors = {f"{number:03}": noise(16 * KIB) for number in range(200)}
+    wide = {
+        name: one.view(torch.int16) for name, one in tensors.items() if not "030" <= name < "100"
+    }
+    safetensors.torch.save_file(tensors | wide, "m")
+    for _, requests in compare(by_offset, one_by_one()):
+        assert len(requests) < 20 and 180 * 16 * KIB < sum(requests) < 4.2 * MIB, requests
+
+
+@folder()
+def scene_an_open_file_holds_little_memory_and_few_descriptors():
     tensors = save_experts()
     compare(one_by_one())
     descriptors = len(os.listdir("/proc/self/fd"))
@@ -131,7 +146,8 @@ def scene_an_open_file_holds_no_descriptor_and_a_bounded_window():
         assert isinstance(file, safetensors.safe_open) and file.metadata() is None
         for key in file.offset_keys():
             file.get_tensor(key)
-            assert pool_used() <= MIB and len(os.listdir("/proc/self/fd")) == descriptors
+            assert pool_used() <= MIB and len(os.listdir("/proc/self/fd")) <= descriptors + 4
+        assert len(os.listdir("/proc/self/fd")) == descriptors
         assert torch.equal(file.get_slice("e7")[2:4].cpu(), tensors["e7"][2:4])
         with ThreadPoolExecutor(4) as pool:
             assert all(
@@ -141,6 +157,13 @@ def scene_an_open_file_holds_no_descriptor_and_a_bounded_window():
                 )
             )
     assert not pool_used()
+    files = [safetensors.safe_open("m", "pt", "cuda") for _ in range(10)]
+    for file in files:
+        for key in file.keys()[:40]:
+            file.get_tensor(key)
+    assert 0 < pool_used() <= 4 * 40 * 16 * KIB
+    del file, files
+    assert not pool_used() and len(os.listdir("/proc/self/fd")) == descriptors
     assert type(safetensors.safe_open("m", "pt")) is safetensors._safetensors_rust.safe_open
 
 
@@ -244,7 +267,7 @@ def scene_torch_load_keeps_views_and_parameters():
         unpickle(), from_file, from_memory, unpickle(place="cpu"), unpickle(mmap=True)
     )
     assert all(isinstance(found, list) for found, _ in results)
-    assert all(len(requests) < 9 and sum(requests) > 2 * MIB for _, requests in results[:2])
+    assert all(len(requests) < 12 and sum(requests) > 2 * MIB for _, requests in results[:2])
     assert not any(requests for _, requests in results[2:])
 
 

@@ -112,7 +112,11 @@ def _patch_torch(torch: Any) -> None:
             part = named.get("overall_storage") is None and _part("_archive")
             if part:
                 zip_file = part.open_for_gpu(zip_file, files[zip_file], map_location)
-        return load(zip_file, map_location, *args, **named)
+        try:
+            return load(zip_file, map_location, *args, **named)
+        finally:
+            if hasattr(zip_file, "close_for_gpu"):  # what is read ahead borrows the descriptor
+                zip_file.close_for_gpu()
 
     vars(_load)["__wrapped__"] = load
     opener.__init__, serialization._load = __init__, _load

@@ -71,27 +71,19 @@ def _plain_records(file: IO[bytes]) -> dict[int, int]:
     }
 
 
-class _Archive:
-    """PyTorch's reader, whose storages may be on the GPU already."""
-
-    def __init__(self, theirs: Any, file: IO[bytes], location: str) -> None:
+class _Records:
+    def __init__(self, theirs: Any, file: IO[bytes]) -> None:
         self._theirs = theirs
         self._fd = file.fileno()
         self._file = _reads.File(self._fd, os.fstat(self._fd))
         self._sizes = _plain_records(file)
-        self._device = torch.serialization._validate_device(location, "cuda")
-        # Even one processor gains, by not filling fresh memory.
-        self._reader = _one_by_one.Reader(self._device, least_cpus=1)
+        self._found: dict[str, _reads.Range | None] = {}
 
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._theirs, name)
-
-    def _find(self, name: str, size: int) -> _reads.Range | None:
+    def _locate(self, name: str) -> _reads.Range | None:
         try:
             header = self._theirs.get_record_header_offset(name)
-            if not 0 < size == self._sizes.get(header):
-                return None
-            if os.pread(self._fd, 4, header) != b"PK\3\4":
+            size = self._sizes.get(header)
+            if not size or os.pread(self._fd, 4, header) != b"PK\3\4":
                 return None
             offset = self._theirs.get_record_offset(name)
         except (OSError, RuntimeError, TypeError):
@@ -99,10 +91,36 @@ class _Archive:
         inside = offset + size <= self._file.size
         return _reads.Range(self._file, offset, size, [size], torch.uint8) if inside else None
 
+    def find(self, name: str) -> _reads.Range | None:
+        if name not in self._found:
+            self._found[name] = self._locate(name)
+        return self._found[name]
+
+
+class _Archive:
+    """PyTorch's reader, whose storages may be on the GPU already."""
+
+    def __init__(self, theirs: Any, file: IO[bytes], location: str) -> None:
+        self._theirs = theirs
+        self._records = _Records(theirs, file)
+        device = torch.serialization._validate_device(location, "cuda")
+        # PyTorch numbers the storages in the order in which the pickle names them.
+        count = sum(name.startswith("data/") for name in theirs.get_all_records())
+        order = [f"data/{number}" for number in range(count)]
+        # Even one processor gains, by not filling fresh memory.
+        self._reader = _one_by_one.Reader(device, 1, self._records.find, [order])
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._theirs, name)
+
+    def close_for_gpu(self) -> None:
+        self._reader.close()
+
     def get_storage_from_record(self, name: str, size: int, kind: Any) -> Any:
-        plain = kind is torch.UntypedStorage and type(size) is int
-        source = self._find(name, size) if plain else None
-        tensor = self._reader.read(source) if source else None
+        tensor = None
+        if kind is torch.UntypedStorage and type(size) is int and self._theirs.has_record(name):
+            source = self._records.find(name)
+            tensor = self._reader.read(name, source if source and source.size == size else None)
         return self._theirs.get_storage_from_record(name, size, kind) if tensor is None else tensor
 
 

@@ -86,9 +86,8 @@ def read_ahead(
 ) -> Move:
     """A stand-in for `move`, which is to() or cuda()'s function for each of the model's tensors."""
     parameters = {id(one): one for one in _parameters(model, usual)}
-    if not parameters or not _reads.is_worth_starting(
-        sum(one.nbytes for one in parameters.values())
-    ):
+    # Finding the mappings takes milliseconds, and a small model may be moved to and fro.
+    if sum(one.nbytes for one in parameters.values()) <= _reads.WORTH_STARTING:
         return move
     queue = _reads.queue_of(device, _reads.LEAST_CPUS)
     if not queue:

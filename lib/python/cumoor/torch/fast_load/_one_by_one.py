@@ -1,104 +1,116 @@
 # SPDX-License-Identifier: MIT
 """Tensors for a loader that asks for one at a time, and needs each before it names the next.
 
-A large tensor is a read of its own. Small ones that are asked for in the file's order come out of
-a window that is read ahead onto the GPU. The window grows with the length of that run, so a program
-that picks a tensor here and there reads only what it asks for.
+Once it has asked for several in a known order, the next ones are read ahead in batches. How far
+grows with the length of that run, so a program that picks a tensor here and there reads only what
+it asks for.
 """
 
 import threading
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from weakref import WeakSet
 
 import torch
 
-from cumoor import _abi
-from cumoor._library import Error
 from cumoor.torch import _queues
 from cumoor.torch.fast_load import _reads
-from cumoor.torch.fast_load._reads import Range
+from cumoor.torch.fast_load._reads import Pipeline, Range, Ticket
 
-LEAST_READ = 4 << 20  # for less, waking the workers costs more than they gain
-LARGE_TENSOR = 16 << 20
-WINDOW_BYTES = 128 << 20
-WINDOW_GROWTH = 2  # times the run so far
-MAX_GAP = 64 << 10  # within a run: an archive's headers, or a tiny tensor that was passed over
+LEAST_READ = 1 << 20  # for less, waking the workers costs more than they gain
+LEAST_RUN = 3  # tensors
+AHEAD_BYTES = 256 << 20
+AHEAD_GROWTH = 2  # times the run so far
+READERS_AHEAD = 4  # a program may leave thousands of files open, each in the middle of a run
 
-
-class _Window(NamedTuple):
-    start: int
-    end: int
-    memory: torch.Tensor
-
-
-def _read(source: Range, device: torch.device, queue: _queues.Queue) -> torch.Tensor | None:
-    pipeline = _reads.Pipeline(device, queue)
-    ticket = pipeline.ask(source)
-    return pipeline.take(ticket) if ticket else None
+_reading_ahead: WeakSet["Reader"] = WeakSet()
 
 
 class Reader:
-    def __init__(self, device: torch.device, least_cpus: int) -> None:
-        self._device = device
-        self._least_cpus = least_cpus
+    def __init__(
+        self,
+        device: torch.device,
+        least_cpus: int,
+        find: Callable[[str], Range | None],
+        orders: Sequence[Sequence[str]],
+    ) -> None:
+        self._device, self._least_cpus = device, least_cpus
+        self._find = find
+        self._successors = [dict(zip(order, order[1:], strict=False)) for order in orders]
         self._lock = threading.Lock()
-        self._window: _Window | None = None
-        self._run_bytes = self._run_end = 0
+        self._last = ""
+        self._setting: object = None
+        self._restart()
+
+    def _restart(self) -> None:
+        self._orders = self._successors  # those that the run has kept to; the first is read ahead
+        self._run = self._run_bytes = self._ahead_bytes = 0
+        self._ahead: dict[str, tuple[Range, Ticket]] = {}
+        self._frontier: str | None = None  # the first name after those that are ahead
+        self._pipeline: Pipeline | None = None
+        _reading_ahead.discard(self)
 
     def close(self) -> None:
-        self._window = None
+        with self._lock:
+            self._restart()
 
-    def _follow(self, source: Range) -> int:
-        """The length of the run that this continues."""
-        if not 0 <= source.offset - self._run_end <= MAX_GAP:
-            # Files are sorted by type first, so scales and the like lie apart from their weights.
-            if source.size < MAX_GAP <= self._run_bytes:
-                return 0
-            self._run_bytes = 0
-        before = self._run_bytes
-        self._run_bytes, self._run_end = before + source.size, source.offset + source.size
-        return before
+    def _follow(self, name: str) -> None:
+        kept = [order for order in self._orders if order.get(self._last) == name]
+        if not kept or kept[0] is not self._orders[0]:
+            self._restart()
+        self._orders, self._last = kept or self._orders, name
+        self._run += 1
 
-    def _window_for(self, source: Range, run: int, queue: _queues.Queue) -> _Window | None:
-        window = self._window
-        if window and window.start <= source.offset <= window.end - source.size:
-            return window if source.file.is_unchanged() else None
-        size = min(run * WINDOW_GROWTH, WINDOW_BYTES, source.file.size - source.offset)
-        if source.size >= LARGE_TENSOR or size < max(LEAST_READ, 2 * source.size):
+    def _read_ahead(self, name: str, queue: _queues.Queue) -> None:
+        """From `name` on. It waits until half is used up, so that batches are large."""
+        wanted = min(AHEAD_GROWTH * self._run_bytes, AHEAD_BYTES)
+        if self._run <= LEAST_RUN or wanted < LEAST_READ or self._ahead_bytes > wanted // 2:
+            return
+        if not self._pipeline:
+            if len(_reading_ahead) >= READERS_AHEAD:
+                return
+            _reading_ahead.add(self)
+            self._pipeline = Pipeline(self._device, queue)
+        order = self._orders[0]
+        following = self._frontier if self._ahead else name
+        while following is not None:
+            if source := self._find(following):
+                fits = self._ahead_bytes + source.size <= wanted
+                if not fits or not (ticket := self._pipeline.ask(source)):
+                    return
+                self._ahead[following] = source, ticket
+                self._ahead_bytes += source.size
+            following = self._frontier = order.get(following)
+
+    def _take(self, name: str) -> torch.Tensor | None:
+        if not self._pipeline or name not in self._ahead:
             return None
-        window = self._window = None
-        whole = Range(source.file, source.offset, size, [size], torch.uint8)
-        if (memory := _read(whole, self._device, queue)) is not None:
-            self._window = _Window(source.offset, source.offset + size, memory)
-        return self._window
+        source, ticket = self._ahead.pop(name)
+        self._ahead_bytes -= source.size
+        tensor = self._pipeline.take(ticket)
+        return tensor if source.file.is_unchanged() else None
 
-    def _cut(self, window: _Window, source: Range, queue: _queues.Queue) -> torch.Tensor | None:
-        tensor = _reads.empty(source.shape, source.dtype, self._device)
-        if tensor is None:
-            return None
-        start = window.memory.data_ptr() + source.offset - window.start
-        try:
-            _abi.copy(queue.device.handle, tensor.data_ptr(), start, source.size, queue.stream)
-            _abi.sync(queue.device.handle, queue.stream)
-        except Error:
-            return None
-        return tensor
-
-    def read(self, source: Range) -> torch.Tensor | None:
-        worth_it = _reads.is_worth_starting(source.size)
+    def read(self, name: str, source: Range | None) -> torch.Tensor | None:
+        """`source` is None for a tensor that the loader must read, which keeps the run going."""
+        worth_it = source and _reads.is_worth_starting(source.size)
         queue = _reads.queue_of(self._device, self._least_cpus) if worth_it else None
         with self._lock:
-            run = self._follow(source)
-            if not queue:
+            if queue:
+                # A tensor belongs to the stream and the mode that it was made in.
+                setting = queue, torch.is_inference_mode_enabled()
+                if setting != self._setting:
+                    self._restart()
+                self._setting = setting
+            self._follow(name)
+            if not source or not queue:
                 return None
-            if window := self._window_for(source, run, queue):
-                tensor = self._cut(window, source, queue)
-                # With no room, the loader's own attempt must not fail for the window's sake.
-                if tensor is None or source.offset + source.size == window.end:
-                    self._window = None
+            self._read_ahead(name, queue)
+            self._run_bytes += source.size
+            if (tensor := self._take(name)) is not None:
                 return tensor
         if source.size < LEAST_READ:
             return None
-        tensor = _read(source, self._device, queue)
-        if tensor is None:
-            self._window = None
-        return tensor
+        pipeline = Pipeline(self._device, queue)
+        ticket = pipeline.ask(source)
+        if not ticket:
+            self.close()  # the loader's own attempt must not fail for what was read ahead
+        return pipeline.take(ticket) if ticket else None

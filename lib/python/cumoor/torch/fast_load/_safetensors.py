@@ -34,6 +34,7 @@ class Header:
                     length = int.from_bytes(file.read(8), "little")
                     self._start = 8 + length
                     self._entries = json.loads(file.read(min(length, self._file.size)))
+                    self._entries.pop("__metadata__", None)
         except (OSError, ValueError, RecursionError):
             return
 
@@ -48,23 +49,31 @@ class Header:
             return None
         return found if found.size > 0 else None
 
+    def orders(self) -> list[list[str]]:
+        """Those of keys() and of offset_keys()."""
+        try:
+            places = {name: one["data_offsets"] for name, one in self._entries.items()}
+        except (KeyError, TypeError):
+            return []
+        return [sorted(places), sorted(places, key=places.__getitem__)]
 
-def find(opened: NamedFile, name: str) -> Range | None:
+
+def header_of(opened: NamedFile) -> Header:
     header: Header = opened.header or Header(opened)
     opened.header = header
-    return header.find(name)
+    return header
 
 
 class _File(NamedFile):
     def __init__(self, opener: Callable[[], Any], filename: Any, device: torch.device) -> None:
         super().__init__(opener, filename)
         self._device = device
-        self._reader = _one_by_one.Reader(device, _reads.LEAST_CPUS)
+        self._reader: _one_by_one.Reader | None = None
         self._closed = False
 
     def __exit__(self, *error: object) -> Any:
         self._closed = True
-        self._reader.close()
+        self._reader = None
         return super().__exit__(*error)
 
     def __getattr__(self, name: str) -> Any:
@@ -72,8 +81,13 @@ class _File(NamedFile):
         return self._get_tensors if name == "get_tensors" else theirs
 
     def get_tensor(self, name: str) -> torch.Tensor:
-        source = None if self._closed else find(self, name)
-        tensor = self._reader.read(source) if source else None
+        tensor = None
+        if not self._closed and type(name) is str:
+            header = header_of(self)
+            reader = self._reader = self._reader or _one_by_one.Reader(
+                self._device, _reads.LEAST_CPUS, header.find, header.orders()
+            )
+            tensor = reader.read(name, header.find(name))
         return self._cumoor_stands_for.get_tensor(name) if tensor is None else tensor
 
     def _get_tensors(self) -> dict[str, torch.Tensor]:
@@ -85,7 +99,7 @@ class _File(NamedFile):
         pipeline = _reads.Pipeline(self._device, queue)
         tickets, tensors = {}, {}
         for name in theirs.offset_keys():
-            source = find(self, name)
+            source = header_of(self).find(name)
             ticket = pipeline.ask(source) if source else None
             tensors[name] = None if ticket else theirs.get_tensor(name)
             if ticket:

@@ -62,7 +62,7 @@ def spawn(pool: object, part: NamedSlice, place: Any, dtype: Any, their_way: The
         else:
             pipelines[place] = _new_pipeline(place)
     pipeline = pipelines[place]
-    source = _safetensors.find(part.file, part.name) if pipeline else None
+    source = _safetensors.header_of(part.file).find(part.name) if pipeline else None
     if not pipeline or not source:
         return their_way()
     ticket = pipeline.ask(source, dtype)
