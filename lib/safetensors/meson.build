@@ -1,6 +1,5 @@
 library_sources += files(
   'advice.c',
-  'caching.c',
   'file.c',
   'folder.c',
   'header.c',

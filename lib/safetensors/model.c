@@ -4,11 +4,12 @@
 #include <string.h>
 
 #include "safetensors/advice.h"
-#include "safetensors/caching.h"
 #include "safetensors/folder.h"
 #include "safetensors/header.h"
 #include "safetensors/index.h"
 #include "safetensors/names.h"
+#include "stage/cache/admission.h"
+#include "stage/cache/footprint.h"
 #include "sys/containers/array.h"
 #include "sys/error.h"
 
@@ -196,6 +197,19 @@ static int sort_names(struct cumoor_model *model)
 	return 0;
 }
 
+/* Once for all of its files, however they are read later. */
+static void admit_to_cache(struct cumoor_model *model)
+{
+	uint64_t bytes = 0;
+	bool fits;
+
+	for (size_t i = 0; i < model->shard_count; i++)
+		bytes += model->shards[i].file.size;
+	fits = footprint_fits(model->shards->file.path, bytes);
+	for (size_t i = 0; i < model->shard_count; i++)
+		model->shards[i].file.admission = admission_hold(model->shards[i].file.fd, fits);
+}
+
 static int model_read(struct cumoor_model *model, const char *path)
 {
 	struct stat st;
@@ -208,7 +222,7 @@ static int model_read(struct cumoor_model *model, const char *path)
 	if (!err)
 		err = S_ISDIR(st.st_mode) ? add_folder(model, path) : add_named(model);
 	if (!err && model->shard_count)
-		caching_decide(model->shards, model->shard_count, path);
+		admit_to_cache(model);
 	return err ? err : sort_names(model);
 }
 

@@ -1,6 +1,7 @@
 library_sources += files(
   'cache/admission.c',
   'cache/footprint.c',
+  'cache/marks.c',
   'cache/numbered_name.c',
   'cache/file_map.c',
   'cache/page_cache.c',

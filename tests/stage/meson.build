@@ -1,4 +1,5 @@
 test_sources += files(
+  'caching.c',
   'copy.c',
   'mapped.c',
   'read.c',

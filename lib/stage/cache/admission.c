@@ -2,23 +2,14 @@
 #include "stage/cache/admission.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "stage/cache/marks.h"
 #include "sys/containers/list.h"
 #include "sys/process.h"
 
-/*
- * A process shows that it reads a file by a read lock on one byte of this folder. That needs no
- * launcher and no permission, blocks nobody, and goes when the process does. A lock on the file
- * itself would go to its server, and make an NFS client forget what it has cached.
- */
-#define MARKS_FOLDER "/dev/shm"
-
 struct admission {
 	struct list link;
-	dev_t device;
-	ino_t inode;
+	uint64_t mark; /* identifies the file, and is set while it does not fit */
 	unsigned int holders;
 	int first_fd; /* of the holder that made it, which may have closed it since */
 	bool fits, borrowed;
@@ -30,34 +21,15 @@ static struct list admissions = LIST_INIT(admissions);
 static unsigned int marked;
 static int marks = -1;
 
-/* Returns the type of lock that the kernel reports. */
-static int mark_call(const struct admission *admission, int command, short type)
-{
-	uint64_t device = admission->device, key = random_next(&device) ^ admission->inode;
-	struct flock byte = { .l_type = type, .l_start = (off_t)(key % INT64_MAX), .l_len = 1 };
-
-	assert_held(&lock);
-	return fcntl(marks, command, &byte) ? F_UNLCK : byte.l_type;
-}
-
-static bool others_read(const struct admission *admission)
-{
-	return mark_call(admission, F_OFD_GETLK, F_WRLCK) != F_UNLCK;
-}
-
 /*
  * Returns whether it is for this process to drop the file. Each takes its own mark away before it
  * looks, so of several that leave together at least one finds itself the last.
  */
 static bool leave(const struct admission *admission)
 {
-	mark_call(admission, F_OFD_SETLK, F_UNLCK);
-	return admission->borrowed && !others_read(admission);
-}
-
-static bool is_for(const struct admission *admission, const struct stat *st)
-{
-	return admission->device == st->st_dev && admission->inode == st->st_ino;
+	assert_held(&lock);
+	mark_clear(marks, admission->mark);
+	return admission->borrowed && !mark_is_set_by_another(marks, admission->mark);
 }
 
 /* Many programs never close their model. */
@@ -69,7 +41,7 @@ static void leave_all(void)
 	mutex_lock(&lock);
 	list_for_each(admission, &admissions, link)
 		if (!admission->fits && leave(admission) && !fstat(admission->first_fd, &st) &&
-		    is_for(admission, &st))
+		    admission->mark == mark_of_file(&st))
 			posix_fadvise(admission->first_fd, 0, 0, POSIX_FADV_DONTNEED);
 	mutex_unlock(&lock);
 }
@@ -79,8 +51,8 @@ static void refuse(struct admission *admission)
 	assert_held(&lock);
 	admission->fits = false;
 	if (!marked++)
-		marks = open(MARKS_FOLDER, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	mark_call(admission, F_OFD_SETLK, F_RDLCK);
+		marks = marks_open();
+	mark_set(marks, admission->mark);
 	process_at_exit(EXIT_PAGE_CACHE, leave_all);
 }
 
@@ -90,7 +62,7 @@ static struct admission *look_up(const struct stat *st)
 
 	assert_held(&lock);
 	list_for_each(admission, &admissions, link)
-		if (is_for(admission, st))
+		if (admission->mark == mark_of_file(st))
 			break;
 	return admission;
 }
@@ -102,9 +74,7 @@ static struct admission *add(const struct stat *st, int fd)
 	assert_held(&lock);
 	if (!admission)
 		return NULL;
-	*admission = (struct admission){
-		.device = st->st_dev, .inode = st->st_ino, .first_fd = fd, .fits = true
-	};
+	*admission = (struct admission){ .mark = mark_of_file(st), .first_fd = fd, .fits = true };
 	list_append(&admissions, &admission->link);
 	return admission;
 }
@@ -145,8 +115,8 @@ static bool forget(struct admission *admission)
 	bool drop = !admission->fits && leave(admission);
 
 	assert_held(&lock);
-	if (!admission->fits && !--marked && marks >= 0)
-		close(marks);
+	if (!admission->fits && !--marked)
+		marks_close(marks);
 	list_remove(&admission->link);
 	free(admission);
 	return drop;
@@ -170,7 +140,7 @@ bool admission_grant(struct admission *admission, bool borrow)
 	bool granted;
 
 	mutex_lock(&lock);
-	granted = admission->fits || borrow || others_read(admission);
+	granted = admission->fits || borrow || mark_is_set_by_another(marks, admission->mark);
 	admission->borrowed |= granted && !admission->fits;
 	mutex_unlock(&lock);
 	return granted;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "stage/cache/footprint.h"
 
+#include <dirent.h>
 #include <limits.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,10 +10,95 @@
 #include "stage/cache/numbered_name.h"
 #include "sys/error.h"
 #include "sys/rank.h"
+#include "sys/settings.h"
+#include "sys/sysfile.h"
 #include "sys/topology.h"
 
 #define DIGITS "0123456789"
 #define LONGEST_SERIES 10000
+#define LARGEST_INDEX (64 * MIB)
+
+/* The link in @folder, or up to @depth folders below it, that leads to @blob; malloc'ed, or NULL.
+ */
+// NOLINTNEXTLINE(misc-no-recursion): it goes only @depth deep
+static char *find_link(const char *folder, const struct stat *blob, int depth)
+{
+	DIR *entries = opendir(folder);
+	const struct dirent *entry;
+	char *link = NULL;
+
+	while (entries && !link && (entry = readdir(entries))) {
+		char path[PATH_MAX];
+		struct stat st;
+
+		if (*entry->d_name == '.' ||
+		    snprintf(path, sizeof(path), "%s/%s", folder, entry->d_name) >= PATH_MAX ||
+		    stat(path, &st))
+			continue;
+		if (st.st_ino == blob->st_ino && st.st_dev == blob->st_dev)
+			link = strdup(path);
+		else if (S_ISDIR(st.st_mode) && depth)
+			link = find_link(path, blob, depth - 1);
+	}
+	if (entries)
+		closedir(entries);
+	return link;
+}
+
+/*
+ * In a Hugging Face cache, a descriptor leads to "blobs/HASH". The name that tells which model that
+ * is part of belongs to a link in a snapshot. NULL if there is none.
+ */
+static char *name_in_snapshot(const char *path)
+{
+	const char *blobs = strstr(path, "/blobs/");
+	char snapshots[PATH_MAX];
+	struct stat blob;
+
+	if (!blobs || stat(path, &blob))
+		return NULL;
+	snprintf(snapshots, sizeof(snapshots), "%.*s/snapshots", (int)(blobs - path), path);
+	return find_link(snapshots, &blob, 2);
+}
+
+static uint64_t safetensors_bytes_in(const char *folder)
+{
+	DIR *entries = opendir(folder);
+	const struct dirent *entry;
+	uint64_t bytes = 0;
+
+	while (entries && (entry = readdir(entries))) {
+		const char *suffix = strrchr(entry->d_name, '.');
+		struct stat st;
+
+		if (suffix && !strcmp(suffix, ".safetensors") &&
+		    !fstatat(dirfd(entries), entry->d_name, &st, 0))
+			bytes += st.st_size;
+	}
+	if (entries)
+		closedir(entries);
+	return bytes;
+}
+
+/*
+ * If an index beside @path names it, the size of the folder's safetensors files. That matters only
+ * if it is over @enough, so otherwise the index is not read, and this is 0.
+ */
+static uint64_t indexed_bytes(const char *path, uint64_t enough)
+{
+	int length = (int)(basename(path) - path);
+	char index[PATH_MAX], folder[PATH_MAX];
+	struct sysfile rest;
+	uint64_t bytes;
+	struct stat st;
+
+	snprintf(folder, sizeof(folder), "%.*s.", length, path);
+	snprintf(index, sizeof(index), "%.*smodel.safetensors.index.json", length, path);
+	if (stat(index, &st) || !S_ISREG(st.st_mode) || (uint64_t)st.st_size > LARGEST_INDEX)
+		return 0;
+	bytes = safetensors_bytes_in(folder);
+	return bytes > enough && sysfile_find(&rest, index, '"', basename(path)) ? bytes : 0;
+}
 
 /* The size of the file whose path has @number in place of the @digits at @at; 0 if there is none.
  */
@@ -64,17 +150,37 @@ static unsigned int copies_on_machine(const char *path, const char *end)
 	return 1;
 }
 
+/* A model may be opened before the program has configured anything, so this fixes no setting. */
+static uint64_t available_memory(void)
+{
+	struct error_text before;
+	uint64_t bytes;
+
+	error_save(&before);
+	settings_load_for(FOR_A_LOOK);
+	error_restore(&before);
+	settings_lock();
+	bytes = topology_available_memory();
+	settings_unlock();
+	return bytes;
+}
+
 bool footprint_fits(const char *path, uint64_t bytes)
 {
 	/* The other half is for the machine's ranks to grow into: at a load, they have just begun.
 	 */
-	uint64_t room = topology_available_memory() / 2;
-	const char *end = path + strlen(path);
+	uint64_t room = available_memory() / 2;
+	autofree char *link = name_in_snapshot(path);
 	struct numbered_name member;
+	const char *end;
 
+	path = link ? link : path;
 	if (numbered_name_parse(basename(path), &member)) {
 		bytes = max_u64(bytes, series_bytes(path, &member, room));
 		end = member.name + member.stem;
+	} else {
+		bytes = max_u64(bytes, indexed_bytes(path, room));
+		end = path + strlen(path);
 	}
 	return bytes <= room / copies_on_machine(path, end);
 }

@@ -13,6 +13,7 @@
 #include "stage/cache/admission.h"
 #include "stage/cache/file_map.h"
 #include "stage/cache/footprint.h"
+#include "stage/cache/marks.h"
 #include "stage/cache/residency.h"
 
 /*
@@ -22,17 +23,26 @@
 #define FETCH_UNIT (128 * KIB)
 #define LARGE_REQUEST MIB
 
+/* Reading ahead fetches a few megabytes past the end of a run, which is little beside this. */
+#define LONG_RUN (32 * MIB)
+
 /* A question that fetches a page costs a request, so a miss stands for this many more batches. */
 #define BATCHES_OF_A_MISS 16
+
+/* About as long as starting a large request takes. One who has stopped is not waited for. */
+#define TURN_PAUSE_NS (200 * NS_PER_US)
+#define TURN_ATTEMPTS 10
 
 struct page_cache {
 	int fd;
 	const char *name;
 	uint64_t size;
 	struct residency residency;
-	uint64_t expected; /* bytes of the file that the transfer's segments stretch over */
-	bool selective;	   /* nothing says that what lies around some segment is wanted too */
 	atomic_int presumed_missing;
+
+	/* The transfer's segments, taken as runs of the file that have no large gap. */
+	uint64_t first, last, runs, expected;
+	bool leaves_out; /* some segment is a slice whose neighbours may be another machine's */
 
 	/* Set up at the first miss, so that reading a cached file pays for none of it. */
 	struct mutex lock;
@@ -42,6 +52,7 @@ struct page_cache {
 		FETCH_AHEAD, /* and of what follows it, in whole large requests */
 		FETCH_HUGE,  /* leave both to the faults of a mapping that asks for huge pages */
 	} method;
+	uint64_t mark;
 	struct admission *admission;
 	char *map; /* for populating; it is never read */
 };
@@ -70,8 +81,26 @@ void page_cache_expect(struct page_cache *cache, const struct segment *segment)
 {
 	bool rows_merge = segment->rows > 1 && segment->stride - segment->size < FETCH_UNIT;
 
+	if (!cache->runs)
+		cache->first = segment->offset;
+	cache->runs += !cache->runs || segment->offset >= cache->last + FETCH_UNIT;
+	cache->runs += rows_merge ? 0 : segment->rows - 1;
+	cache->last = segment->offset + (segment->rows - 1) * segment->stride + segment->size;
 	cache->expected += segment->rows * (rows_merge ? segment->stride : segment->size);
-	cache->selective |= !cache->name || (segment->stride && !rows_merge);
+	cache->leaves_out |= segment->stride && !rows_merge;
+}
+
+/* Whether what follows the transfer's ranges is likely to be wanted, or too little to matter. */
+static bool may_read_ahead(const struct page_cache *cache)
+{
+	if (cache->expected >= cache->size / 2 || cache->expected >= cache->runs * LONG_RUN)
+		return true;
+	if (cache->name)
+		return !cache->leaves_out;
+	/* A program that reads a file bit by bit has just had what comes before. */
+	return cache->runs == 1 && cache->first > FETCH_UNIT &&
+	       residency_has(&cache->residency, cache->first - FETCH_UNIT - 1,
+			     cache->first - FETCH_UNIT);
 }
 
 /* For a file that belongs to no open model. One with no name, such as a spill file, has no restart.
@@ -116,8 +145,9 @@ static void prepare(struct page_cache *cache)
 	cache->map = file_map(cache->fd, cache->size);
 	if (cache->map == MAP_FAILED || fstat(cache->fd, &st))
 		return;
+	cache->mark = mark_of_file(&st);
 	cache->local = is_local(cache->fd, &st);
-	if (!cache->selective || cache->expected >= cache->size / 2)
+	if (may_read_ahead(cache))
 		cache->method = ask_for_huge_pages(cache) ? FETCH_HUGE : FETCH_AHEAD;
 	cache->admission = admission_find(cache->fd);
 	if (!cache->admission)
@@ -161,17 +191,41 @@ enum io_route page_cache_route(struct page_cache *cache, const struct io_range *
 }
 
 /*
- * This starts the reads, and does not wait. The kernel cuts each piece of advice short at a size
- * that it does not tell, so small steps pick up whatever the large ones have left.
+ * Two who advise the kernel of one range at once take its pages turn about, and so break it into
+ * many small requests. Ranks do just that, since the same page has woken them all.
  */
-static void advise(int fd, uint64_t start, uint64_t end)
+static void take_turn(int owner, uint64_t mark)
 {
-	for (uint64_t at = start; at < end; at += LARGE_REQUEST) {
-		uint64_t stop = min_u64(at + LARGE_REQUEST, end);
+	uint64_t seed = now_ns();
 
-		for (uint64_t from = at; from < stop; from += FETCH_UNIT)
-			posix_fadvise(fd, (off_t)from, (off_t)(stop - from), POSIX_FADV_WILLNEED);
+	for (int i = 0; i < TURN_ATTEMPTS; i++) {
+		mark_set(owner, mark);
+		if (!mark_is_set_by_another(owner, mark))
+			return;
+		mark_clear(owner, mark);
+		sleep_ns(TURN_PAUSE_NS / 2 + random_next(&seed) % TURN_PAUSE_NS);
 	}
+}
+
+/*
+ * This starts the reads, and does not wait. The kernel cuts each piece of advice short at a size
+ * that it does not tell, so small steps pick up whatever the first has left.
+ */
+static void advise(const struct page_cache *cache, uint64_t start, uint64_t end)
+{
+	int owner = marks_open();
+
+	for (uint64_t at = start, stop; at < end; at = stop) {
+		uint64_t mark = cache->mark + 1 + at / LARGE_REQUEST;
+
+		stop = min_u64(round_up(at + 1, LARGE_REQUEST), end);
+		take_turn(owner, mark);
+		for (; at < stop; at += FETCH_UNIT)
+			posix_fadvise(cache->fd, (off_t)at, (off_t)(stop - at),
+				      POSIX_FADV_WILLNEED);
+		mark_clear(owner, mark);
+	}
+	marks_close(owner);
 }
 
 size_t page_cache_fetch(struct page_cache *cache, const struct io_range *ios, size_t count,
@@ -190,9 +244,9 @@ size_t page_cache_fetch(struct page_cache *cache, const struct io_range *ios, si
 	}
 	for (size_t i = 0; i < made; i++) {
 		if (cache->method == FETCH_EXACT)
-			advise(cache->fd, spans[i].start, spans[i].end);
+			advise(cache, spans[i].start, spans[i].end);
 		else if (cache->method == FETCH_AHEAD)
-			advise(cache->fd, round_down(spans[i].start, LARGE_REQUEST),
+			advise(cache, round_down(spans[i].start, LARGE_REQUEST),
 			       round_up(spans[i].end, LARGE_REQUEST) + LARGE_REQUEST);
 	}
 	return made;
