@@ -165,16 +165,14 @@ static uint64_t available_memory(void)
 	return bytes;
 }
 
-bool footprint_fits(const char *path, uint64_t bytes)
+static bool named_fits(const char *path, uint64_t bytes)
 {
 	/* The other half is for the machine's ranks to grow into: at a load, they have just begun.
 	 */
 	uint64_t room = available_memory() / 2;
-	autofree char *link = name_in_snapshot(path);
 	struct numbered_name member;
 	const char *end;
 
-	path = link ? link : path;
 	if (numbered_name_parse(basename(path), &member)) {
 		bytes = max_u64(bytes, series_bytes(path, &member, room));
 		end = member.name + member.stem;
@@ -183,4 +181,13 @@ bool footprint_fits(const char *path, uint64_t bytes)
 		end = path + strlen(path);
 	}
 	return bytes <= room / copies_on_machine(path, end);
+}
+
+bool footprint_fits(const char *path, uint64_t bytes)
+{
+	char *link = name_in_snapshot(path);
+	bool fits = named_fits(link ? link : path, bytes);
+
+	free(link);
+	return fits;
 }
