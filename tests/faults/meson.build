@@ -2,6 +2,7 @@ test_sources += files(
   'backward.c',
   'graph.c',
   'load.c',
+  'read.c',
   'ring.c',
   'save.c',
   'soak.c',

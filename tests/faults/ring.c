@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Each read and write inside io_uring goes wrong in turn. */
+/* Each read, write and fetch inside io_uring goes wrong in turn. */
 
 #include "rig/ring.h"
 
@@ -36,10 +36,10 @@ static void assert_both_agree(void)
 	assert_file_is(fd, bytes, OFFSET + SIZE);
 }
 
-static void set_up(void)
+static void set_up(bool fetching)
 {
-	configure("CUMOOR_DIRECT", "always");
-	configure("CUMOOR_IO_SLOT", "256K");
+	configure("CUMOOR_DIRECT", fetching ? "never" : "always");
+	configure("CUMOOR_IO_SLOT", fetching ? "1M" : "256K");
 	configure("CUMOOR_IO_THREADS", "2");
 	capture_log();
 	bytes = random_bytes(OFFSET + SIZE, 1);
@@ -56,7 +56,7 @@ TEST_LOOP(what_the_ring_leaves_undone_is_done_without_it, 8)
 	bool writing = _i & 1;
 	unsigned int turn = 0;
 
-	set_up();
+	set_up(false);
 	ring_calls.error = _i & 2;
 	ring_calls.lasting = _i & 4;
 	do {
@@ -70,11 +70,22 @@ TEST_LOOP(what_the_ring_leaves_undone_is_done_without_it, 8)
 	ck_assert_uint_gt(turn, SIZE / (256 * KIB));
 }
 
+/* Cut short, or failed. */
+TEST_LOOP(what_the_ring_leaves_unfetched_is_read_all_the_same, 2)
+{
+	set_up(true);
+	ring_calls.error = _i;
+	ring_calls.fail_always = true;
+	OK(transfer(false));
+	ck_assert_uint_gt(ring_calls.calls, 0);
+	assert_both_agree();
+}
+
 TEST_LOOP(a_range_that_fails_both_ways_is_an_error_and_a_retry_works, 2)
 {
 	struct io_faults *faults = _i ? &write_faults : &read_faults;
 
-	set_up();
+	set_up(false);
 	ring_calls.error = EBADF;
 	for (size_t at = 100 * KIB; at < SIZE; at += 256 * KIB) {
 		renew(_i);

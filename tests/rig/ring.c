@@ -26,10 +26,11 @@ static void *map_part(int ring, size_t size, off_t part)
 
 static void spoil(struct io_uring_sqe *sqe)
 {
-	if ((sqe->opcode != IORING_OP_READ && sqe->opcode != IORING_OP_WRITE) ||
-	    !spied_fails(&ring_calls))
+	if (sqe->opcode == IORING_OP_NOP || !spied_fails(&ring_calls))
 		return;
-	if (ring_calls.error)
+	if (ring_calls.error && sqe->opcode == IORING_OP_MADVISE)
+		sqe->fadvise_advice = UINT16_MAX;
+	else if (ring_calls.error)
 		sqe->fd = -1;
 	else if (sqe->len > (unsigned int)getpagesize())
 		sqe->len = getpagesize();

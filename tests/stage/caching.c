@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Which uncached reads leave their file in the page cache. */
 #include <fcntl.h>
+#include <limits.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 
@@ -248,4 +249,66 @@ TEST_LOOP(a_user_who_may_not_write_the_file_still_knows_what_is_cached, 2)
 	OK(seteuid(0));
 	ck_assert(!strstr(log, "O_DIRECT"));
 	assert_cached(fd, _i);
+}
+
+/* Judging it looks for each of the thirty shards. */
+TEST(a_file_that_is_read_bit_by_bit_is_not_judged_each_time)
+{
+	int fd = make_shard("m-1-of-30.safetensors");
+	unsigned int fewest = UINT_MAX;
+	void *block;
+
+	start();
+	block = alloc(SHARD, NULL);
+	for (size_t at = 0; at < SHARD; at += SHARD / 4) {
+		uncache(fd);
+		file_calls.calls = 0;
+		OK(cumoor_read(dev, block, SHARD / 4, fd, at, NULL));
+		if (file_calls.calls < fewest)
+			fewest = file_calls.calls;
+	}
+	ck_assert_uint_lt(fewest, 30);
+}
+
+/* All of its shards are the same file. */
+TEST_LOOP(a_long_series_is_judged_by_a_sample, 2)
+{
+	int fd = make_shard("m-1-of-500.safetensors");
+	struct cumoor_model *model;
+	char name[64];
+
+	for (int i = 2; i <= 500; i++) {
+		snprintf(name, sizeof(name), "m-%d-of-500.safetensors", i);
+		OK(link("m-1-of-500.safetensors", name));
+	}
+	fake_available_memory(2 * SHARD * (_i ? 550 : 450));
+	start();
+	file_calls.calls = 0;
+	model = open_model("m-1-of-500.safetensors");
+	ck_assert_uint_lt(file_calls.calls, 100);
+	load_first(model);
+	assert_cached(fd, _i);
+}
+
+static struct cumoor_model *inherited;
+
+static void load_inherited(void)
+{
+	start();
+	load_first(inherited);
+	cumoor_model_close(inherited);
+}
+
+/* The first child sees its parent's mark, and leaves it there for the second. */
+TEST(ranks_that_are_forked_with_the_model_open_share_it)
+{
+	int fd = make_shard("m.safetensors");
+
+	fake_available_memory(SHARD);
+	inherited = open_model("m.safetensors");
+	for (int rank = 0; rank < 2; rank++) {
+		uncache(fd);
+		OK(run_in_child(load_inherited));
+		assert_cached(fd, true);
+	}
 }

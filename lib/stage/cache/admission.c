@@ -2,6 +2,7 @@
 #include "stage/cache/admission.h"
 
 #include <fcntl.h>
+#include <unistd.h>
 
 #include "stage/cache/marks.h"
 #include "sys/containers/list.h"
@@ -20,6 +21,37 @@ static struct mutex lock;
 static struct list admissions = LIST_INIT(admissions);
 static unsigned int marked;
 static int marks = -1;
+static pid_t marks_process;
+
+/*
+ * A program may open its model and then fork its ranks. With the descriptor that they inherit, all
+ * would be one owner: none would see another's marks, and the first to finish would clear them.
+ */
+static int own_marks(void)
+{
+	struct admission *admission;
+
+	assert_held(&lock);
+	if (marks_process == getpid())
+		return marks;
+	marks_process = getpid();
+	marks_close(marks);
+	marks = marks_open();
+	list_for_each(admission, &admissions, link) {
+		admission->borrowed = false;
+		if (!admission->fits)
+			mark_set(marks, admission->mark);
+	}
+	return marks;
+}
+
+static void close_marks(void)
+{
+	assert_held(&lock);
+	marks_close(marks);
+	marks = -1;
+	marks_process = 0;
+}
 
 /*
  * Returns whether it is for this process to drop the file. Each takes its own mark away before it
@@ -28,7 +60,7 @@ static int marks = -1;
 static bool leave(const struct admission *admission)
 {
 	assert_held(&lock);
-	mark_clear(marks, admission->mark);
+	mark_clear(own_marks(), admission->mark);
 	return admission->borrowed && !mark_is_set_by_another(marks, admission->mark);
 }
 
@@ -50,19 +82,19 @@ static void refuse(struct admission *admission)
 {
 	assert_held(&lock);
 	admission->fits = false;
-	if (!marked++)
-		marks = marks_open();
-	mark_set(marks, admission->mark);
+	marked++;
+	mark_set(own_marks(), admission->mark);
 	process_at_exit(EXIT_PAGE_CACHE, leave_all);
 }
 
 static struct admission *look_up(const struct stat *st)
 {
+	uint64_t mark = mark_of_file(st);
 	struct admission *admission;
 
 	assert_held(&lock);
 	list_for_each(admission, &admissions, link)
-		if (admission->mark == mark_of_file(st))
+		if (admission->mark == mark)
 			break;
 	return admission;
 }
@@ -116,7 +148,7 @@ static bool forget(struct admission *admission)
 
 	assert_held(&lock);
 	if (!admission->fits && !--marked)
-		marks_close(marks);
+		close_marks();
 	list_remove(&admission->link);
 	free(admission);
 	return drop;
@@ -140,7 +172,7 @@ bool admission_grant(struct admission *admission, bool borrow)
 	bool granted;
 
 	mutex_lock(&lock);
-	granted = admission->fits || borrow || mark_is_set_by_another(marks, admission->mark);
+	granted = admission->fits || mark_is_set_by_another(own_marks(), admission->mark) || borrow;
 	admission->borrowed |= granted && !admission->fits;
 	mutex_unlock(&lock);
 	return granted;

@@ -15,11 +15,11 @@
 #include "sys/topology.h"
 
 #define DIGITS "0123456789"
-#define LONGEST_SERIES 10000
+#define LONGEST_SERIES 100000
+#define SERIES_SAMPLES 32
 #define LARGEST_INDEX (64 * MIB)
 
-/* The link in @folder, or up to @depth folders below it, that leads to @blob; malloc'ed, or NULL.
- */
+/* The link to @blob in @folder, or up to @depth folders below it; malloc'ed, or NULL. */
 // NOLINTNEXTLINE(misc-no-recursion): it goes only @depth deep
 static char *find_link(const char *folder, const struct stat *blob, int depth)
 {
@@ -100,8 +100,7 @@ static uint64_t indexed_bytes(const char *path, uint64_t enough)
 	return bytes > enough && sysfile_find(&rest, index, '"', basename(path)) ? bytes : 0;
 }
 
-/* The size of the file whose path has @number in place of the @digits at @at; 0 if there is none.
- */
+/* The size of the file whose path has @number in place of the @digits at @at, or 0. */
 static uint64_t size_with_number(const char *path, const char *at, int digits, unsigned long number)
 {
 	char other[PATH_MAX];
@@ -112,14 +111,18 @@ static uint64_t size_with_number(const char *path, const char *at, int digits, u
 	return stat(other, &st) ? 0 : st.st_size;
 }
 
-/* Each size may cost a request to a server, so this stops once it is past @enough. */
+/*
+ * Each size may cost a request to a server. So in a long series one shard stands for its
+ * neighbours, and this stops once it is past @enough.
+ */
 static uint64_t series_bytes(const char *path, const struct numbered_name *member, uint64_t enough)
 {
+	uint64_t last = min_u64(member->total, LONGEST_SERIES), step = last / SERIES_SAMPLES + 1;
 	uint64_t bytes = 0;
 
-	for (unsigned long i = 0; i <= min_u64(member->total, LONGEST_SERIES) && bytes <= enough;
-	     i++)
-		bytes += size_with_number(path, member->name + member->stem, member->digits, i);
+	for (unsigned long i = step / 2; i <= last && bytes <= enough; i += step)
+		bytes += step *
+			 size_with_number(path, member->name + member->stem, member->digits, i);
 	return bytes;
 }
 
@@ -167,8 +170,7 @@ static uint64_t available_memory(void)
 
 static bool named_fits(const char *path, uint64_t bytes)
 {
-	/* The other half is for the machine's ranks to grow into: at a load, they have just begun.
-	 */
+	/* The other half is for the machine's ranks to grow into, since they have just begun. */
 	uint64_t room = available_memory() / 2;
 	struct numbered_name member;
 	const char *end;

@@ -33,6 +33,8 @@
 #define TURN_PAUSE_NS (200 * NS_PER_US)
 #define TURN_ATTEMPTS 10
 
+#define VERDICT_NS (2 * NS_PER_S)
+
 struct page_cache {
 	int fd;
 	const char *name;
@@ -103,16 +105,28 @@ static bool may_read_ahead(const struct page_cache *cache)
 			     cache->first - FETCH_UNIT);
 }
 
-/* For a file that belongs to no open model. One with no name, such as a spill file, has no restart.
+/*
+ * For a file that belongs to no open model. Judging it may take a look at every file of its folder,
+ * so the last verdict is kept for a program that reads tensor by tensor.
  */
 static bool file_fits(const struct page_cache *cache, const struct stat *st)
 {
+	static _Atomic uint64_t last; /* what was judged and when, with the verdict in bit 0 */
+	uint64_t key = (cache->mark + cache->size + now_ns() / VERDICT_NS) << 1, known = last;
 	char link[32], path[PATH_MAX] = "";
+	bool fits;
 
+	/* No restart will find a file that has no name, such as the spill file. */
+	if (!st->st_nlink)
+		return false;
+	if (known >> 1 == key >> 1)
+		return known & 1;
 	snprintf(link, sizeof(link), "/proc/self/fd/%d", cache->fd);
 	if (readlink(link, path, sizeof(path) - 1) < 0)
 		path[0] = '\0';
-	return st->st_nlink && footprint_fits(path, cache->size);
+	fits = footprint_fits(path, cache->size);
+	last = key | fits;
+	return fits;
 }
 
 /* Only a file system without a device of its own is asked, since that may cost a request. */

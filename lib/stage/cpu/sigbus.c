@@ -108,18 +108,21 @@ static bool install(void)
 	has_key = has_key || !pthread_key_create(&guard_key, NULL);
 	if (!has_key || sigaction(SIGBUS, NULL, &now))
 		return false;
-	if (is_ours(&now)) {
+	/* A program that has put ours back with signal() has taken its flags away. */
+	if (is_ours(&now) && now.sa_flags & SA_SIGINFO) {
 		installed = true;
 		return true;
 	}
-	if (installed)
-		return false;
-	theirs = now;
-	their_handler = now.sa_sigaction;
-	their_handler_resets = now.sa_flags & SA_RESETHAND;
-	ours.sa_mask = now.sa_mask;
-	ours.sa_flags = SA_SIGINFO | (now.sa_flags & (SA_ONSTACK | SA_RESTART | SA_NODEFER));
-	if (now.sa_handler == SIG_IGN)
+	if (!is_ours(&now)) {
+		if (installed)
+			return false;
+		theirs = now;
+		their_handler = now.sa_sigaction;
+		their_handler_resets = now.sa_flags & SA_RESETHAND;
+	}
+	ours.sa_mask = theirs.sa_mask;
+	ours.sa_flags = SA_SIGINFO | (theirs.sa_flags & (SA_ONSTACK | SA_RESTART | SA_NODEFER));
+	if (theirs.sa_handler == SIG_IGN)
 		ours.sa_flags |= SA_RESTART;
 	installed = replace(&now, &ours);
 	return installed;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: MIT */
-/* Filling a slot from the mapping of a cached file, which takes less processor time than pread().
- */
+/* Filling a slot from the mapping of a cached file, which takes less CPU time than pread(). */
 #ifndef CUMOOR_STAGE_WORKERS_MAPPED_H
 #define CUMOOR_STAGE_WORKERS_MAPPED_H
 

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "stage/workers/worker.h"
 
-#include "stage/workers/mapped.h"
-
 #include "stage/cache/page_cache.h"
+#include "stage/workers/mapped.h"
 
 struct slot {
 	enum {
