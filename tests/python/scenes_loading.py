@@ -2,6 +2,7 @@
 """safetensors and torch.load() onto the GPU: the same with cumoor's reads as without."""
 
 import contextlib
+import inspect
 import io
 import os
 import pickle
@@ -9,8 +10,10 @@ import sys
 import tempfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import cumoor
+import pytest
 import safetensors
 import safetensors.torch
 import torch
@@ -18,7 +21,7 @@ from cumoor import _abi, _device, _patches
 from cumoor.torch import _tensors
 from cumoor.torch.fast_load import _one_by_one, _reads
 from package import write_raw
-from props import KIB, MIB, pool_used, stall
+from props import KIB, MIB, empty, pool_used, stall
 from scenes import setup
 
 REQUESTS = []  # the bytes of each
@@ -219,6 +222,49 @@ def scene_no_room_is_pytorchs_error_and_leaves_nothing_behind():
     for call in load(), one_by_one(), lambda: torch.load("m.pt", "cuda"):
         assert outcome(call)[0] is torch.OutOfMemoryError
         assert not pool_used()
+    with pytest.raises(torch.OutOfMemoryError) as caught:
+        load()()
+    assert caught.tb and not pool_used()  # a handler may want the room for another attempt
+
+
+def read_beside_work(size):
+    def call():
+        with safetensors.safe_open("m", "pt", "cuda") as file:
+            for key in file.offset_keys():
+                file.get_tensor(key)
+                empty(size)
+        return {}
+
+    safetensors.torch.save_file({f"{number:02}": noise(256 * KIB) for number in range(40)}, "m")
+    _one_by_one.AHEAD_BYTES = 4 * MIB
+    [(found, requests)] = compare(call)
+    assert found == [] and requests
+
+
+@setup(CUMOOR_DEVICE_LIMIT="16M")
+@folder()
+def scene_reading_ahead_leaves_the_program_its_room_under_a_limit():
+    read_beside_work(14 * MIB)
+
+
+@folder()
+def scene_reading_ahead_leaves_the_program_its_room_under_a_fraction():
+    torch.cuda.set_per_process_memory_fraction(16 * MIB / torch.cuda.mem_get_info()[1])
+    read_beside_work(14 * MIB)
+
+
+@folder()
+def scene_patched_functions_describe_themselves_as_before():
+    def descriptions():
+        serialization = torch.serialization
+        functions = serialization._load, serialization._open_zipfile_reader.__init__
+        assert all(pickle.loads(pickle.dumps(one)) is one for one in functions)
+        signatures = [inspect.signature(one) for one in (*functions, safetensors.safe_open)]
+        return signatures, dir(safetensors.safe_open)
+
+    before = descriptions()
+    compare()
+    assert descriptions() == before
 
 
 @folder()
@@ -321,6 +367,7 @@ def scene_a_model_that_is_moved_comes_from_its_file_unless_it_has_changed():
 
     def moved(change=lambda model: None, move=lambda model: model.to("cuda"), **named):
         def call():
+            os.chdir(tempfile.mkdtemp(dir="."))  # so that no inode's number is used twice
             original.save_pretrained("model")
             model = LlamaForCausalLM.from_pretrained("model", **named)
             change(model)
@@ -335,8 +382,27 @@ def scene_a_model_that_is_moved_comes_from_its_file_unless_it_has_changed():
         safetensors.torch.save_file({"x": noise(4 * MIB)}, "other")
         os.rename("other", "model/model.safetensors")
 
+    def touch(model):
+        """On overlayfs, a write keeps the inode's number and leaves a mapping on the old bytes."""
+        os.utime("model/model.safetensors", (1, 1))
+
     def keep_behind(model):
         model.model.layers._apply = lambda fn: None
+
+    def write_on_the_way(model):
+        model.model.norm._apply = lambda fn: model.lm_head.weight.data.numpy().fill(7)
+        model.lm_head.weight = model.model.layers[0].mlp.up_proj.weight
+        model.model.layers[0].mlp.up_proj.weight = None
+
+    def move_with_a_blank_pagemap(model):
+        with mock.patch("os.pread", lambda fd, size, offset: bytes(size)):
+            return model.cuda()
+
+    def as_a_convolution(model):
+        model.lm_head.weight.data = model.lm_head.weight.data.view(32, 32, 16, 8)
+
+    def in_channels_last(model):
+        return model.to("cuda", memory_format=torch.channels_last)
 
     sizes = {"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 4}
     config = LlamaConfig(**sizes, num_hidden_layers=2, vocab_size=1024, tie_word_embeddings=True)
@@ -348,9 +414,21 @@ def scene_a_model_that_is_moved_comes_from_its_file_unless_it_has_changed():
         moved(move=lambda model: model, device_map="cuda"),
         moved(write),
         moved(replace),
+        moved(touch),
         moved(keep_behind),
+        moved(write_on_the_way),
+        moved(write, move_with_a_blank_pagemap),
+        moved(as_a_convolution, in_channels_last),
         moved(move=lambda model: model.to(torch.half)),
+        moved(move=lambda model: model.to("cuda", torch.half)),
     )
     assert all(isinstance(found, list) for found, _ in results)
     read = [sum(requests) for _, requests in results]
-    assert read == [whole, whole, whole, whole - head, 0, head + 4 * 128, 0], read
+    assert read == [whole, whole, whole, whole - head, 0, 0, 0, 0, 0, whole - head, 0, 0], read
+
+    def refuse_a_buffer(model):
+        model.model.embed_tokens.register_buffer("absent", torch.empty(1, device="meta"))
+
+    with pytest.raises(NotImplementedError) as caught:
+        moved(refuse_a_buffer)()
+    assert caught.tb and pool_used() == head  # only what had moved by then

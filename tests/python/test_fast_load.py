@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: MIT
 """transformers' from_pretrained() on cumoor's reads. scenes_loading.py has the other loaders."""
 
+import concurrent.futures
 import gc
+import inspect
 import os
+import pickle
 
 import pytest
 from package import torch_device
@@ -90,14 +93,46 @@ def assert_same(model, expected):
 
 
 @pytest.mark.parametrize("kind", CONFIGS)
-@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
-def test_a_model_is_the_same_and_comes_in_few_requests(requests, gpu, kind, dtype):
+def test_a_model_is_the_same_and_comes_in_few_requests(requests, gpu, kind):
     make(kind)
-    expected = load(device_map=gpu, dtype=dtype)
+    expected = load(device_map=gpu)
     patch()
-    assert_same(load(device_map=gpu, dtype=dtype), expected)
+    assert_same(load(device_map=gpu), expected)
     assert sum(requests) == 4 * expected.num_parameters()
     assert len(requests) <= 1 + (4 * expected.num_parameters() >> 20)
+
+
+def test_a_cast_is_left_to_pytorch(requests, gpu):
+    make("llama")
+    expected = load(device_map=gpu, dtype=torch.bfloat16)
+    patch()
+    assert_same(load(device_map=gpu, dtype=torch.bfloat16), expected)
+    assert not requests
+
+
+def test_a_weight_can_be_waited_for_like_any_future(requests, gpu):
+    make("llama")
+    patch()
+    name = min(one for one in os.listdir("model") if one.endswith(".safetensors"))
+    file = modeling_utils.safe_open(f"model/{name}", "pt")
+    part = file.get_slice(file.keys()[0])
+    with concurrent.futures.ThreadPoolExecutor(1) as pool:
+        weight = core_model_loading.spawn_materialize(pool, part, gpu)
+        assert concurrent.futures.wait([weight], timeout=0).done
+        assert torch.equal(weight.result().cpu(), part[...]) and requests
+
+
+def test_patched_functions_describe_themselves_as_before(monkeypatch):
+    def signatures():
+        spawn = core_model_loading.spawn_materialize
+        assert pickle.loads(pickle.dumps(spawn)) is spawn
+        functions = spawn, modeling_utils.safe_open, modeling_utils.PreTrainedModel._apply
+        return [inspect.signature(one) for one in functions]
+
+    monkeypatch.delattr(modeling_utils.PreTrainedModel, "_apply")
+    before = signatures()
+    patch()
+    assert signatures() == before
 
 
 def test_what_cumoor_fails_to_read_comes_the_usual_way(monkeypatch, gpu):

@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _patched: set[str] = set()
 
+# Each file that transformers has opened, as it was the first time, by its device and inode.
+first_seen: dict[tuple[int, int], os.stat_result] = {}
+
 
 def _part(name: str) -> Any:
     """A module of cumoor.torch.fast_load, or None if the package does not work here."""
@@ -63,7 +66,15 @@ def _patch_safetensors(safetensors: Any) -> None:
             return isinstance(getattr(instance, "_cumoor_stands_for", instance), theirs)
 
         def __getattr__(cls, name: str) -> Any:
+            if name == "__signature__":  # by which programs tell whether it takes a backend
+                try:
+                    return __import__("inspect").signature(theirs)
+                except ValueError:  # an old version has none
+                    pass
             return getattr(theirs, name)
+
+        def __dir__(cls) -> list[str]:
+            return dir(theirs)
 
     class safe_open(metaclass=Opener):
         __doc__ = theirs.__doc__
@@ -86,6 +97,8 @@ def _patch_safetensors(safetensors: Any) -> None:
 
 def _patch_torch(torch: Any) -> None:
     """torch.load() itself stays as it is, with its rules. This is below it, beside the bytes."""
+    from functools import wraps
+
     serialization = torch.serialization
     opener, load = serialization._open_zipfile_reader, serialization._load
     if (
@@ -97,6 +110,7 @@ def _patch_torch(torch: Any) -> None:
     begin = opener.__init__
     files = sys.modules["weakref"].WeakKeyDictionary()
 
+    @wraps(begin)
     def __init__(self: Any, name_or_buffer: Any) -> None:
         io = sys.modules["io"]
         raw = name_or_buffer.raw if type(name_or_buffer) is io.BufferedReader else name_or_buffer
@@ -106,6 +120,7 @@ def _patch_torch(torch: Any) -> None:
         if at_start:
             files[self.file_like] = name_or_buffer
 
+    @wraps(load)
     def _load(zip_file: Any, map_location: Any, *args: Any, **named: Any) -> Any:
         to_gpu = type(map_location) in (str, torch.device) and str(map_location)[:4] == "cuda"
         if to_gpu and type(zip_file) is torch._C.PyTorchFileReader and zip_file in files:
@@ -118,7 +133,6 @@ def _patch_torch(torch: Any) -> None:
             if hasattr(zip_file, "close_for_gpu"):  # what is read ahead borrows the descriptor
                 zip_file.close_for_gpu()
 
-    vars(_load)["__wrapped__"] = load
     opener.__init__, serialization._load = __init__, _load
 
 
@@ -162,12 +176,19 @@ class NamedFile:
 
 
 class _SlicedFile(NamedFile):
+    def __init__(self, opener: Callable[[], Any], filename: Any) -> None:
+        super().__init__(opener, filename)
+        if self.status:
+            first_seen.setdefault((self.status.st_dev, self.status.st_ino), self.status)
+
     def get_slice(self, name: str) -> NamedSlice:
         return NamedSlice(self._cumoor_stands_for.get_slice(name), self, name)
 
 
 def _patch_loading(modeling: Any) -> None:
     """Version 5 opens files for the CPU, and then names each tensor's device in this one call."""
+    from functools import wraps
+
     loading: Any = sys.modules["transformers.core_model_loading"]
     opener, spawn = modeling.safe_open, loading.spawn_materialize
     copy = loading._materialize_copy
@@ -178,9 +199,11 @@ def _patch_loading(modeling: Any) -> None:
     ):
         return
 
+    @wraps(opener, updated=())
     def safe_open(filename: Any, *args: Any, **named: Any) -> Any:
         return _SlicedFile(lambda: opener(filename, *args, **named), filename)
 
+    @wraps(spawn)
     def spawn_materialize(
         thread_pool: Any,
         tensor: Any,
@@ -208,6 +231,8 @@ def _patch_loading(modeling: Any) -> None:
 
 def _patch_moving(modeling: Any) -> None:
     """A model's to() and cuda() end in _apply(), with a function that moves one tensor."""
+    from functools import wraps
+
     torch, base = sys.modules["torch"], modeling.PreTrainedModel
     moves = ("Module.to.<locals>.convert", "Module.cuda.<locals>.<lambda>")
     if _release("transformers")[0] != 5 or "_apply" in vars(base) or torch.version.cuda is None:
@@ -219,11 +244,13 @@ def _patch_moving(modeling: Any) -> None:
         except Exception:  # which the first parameter will raise again
             return torch.device("cpu")
 
+    @wraps(torch.nn.Module._apply)
     def _apply(self: Any, fn: Any, *args: Any, **named: Any) -> Any:
         if not args and not named and getattr(fn, "__qualname__", None) in moves:
             device = destination(fn)
             if part := device.type == "cuda" and _part("_mapped"):
-                fn = part.read_ahead(self, fn, device, (_apply, torch.nn.Module._apply))
+                with part.read_ahead(self, fn, device, (base, torch.nn.Module)) as move:
+                    return super(base, self)._apply(move)
         return super(base, self)._apply(fn, *args, **named)
 
     base._apply = _apply

@@ -7,19 +7,21 @@ written to a parameter's pages, the file has the same bytes, and is read in batc
 """
 
 import bisect
+import ctypes
 import mmap
 import os
-import stat
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cached_property
-from typing import Any
 
 import torch
 
+from cumoor import _patches
 from cumoor.torch import _tensors
 from cumoor.torch.fast_load import _reads
 
 Move = Callable[[torch.Tensor], torch.Tensor]
+Pairs = dict[int, tuple[torch.Tensor, torch.Tensor]]  # a parameter and its copy, by the first's id
 
 # /proc/self/pagemap has eight bytes for each page, and these flags in the last of them.
 _PRESENT, _SWAPPED, _OF_A_FILE = 0x80, 0x40, 0x20
@@ -36,13 +38,17 @@ class _Mapping:
 
     @cached_property
     def file(self) -> _reads.File | None:
-        """None if the path leads to another by now."""
+        """None if the path leads to another by now, or if it has changed since it was mapped.
+
+        On overlayfs, a write keeps the inode's number and leaves the mapping on the old bytes.
+        """
         try:
             status = os.stat(self._path)
         except OSError:
             return None
-        same = stat.S_ISREG(status.st_mode) and status.st_ino == int(self._inode)
-        return _reads.File(self._path, status) if same else None
+        first = _patches.first_seen.get((status.st_dev, int(self._inode)))
+        file = _reads.File(self._path, first) if first else None
+        return file if file and file.is_unchanged() else None
 
 
 class _Memory:
@@ -58,6 +64,15 @@ class _Memory:
         flags = os.pread(self._pagemap, 8 * (last - first + 1), 8 * first)[7::8]
         return len(flags) == last - first + 1 and not flags.translate(None, _UNWRITTEN)
 
+    def shows_writes(self) -> bool:
+        """A kernel that only imitates Linux may have a pagemap that is blank."""
+        with open(__file__, "rb") as file:
+            page = mmap.mmap(file.fileno(), 1, access=mmap.ACCESS_COPY)
+        with page:
+            page[0] = 0
+            address = ctypes.addressof(ctypes.c_char.from_buffer(page))
+            return not self._is_unwritten(address, address + 1)
+
     def find(self, tensor: torch.Tensor) -> _reads.Range | None:
         start, size = tensor.data_ptr(), tensor.nbytes
         place = bisect.bisect(self._starts, start) - 1
@@ -70,46 +85,65 @@ class _Memory:
         return _reads.Range(mapping.file, offset, size, tensor.shape, tensor.dtype)
 
 
-def _parameters(module: torch.nn.Module, usual: tuple[Any, ...]) -> Iterator[torch.Tensor]:
-    """Those that are sure to move. A module with an _apply() of its own may keep some behind."""
-    for child in module.children():
-        if getattr(child._apply, "__func__", None) in usual:
-            yield from _parameters(child, usual)
-    for one in module._parameters.values():
-        plain = type(one) is torch.nn.Parameter and one.is_cpu and _tensors.is_plain(one)
-        if plain and one.numel() and _tensors.is_dense(one):
-            yield one
+def _parameters(model: torch.nn.Module, usual: tuple[type, ...]) -> Iterator[torch.Tensor]:
+    """None if a module has an _apply() of its own, which may keep any behind, or write to it."""
+    modules = list(model.modules())
+    kinds = {kind for one in set(map(type, modules)) for kind in one.__mro__}.difference(usual)
+    if any("_apply" in vars(one) for one in (*kinds, *modules)):
+        return
+    for module in modules:
+        for one in module._parameters.values():
+            plain = type(one) is torch.nn.Parameter and one.is_cpu and _tensors.is_plain(one)
+            # A memory format applies to these, and would take a second copy on the GPU.
+            if plain and one.numel() and one.dim() not in (4, 5) and _tensors.is_dense(one):
+                yield one
 
 
-def read_ahead(
-    model: torch.nn.Module, move: Move, device: torch.device, usual: tuple[Any, ...]
-) -> Move:
-    """A stand-in for `move`, which is to() or cuda()'s function for each of the model's tensors."""
-    parameters = {id(one): one for one in _parameters(model, usual)}
+def _read(parameters: list[torch.Tensor], move: Move, device: torch.device) -> Pairs:
     # Finding the mappings takes milliseconds, and a small model may be moved to and fro.
-    if sum(one.nbytes for one in parameters.values()) <= _reads.WORTH_STARTING:
-        return move
+    if sum(one.nbytes for one in parameters) <= _reads.WORTH_STARTING:
+        return {}
     queue = _reads.queue_of(device, _reads.LEAST_CPUS)
     if not queue:
-        return move
+        return {}
     pipeline = _reads.Pipeline(device, queue)
-    tickets: dict[int, tuple[torch.Tensor, _reads.Ticket]] = {}
     try:
-        types = {one.dtype for one in parameters.values()}
-        casts = {one: move(torch.empty(0, dtype=one, device="cpu")).dtype for one in types}
+        # PyTorch casts on the CPU, where a NaN gets other bits than on the GPU.
+        types = {one.dtype for one in parameters}
+        kept = {one for one in types if move(torch.empty(0, dtype=one, device="cpu")).dtype == one}
         with open("/proc/self/pagemap", "rb", buffering=0) as pagemap:
             memory = _Memory(pagemap.fileno())
-            for key, one in parameters.items():
-                source = memory.find(one)
-                if source and (ticket := pipeline.ask(source, casts[one.dtype])):
-                    tickets[key] = one, ticket
+            if not memory.shows_writes():
+                return {}
+            tickets = [
+                (one, ticket)
+                for one in parameters
+                if one.dtype in kept
+                and (source := memory.find(one))
+                and (ticket := pipeline.ask(source))
+            ]
     except (OSError, RuntimeError, ValueError):
-        return move
-    pipeline.drain()
+        return {}
+    return {
+        id(one): (one, ready)
+        for one, ticket in tickets
+        if (ready := pipeline.take(ticket)) is not None and ready.stride() == one.stride()
+    }
+
+
+@contextmanager
+def read_ahead(
+    model: torch.nn.Module, move: Move, device: torch.device, usual: tuple[type, ...]
+) -> Iterator[Move]:
+    """A stand-in for `move`, which is to() or cuda()'s function for each of the model's tensors."""
+    parameters = {id(one): one for one in _parameters(model, usual)}
+    pairs = _read(list(parameters.values()), move, device)
+    del parameters
 
     def move_or_take(tensor: torch.Tensor) -> torch.Tensor:
-        _, ticket = tickets.pop(id(tensor), (None, None))
-        ready = pipeline.take(ticket) if ticket else None
-        return move(ready if ready is not None and ready.stride() == tensor.stride() else tensor)
+        return move(pairs.pop(id(tensor))[1] if id(tensor) in pairs else tensor)
 
-    return move_or_take
+    try:
+        yield move_or_take
+    finally:
+        pairs.clear()  # or an error's traceback would keep them on the GPU

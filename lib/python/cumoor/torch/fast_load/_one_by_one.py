@@ -20,9 +20,22 @@ LEAST_READ = 1 << 20  # for less, waking the workers costs more than they gain
 LEAST_RUN = 3  # tensors
 AHEAD_BYTES = 256 << 20
 AHEAD_GROWTH = 2  # times the run so far
+AHEAD_SHARE = 32  # it takes one part in so many of the free memory; the program may need the rest
 READERS_AHEAD = 4  # a program may leave thousands of files open, each in the middle of a run
 
 _reading_ahead: WeakSet["Reader"] = WeakSet()
+
+
+def _spare_bytes(device: torch.device, queue: _queues.Queue) -> int:
+    try:
+        room = queue.device.available()
+        if fraction_of := getattr(torch.cuda, "get_per_process_memory_fraction", None):
+            allowed = int(fraction_of(device) * queue.device.memory_bytes)
+            if allowed < queue.device.memory_bytes:
+                room = min(room, allowed - torch.cuda.memory_reserved(device))
+    except RuntimeError:  # an allocator that does not say
+        return 0
+    return room // AHEAD_SHARE
 
 
 class Reader:
@@ -65,13 +78,18 @@ class Reader:
         wanted = min(AHEAD_GROWTH * self._run_bytes, AHEAD_BYTES)
         if self._run <= LEAST_RUN or wanted < LEAST_READ or self._ahead_bytes > wanted // 2:
             return
+        following = self._frontier if self._ahead else name
+        if following is None:
+            return
+        wanted = min(wanted, _spare_bytes(self._device, queue))
+        if wanted < LEAST_READ or self._ahead_bytes > wanted // 2:
+            return
         if not self._pipeline:
             if len(_reading_ahead) >= READERS_AHEAD:
                 return
             _reading_ahead.add(self)
             self._pipeline = Pipeline(self._device, queue)
         order = self._orders[0]
-        following = self._frontier if self._ahead else name
         while following is not None:
             if source := self._find(following):
                 fits = self._ahead_bytes + source.size <= wanted

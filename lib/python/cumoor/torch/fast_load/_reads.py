@@ -20,16 +20,13 @@ from cumoor.torch import _queues
 # Starting the workers and pinning their slots takes about as long as copying this much.
 WORTH_STARTING = 64 << 20
 
-# Together these bound the open descriptors, the wait for Ctrl-C, and what awaits a cast.
+# Together these bound the open descriptors and the wait for Ctrl-C.
 BATCH_BYTES = 128 << 20
 BATCH_TENSORS = 1024
 BATCHES_UNDER_WAY = 3
 
 # With one processor, cumoor would do just what safetensors or the driver does.
 LEAST_CPUS = 2
-
-# The GPU rounds between these just as the CPU does.
-_FLOATS = (torch.float16, torch.bfloat16, torch.float32)
 
 _asked = 0
 
@@ -108,7 +105,6 @@ class Batch:
         self.done = False
         self._queue = queue
         self._ranges: list[tuple[int, Range]] = []
-        self._casts: dict[int, torch.dtype] = {}
         self._fds: dict[File, int] = {}
         self._request = c_void_p()  # set by the library itself, so that Ctrl-C cannot lose it
 
@@ -122,9 +118,7 @@ class Batch:
         while self._fds:
             File.close(*self._fds.popitem())
 
-    def add(self, source: Range, tensor: torch.Tensor, cast: torch.dtype | None = None) -> int:
-        if cast:
-            self._casts[len(self.tensors)] = cast
+    def add(self, source: Range, tensor: torch.Tensor) -> int:
         self._ranges.append((tensor.data_ptr(), source))
         self.tensors.append(tensor)
         self.size += source.size
@@ -160,20 +154,8 @@ class Batch:
     def finish(self) -> None:
         self.done = True
         tensors, self.tensors = self.tensors, [None] * len(self.tensors)
-        if not self._wait():
-            return
-        for place, dtype in self._casts.items():
-            tensors[place] = _cast(tensors[place], dtype)
-        if self._casts:
-            _abi.sync(self._queue.device.handle, self._queue.stream)
-        self.tensors = tensors
-
-
-def _cast(tensor: torch.Tensor | None, dtype: torch.dtype) -> torch.Tensor | None:
-    try:
-        return None if tensor is None else tensor.to(dtype)
-    except RuntimeError:  # no room for both types
-        return None
+        if self._wait():
+            self.tensors = tensors
 
 
 Ticket = tuple[Batch, int]
@@ -196,24 +178,12 @@ class Pipeline:
         if len(self._under_way) > BATCHES_UNDER_WAY:
             self._under_way.popleft().finish()
 
-    def drain(self) -> None:
-        self._send()
-        while self._under_way:
-            self._under_way.popleft().finish()
-
-    def ask(self, source: Range, dtype: torch.dtype | None = None) -> Ticket | None:
-        cast = None if dtype == source.dtype else dtype
-        # A cast on the GPU needs room for both types, so the largest tensors are left to the CPU.
-        if cast and not (
-            cast in _FLOATS and source.dtype in _FLOATS and source.size <= 2 * BATCH_BYTES
-        ):
-            return None
+    def ask(self, source: Range) -> Ticket | None:
         tensor = empty(source.shape, source.dtype, self._device)
         if tensor is None:
-            self.drain()  # which frees what awaited a cast, for the loader's own attempt
             return None
         batch = self._filling
-        place = batch.add(source, tensor, cast)
+        place = batch.add(source, tensor)
         if batch.size >= BATCH_BYTES or len(batch.tensors) >= BATCH_TENSORS:
             self._send()
         return batch, place

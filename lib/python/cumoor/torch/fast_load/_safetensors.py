@@ -7,6 +7,7 @@ slice is a pageable copy out of the mapped file, and so is left to the layer.
 
 import json
 import os
+import traceback
 from collections.abc import Callable
 from typing import Any
 
@@ -96,7 +97,15 @@ class _File(NamedFile):
         queue = _reads.queue_of(self._device, _reads.LEAST_CPUS) if worth_it else None
         if self._closed or not queue:
             return dict(theirs.get_tensors())
-        pipeline = _reads.Pipeline(self._device, queue)
+        try:
+            return self._read_all(_reads.Pipeline(self._device, queue))
+        except BaseException as error:
+            # safetensors keeps no tensor alive for a handler, which may want the room.
+            traceback.clear_frames(error.__traceback__)
+            raise
+
+    def _read_all(self, pipeline: _reads.Pipeline) -> dict[str, torch.Tensor]:
+        theirs = self._cumoor_stands_for
         tickets, tensors = {}, {}
         for name in theirs.offset_keys():
             source = header_of(self).find(name)

@@ -28,6 +28,7 @@ class _Weight(Future[Any]):
 
     def __init__(self, pipeline: Pipeline, ticket: _reads.Ticket, their_way: Theirs) -> None:
         super().__init__()
+        self.set_result(None)  # no thread will, and wait() or as_completed() must not hang
         self._pipeline, self._ticket, self._their_way = pipeline, ticket, their_way
         self._tensor: torch.Tensor | None = None
 
@@ -35,7 +36,6 @@ class _Weight(Future[Any]):
         if self._tensor is None:
             self._tensor = self._pipeline.take(self._ticket)
         if self._tensor is None:
-            self._pipeline.drain()
             self._tensor = self._their_way().result(timeout)
         return self._tensor
 
@@ -63,7 +63,8 @@ def spawn(pool: object, part: NamedSlice, place: Any, dtype: Any, their_way: The
             pipelines[place] = _new_pipeline(place)
     pipeline = pipelines[place]
     source = _safetensors.header_of(part.file).find(part.name) if pipeline else None
-    if not pipeline or not source:
+    # PyTorch casts on the CPU. The GPU would need room for both types, and gives a NaN other bits.
+    if not pipeline or not source or dtype not in (None, source.dtype):
         return their_way()
-    ticket = pipeline.ask(source, dtype)
+    ticket = pipeline.ask(source)
     return _Weight(pipeline, ticket, their_way) if ticket else their_way()
