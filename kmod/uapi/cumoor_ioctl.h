@@ -26,6 +26,8 @@
 #include <linux/ioctl.h>
 #include <linux/types.h>
 
+#include "cumoor_stats.h"
+
 #define CUMOOR_DEVICE_PATH "/dev/cumoor"
 #define CUMOOR_SYSFS_PATH "/sys/class/misc/cumoor"
 
@@ -33,7 +35,9 @@
 #define CUMOOR_ABI_VERSION 1
 
 #define CUMOOR_MAX_PINS 4096 /* of one client */
+#define CUMOOR_MAX_CARDS 64  /* likewise */
 #define CUMOOR_LABEL_SIZE 64
+#define CUMOOR_CARD_SIZE 64
 #define CUMOOR_PATH_SIZE 4096
 
 /*
@@ -243,6 +247,135 @@ struct cumoor_ioc_budget_next {
 	char path[CUMOOR_PATH_SIZE];
 };
 
+/* More than a card has, and so little that the sum of all clients' charges cannot wrap. */
+#define CUMOOR_MAX_CARD_BYTES (1ULL << 44)
+
+/**
+ * struct cumoor_ioc_card_join - CUMOOR_IOC_CARD_JOIN (client): say that the client uses a card
+ * @name: its PCI address, as in "0000:81:00.0"; for a slice of a card, that address, a slash and
+ *	the slice's own name. Any text will do that all clients agree on, but not "" or "*".
+ * @size_bytes: its memory, above 0 and at most CUMOOR_MAX_CARD_BYTES. It serves only to turn a
+ *	budget's share into bytes for this client.
+ * @flags: 0
+ * @card: out: from 1 to CUMOOR_MAX_CARDS. A repeat gives the same number, and changes nothing.
+ *
+ * ENOSPC if the client has too many cards.
+ */
+struct cumoor_ioc_card_join {
+	char name[CUMOOR_CARD_SIZE];
+	__aligned_u64 size_bytes;
+	__u32 flags;
+	__u32 card;
+};
+
+/**
+ * struct cumoor_ioc_card_charge - CUMOOR_IOC_CARD_CHARGE, CUMOOR_IOC_CARD_UNCHARGE (client): count
+ *	memory that the client holds on a card
+ * @card: from CUMOOR_IOC_CARD_JOIN; here and below, any other number is EINVAL
+ * @flags: 0
+ * @bytes: above 0
+ *
+ * EDQUOT if a budget refuses, and EOVERFLOW if the client would hold more than
+ * CUMOOR_MAX_CARD_BYTES there. To uncharge more than was charged is ERANGE.
+ */
+struct cumoor_ioc_card_charge {
+	__u32 card;
+	__u32 flags;
+	__aligned_u64 bytes;
+};
+
+/**
+ * struct cumoor_ioc_card_limit - CUMOOR_IOC_CARD_LIMIT (client): what bounds a charge on a card
+ * @card: from CUMOOR_IOC_CARD_JOIN
+ * @flags: 0
+ * @limit: out: of kind CUMOOR_LIMIT_BUDGET, or all zero if no budget applies
+ */
+struct cumoor_ioc_card_limit {
+	__u32 card;
+	__u32 flags;
+	struct cumoor_ioc_limit limit;
+};
+
+#define CUMOOR_SIGNAL_REST_MS 100
+#define CUMOOR_SIGNAL_PATIENCE_MS 1000
+
+/* What is full is the caller's tightest budget on the card, so signal only those under it. */
+#define CUMOOR_FULL_BUDGET (1U << 0)
+
+/**
+ * struct cumoor_ioc_card_full - CUMOOR_IOC_CARD_FULL (client): signal that a card is full
+ * @card: from CUMOOR_IOC_CARD_JOIN
+ * @flags: CUMOOR_FULL_*
+ *
+ * The signal goes to each other client that listens and has a charge on the card, whoever its
+ * user is, unless it answered one in the last CUMOOR_SIGNAL_REST_MS. It says nothing of the sender.
+ *
+ * EINPROGRESS while one of them has yet to answer a signal that is younger than
+ * CUMOOR_SIGNAL_PATIENCE_MS. Call again until the result is 0: then waiting will gain nothing.
+ */
+struct cumoor_ioc_card_full {
+	__u32 card;
+	__u32 flags;
+};
+
+/**
+ * struct cumoor_ioc_signals - CUMOOR_IOC_SIGNALS (client): answer the signals that the last call
+ *	took, and take the new ones. A client listens from its first call on, and its descriptor
+ *	polls readable while there are signals to take.
+ * @cards: out: bit N - 1 is set if somebody found card N full. After EFAULT these are lost.
+ */
+struct cumoor_ioc_signals {
+	__aligned_u64 cards;
+};
+
+#define CUMOOR_EACH_CARD "*"
+#define CUMOOR_WHOLE_CARD 1000000
+
+/* Leave a budget that the cgroup has for this card as it is. */
+#define CUMOOR_BUDGET_KEEP (1U << 0)
+
+/**
+ * struct cumoor_ioc_card_budget - CUMOOR_IOC_CARD_BUDGET_SET, CUMOOR_IOC_CARD_BUDGET_REMOVE: bound
+ *	what all clients in a cgroup and below it charge on a card
+ * @cgroup_fd: an open directory of cgroup v2
+ * @flags: CUMOOR_BUDGET_*; for a removal, 0
+ * @limit_bytes: the budget; for a removal, 0
+ * @share_ppm: a second bound, in millionths of the card, up to CUMOOR_WHOLE_CARD; for a removal, 0
+ * @pad: 0
+ * @card: a card's name, which covers its slices too; or CUMOOR_EACH_CARD, which bounds each card or
+ *	slice by itself
+ *
+ * The rules and errors are those of struct cumoor_ioc_budget. sysfs lists these budgets.
+ */
+struct cumoor_ioc_card_budget {
+	__s32 cgroup_fd;
+	__u32 flags;
+	__aligned_u64 limit_bytes;
+	__u32 share_ppm;
+	__u32 pad;
+	char card[CUMOOR_CARD_SIZE];
+};
+
+/**
+ * struct cumoor_ioc_record - CUMOOR_IOC_RECORD: what the clients in a cgroup and below it have
+ *	done, living or dead, since the first such call for that cgroup
+ * @cgroup_fd: an open directory of cgroup v2
+ * @flags: 0
+ * @peak_device_bytes: out: the most that they had charged at one time, on all cards together
+ * @peak_pinned_bytes: out: likewise of host memory, with what they say is unaccounted
+ * @counts: out: the sums of their own counts
+ *
+ * A record lapses when its cgroup is removed. Until then the module cannot be unloaded. The errors
+ * are those of CUMOOR_IOC_BUDGET_SET, but after EFAULT the record may have begun.
+ */
+struct cumoor_ioc_record {
+	__s32 cgroup_fd;
+	__u32 flags;
+	__aligned_u64 peak_device_bytes;
+	__aligned_u64 peak_pinned_bytes;
+	struct cumoor_stats_counts counts;
+};
+
 #define CUMOOR_IOC_TYPE 0xC7
 
 #define CUMOOR_IOC_INFO _IOR(CUMOOR_IOC_TYPE, 0x00, struct cumoor_ioc_info)
@@ -258,5 +391,14 @@ struct cumoor_ioc_budget_next {
 #define CUMOOR_IOC_BUDGET_SET _IOW(CUMOOR_IOC_TYPE, 0x0a, struct cumoor_ioc_budget)
 #define CUMOOR_IOC_BUDGET_REMOVE _IOW(CUMOOR_IOC_TYPE, 0x0b, struct cumoor_ioc_budget)
 #define CUMOOR_IOC_BUDGET_NEXT _IOWR(CUMOOR_IOC_TYPE, 0x0c, struct cumoor_ioc_budget_next)
+#define CUMOOR_IOC_CARD_JOIN _IOWR(CUMOOR_IOC_TYPE, 0x0d, struct cumoor_ioc_card_join)
+#define CUMOOR_IOC_CARD_LIMIT _IOWR(CUMOOR_IOC_TYPE, 0x0e, struct cumoor_ioc_card_limit)
+#define CUMOOR_IOC_CARD_FULL _IOW(CUMOOR_IOC_TYPE, 0x0f, struct cumoor_ioc_card_full)
+#define CUMOOR_IOC_SIGNALS _IOR(CUMOOR_IOC_TYPE, 0x10, struct cumoor_ioc_signals)
+#define CUMOOR_IOC_CARD_BUDGET_SET _IOW(CUMOOR_IOC_TYPE, 0x11, struct cumoor_ioc_card_budget)
+#define CUMOOR_IOC_CARD_BUDGET_REMOVE _IOW(CUMOOR_IOC_TYPE, 0x12, struct cumoor_ioc_card_budget)
+#define CUMOOR_IOC_RECORD _IOWR(CUMOOR_IOC_TYPE, 0x13, struct cumoor_ioc_record)
+#define CUMOOR_IOC_CARD_CHARGE _IOW(CUMOOR_IOC_TYPE, 0x14, struct cumoor_ioc_card_charge)
+#define CUMOOR_IOC_CARD_UNCHARGE _IOW(CUMOOR_IOC_TYPE, 0x15, struct cumoor_ioc_card_charge)
 
 #endif

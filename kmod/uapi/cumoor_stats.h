@@ -50,6 +50,19 @@ struct cumoor_stats_traffic {
 };
 
 /**
+ * struct cumoor_stats_counts - what goes into the record of a process's job. Any thread adds to
+ *	these at once, whatever the sequence, so that they are right however the process ends.
+ * @device_refusals: requests for device memory that failed for want of room
+ * @pinned_refusals: likewise for pinned memory
+ * @moved_bytes: by direction: a device's directions, and then the process's
+ */
+struct cumoor_stats_counts {
+	__u64 device_refusals;
+	__u64 pinned_refusals;
+	__u64 moved_bytes[CUMOOR_STATS_DEVICE_WAYS + CUMOOR_STATS_HOST_WAYS];
+};
+
+/**
  * struct cumoor_stats_tag - the live blocks that share a tag
  * @bytes: their total; 0 in an unused slot
  * @name: the tag; empty for blocks that have none
@@ -112,6 +125,7 @@ struct cumoor_stats_device {
  * @pool_bytes: host memory that the library has pinned: pools, overflow pages and registrations
  * @unaccounted_bytes: the part of @pool_bytes that is not pinned through the module
  * @traffic: between files and host memory, by direction
+ * @counts: for the job's record
  * @spare: zero
  * @devices: by logical index
  */
@@ -125,7 +139,8 @@ struct cumoor_stats_area {
 	__u64 pool_bytes;
 	__u64 unaccounted_bytes;
 	struct cumoor_stats_traffic traffic[CUMOOR_STATS_HOST_WAYS];
-	__u64 spare[14];
+	struct cumoor_stats_counts counts;
+	__u64 spare[5];
 	struct cumoor_stats_device devices[CUMOOR_STATS_DEVICES];
 };
 

@@ -339,6 +339,16 @@ struct cumoor_traffic {
 	uint64_t ns;
 };
 
+/* What all of a job's processes on one machine have done, whether or not they are still alive. */
+struct cumoor_record {
+	size_t struct_size;
+	uint64_t peak_device_bytes; /* on all cards together */
+	uint64_t peak_pinned_bytes;
+	uint64_t device_refusals; /* requests that failed for want of room */
+	uint64_t pinned_refusals;
+	uint64_t moved_bytes[CUMOOR_DIRECTIONS];
+};
+
 struct cumoor_stats {
 	size_t struct_size;
 	uint64_t used_bytes; /* in live blocks, each rounded up to 256 */

@@ -22,6 +22,9 @@ static int shut_out; /* why a module that is there, and may have a budget, has n
 static struct cumoor_stats_area *area;
 static const _Atomic uint32_t *states; /* NULL without the module */
 
+/* In the area. NULL without the module, and in a forked child, which has no area. */
+static struct cumoor_stats_counts *counts;
+
 static void *map(size_t size, int protection, off_t offset)
 {
 	void *memory = mmap(NULL, size, protection, MAP_SHARED, fd, offset);
@@ -38,6 +41,7 @@ static void close_descriptor(void)
 	if (fd >= 0)
 		close(fd);
 	fd = -1;
+	counts = NULL;
 }
 
 static int attach_to_module(void)
@@ -50,8 +54,10 @@ static int attach_to_module(void)
 		area = map(sizeof(*area), PROT_READ | PROT_WRITE, CUMOOR_MMAP_STATS);
 	if (area)
 		states = map(STATES_SIZE, PROT_READ, CUMOOR_MMAP_STATES);
-	if (states)
+	if (states) {
+		counts = &area->counts;
 		return 0;
+	}
 	err = last_errno();
 	if (area)
 		munmap(area, sizeof(*area));
@@ -166,18 +172,25 @@ static int explain_refusal(int err, const void *ptr, size_t size)
 	return 0;
 }
 
+static int fail_shut_out(const char *action)
+{
+	if (shut_out != -ENOSPC)
+		return fail_errno(shut_out,
+				  "cannot %s, since the kernel module took no more clients",
+				  action);
+	return fail(
+		-EMFILE,
+		"cannot %s: the kernel module took no more clients of this user. End some processes, or ask the admin to raise its max_user_clients.",
+		action);
+}
+
 int module_pin(void *ptr, size_t size, const char *label, struct pin *pin)
 {
 	int err;
 
 	*pin = (struct pin){ 0 };
-	if (!module_attached() && shut_out == -ENOSPC)
-		return fail(
-			-EMFILE,
-			"cannot pin: the kernel module took no more clients of this user. End some processes, or ask the admin to raise its max_user_clients.");
 	if (!module_attached() && shut_out)
-		return fail_errno(shut_out,
-				  "cannot pin, since the kernel module took no more clients");
+		return fail_shut_out("pin");
 	*pin = (struct pin){ .size = size, .kind = PIN_UNACCOUNTED };
 	err = module_attached() ? ask_module(ptr, label, pin) : 0;
 	if (err)
@@ -206,4 +219,99 @@ void module_unpin(struct pin *pin)
 bool pin_is_stale(const struct pin *pin)
 {
 	return pin->kind == PIN_PINNED && states[pin->id] != CUMOOR_STATE_LIVE;
+}
+
+int module_card_join(const char *name, uint64_t size)
+{
+	struct cumoor_ioc_card_join join = { .size_bytes = min_u64(size, CUMOOR_MAX_CARD_BYTES) };
+
+	if (!module_attached())
+		return shut_out ? fail_shut_out("count device memory") : 0;
+	snprintf(join.name, sizeof(join.name), "%s", name);
+	if (!ioctl(fd, CUMOOR_IOC_CARD_JOIN, &join))
+		return (int)join.card;
+	/* An older module has no budgets for cards, and a forked child has no descriptor. */
+	if (errno == ENOTTY || errno == EBADF)
+		return 0;
+	return fail_last_errno("the kernel module cannot count the memory of card %s", name);
+}
+
+int module_card_charge(int card, uint64_t bytes)
+{
+	struct cumoor_ioc_card_charge charge = { .card = card, .bytes = bytes };
+
+	if (!card || !bytes || !ioctl(fd, CUMOOR_IOC_CARD_CHARGE, &charge))
+		return 0;
+	return errno == EBADF ? 0 : -EDQUOT;
+}
+
+void module_card_uncharge(int card, uint64_t bytes)
+{
+	struct cumoor_ioc_card_charge charge = { .card = card, .bytes = bytes };
+
+	if (card && bytes)
+		ioctl(fd, CUMOOR_IOC_CARD_UNCHARGE, &charge);
+}
+
+bool module_card_budget(int card, uint64_t *limit, uint64_t *used)
+{
+	struct cumoor_ioc_card_limit asked = { .card = card };
+
+	if (!card || ioctl(fd, CUMOOR_IOC_CARD_LIMIT, &asked) ||
+	    asked.limit.kind != CUMOOR_LIMIT_BUDGET)
+		return false;
+	*limit = asked.limit.limit_bytes;
+	*used = asked.limit.used_bytes;
+	return true;
+}
+
+int module_fail_card_budget(int card, uint64_t size)
+{
+	uint64_t limit, used;
+
+	if (!module_card_budget(card, &limit, &used))
+		return fail(-EDQUOT, "the kernel module refuses to count %s of device memory",
+			    SIZE(size));
+	return fail(-EDQUOT,
+		    "cannot allocate %s: the job's processes hold %s of their budget of %s on this "
+		    "card. Use less, or ask the machine's admin for more.",
+		    SIZE(size), SIZE(used), SIZE(limit));
+}
+
+bool module_card_full(int card, bool over_budget)
+{
+	struct cumoor_ioc_card_full full = { card, over_budget ? CUMOOR_FULL_BUDGET : 0 };
+
+	return card && ioctl(fd, CUMOOR_IOC_CARD_FULL, &full) && errno == EINPROGRESS;
+}
+
+uint64_t module_take_signals(void)
+{
+	struct cumoor_ioc_signals signals = { 0 };
+
+	if (module_attached())
+		ioctl(fd, CUMOOR_IOC_SIGNALS, &signals);
+	return signals.cards;
+}
+
+/* An older module cannot be polled, and so would always seem readable. */
+int module_signal_fd(void)
+{
+	bool known = module_attached() && ioctl(fd, CUMOOR_IOC_CARD_FULL, NULL) && errno != ENOTTY;
+
+	return known ? fd : -1;
+}
+
+/* Relaxed, since nothing else is read on the strength of a count. */
+void module_note_refusal(bool pinned)
+{
+	if (module_attached() && counts)
+		__atomic_fetch_add(pinned ? &counts->pinned_refusals : &counts->device_refusals, 1,
+				   __ATOMIC_RELAXED);
+}
+
+void module_note_moved(enum cumoor_direction direction, uint64_t bytes)
+{
+	if (module_attached() && counts)
+		__atomic_fetch_add(&counts->moved_bytes[direction], bytes, __ATOMIC_RELAXED);
 }

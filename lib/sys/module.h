@@ -10,6 +10,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "cumoor.h"
 #include "cumoor_ioctl.h"
 #include "cumoor_stats.h"
 
@@ -50,6 +51,41 @@ int module_fail_budget(size_t size);
 
 /* Whether the range's addresses may lead to other pages by now. This makes no system call. */
 bool pin_is_stale(const struct pin *pin);
+
+/*
+ * Enter a card of @size bytes in the module's ledger, under its PCI address; a slice adds a slash
+ * and its own name. Returns the @card for the calls below, which is the same for the same name. It
+ * is 0 where there is no such ledger, and then they do nothing. -EMFILE, or the like, if the module
+ * is there and may have a budget, but has no room for this process.
+ */
+int module_card_join(const char *name, uint64_t size);
+
+/* -EDQUOT, with no message, where a budget refuses. */
+int module_card_charge(int card, uint64_t bytes);
+void module_card_uncharge(int card, uint64_t bytes);
+
+/* The budget with the least room, and what all of its processes hold. False if there is none. */
+bool module_card_budget(int card, uint64_t *limit, uint64_t *used);
+
+/* -EDQUOT, with a message that has that budget's numbers. */
+int module_fail_card_budget(int card, uint64_t size);
+
+/*
+ * Signal the card's other clients, or if the caller is @over_budget, those that share its budget.
+ * True while it is worth calling again, because one has yet to answer.
+ */
+bool module_card_full(int card, bool over_budget);
+
+/*
+ * The cards that a neighbour found full, as bit @card - 1. Each call answers the signals that the
+ * last one took. From the first call on, the descriptor polls readable while there are new ones.
+ */
+uint64_t module_take_signals(void);
+int module_signal_fd(void); /* -1 without the module */
+
+/* Add to the job's record. These make no system call. */
+void module_note_refusal(bool pinned);
+void module_note_moved(enum cumoor_direction direction, uint64_t bytes);
 
 /* All pins, and those of them that the module does not know. */
 extern _Atomic uint64_t module_pinned_bytes, module_unaccounted_bytes;
