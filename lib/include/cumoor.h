@@ -171,6 +171,7 @@ struct cumoor_device_info {
 	int ordinal;	       /* the platform's own number for it */
 	int node;	       /* NUMA node, or -1 if unknown */
 	bool host_pages;       /* host pages can back its addresses */
+	char uuid[40]; /* in hex, the same in all processes on the card or MIG slice; or empty */
 };
 
 /* Describe the logical device @index. Creates no CUDA context. */

@@ -159,6 +159,7 @@ static const struct setting table[] = {
 	{ SETTING("HOST_DEVICES", number, host_devices), "2", .min = 1, .max = MAX_DEVICES },
 	{ SETTING("HOST_MEMORY", size, host_memory), "80G", .min = 2 * MIB, .max = GIB << 12 },
 	{ SETTING("HOST_PCI", text, host_pci) },
+	{ SETTING("HOST_CARDS", text, host_cards) },
 	{ SETTING("HOST_SEED", number, host_seed), .max = UINT64_MAX },
 	{ SETTING("HOST_FAIL", number, host_fail), .max = UINT64_MAX },
 };

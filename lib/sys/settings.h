@@ -81,6 +81,7 @@ struct settings {
 	uint64_t host_devices;
 	uint64_t host_memory;
 	const char *host_pci;
+	const char *host_cards;
 	uint64_t host_seed;
 	uint64_t host_fail;
 };

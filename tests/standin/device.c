@@ -1,10 +1,34 @@
 // SPDX-License-Identifier: MIT
 /* The cards: what they are, and how full. */
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <strings.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "driver.h"
+
+/* What all the processes that share the cards hold of each. */
+static _Atomic uint64_t unshared[STANDIN_CARDS], *taken = unshared;
+static ino_t shared_file;
+
+__attribute__((constructor)) static void share_cards(void)
+{
+	const char *path = getenv("CUMOOR_HOST_CARDS");
+	struct stat st;
+	int fd;
+
+	if (!path)
+		return;
+	fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+	if (fd < 0 || fstat(fd, &st) || ftruncate(fd, sizeof(unshared)))
+		abort();
+	taken = mmap(NULL, sizeof(unshared), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	shared_file = st.st_ino;
+	close(fd);
+}
 
 CUresult card_check(int card)
 {
@@ -21,6 +45,10 @@ CUresult card_charge(int card, size_t bytes)
 {
 	if (bytes > STANDIN_CARD_BYTES - *count_of(card))
 		return CUDA_ERROR_OUT_OF_MEMORY;
+	if (card != HOST && atomic_fetch_add(&taken[card], bytes) + bytes > STANDIN_CARD_BYTES) {
+		taken[card] -= bytes;
+		return CUDA_ERROR_OUT_OF_MEMORY;
+	}
 	*count_of(card) += bytes;
 	return CUDA_SUCCESS;
 }
@@ -28,6 +56,8 @@ CUresult card_charge(int card, size_t bytes)
 void card_refund(int card, size_t bytes)
 {
 	*count_of(card) -= bytes;
+	if (card != HOST)
+		taken[card] -= bytes;
 }
 
 CUresult cuDeviceGetCount(int *count)
@@ -53,6 +83,14 @@ CUresult cuDeviceGetName(char *name, int size, CUdevice card)
 CUresult cuDeviceGetPCIBusId(char *pci, int size, CUdevice card)
 {
 	snprintf(pci, size, STANDIN_PCI, card);
+	return card_check(card);
+}
+
+CUresult cuDeviceGetUuid_v2(CUuuid *uuid, CUdevice card)
+{
+	uint64_t words[2] = { shared_file, (uint64_t)(shared_file ? 0 : getpid()) << 8 | card };
+
+	memcpy(uuid, words, sizeof(words));
 	return card_check(card);
 }
 
@@ -89,9 +127,12 @@ CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice card)
 
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total)
 {
+	uint64_t used;
+
 	ENTER_CONTEXT();
+	used = taken[ctx->card];
 	if (available)
-		*available = STANDIN_CARD_BYTES - standin.used_bytes[ctx->card];
+		*available = used < STANDIN_CARD_BYTES ? STANDIN_CARD_BYTES - used : 0;
 	if (total)
 		*total = STANDIN_CARD_BYTES;
 	return CUDA_SUCCESS;

@@ -40,6 +40,7 @@ static const struct {
 	CALL(cuDeviceGetMemPool, 11020),
 	CALL(cuDeviceGetName, 2000),
 	CALL(cuDeviceGetPCIBusId, 4010),
+	CALL(cuDeviceGetUuid_v2, 11040),
 	CALL(cuDeviceGraphMemTrim, 11040),
 	CALL(cuDevicePrimaryCtxGetState, 7000),
 	CALL(cuDevicePrimaryCtxRelease_v2, 11000),

@@ -22,7 +22,7 @@ struct standin {
 	atomic_int fault; /* a CUresult that every call in a context then gives */
 	atomic_bool too_many_peers;
 
-	/* Read these. Each process has the cards to itself. */
+	/* Read these. They are this process's, also where CUMOOR_HOST_CARDS shares the cards. */
 	_Atomic uint64_t used_bytes[STANDIN_CARDS];
 	_Atomic uint64_t pinned_bytes;
 	atomic_uint stale_uses; /* of destroyed handles, which may crash the real driver */

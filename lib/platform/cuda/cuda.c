@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <string.h>
 
 #include "platform/cuda/context.h"
@@ -61,6 +62,7 @@ static int describe_pages(CUdevice device, struct cumoor_device_info *info)
 static int cuda_describe(int ordinal, struct cumoor_device_info *info)
 {
 	CUdevice device;
+	CUuuid uuid;
 	size_t bytes = 0;
 	CUresult result = driver.cuDeviceGet(&device, ordinal);
 
@@ -69,10 +71,14 @@ static int cuda_describe(int ordinal, struct cumoor_device_info *info)
 	if (result == CUDA_SUCCESS)
 		result = driver.cuDeviceGetPCIBusId(info->pci, sizeof(info->pci) - 1, device);
 	if (result == CUDA_SUCCESS)
+		result = driver.cuDeviceGetUuid(&uuid, device);
+	if (result == CUDA_SUCCESS)
 		result = driver.cuDeviceTotalMem(&bytes, device);
 	if (result != CUDA_SUCCESS)
 		return driver_errno(result);
 	info->memory_bytes = bytes;
+	for (size_t i = 0; i < sizeof(uuid.bytes); i++)
+		snprintf(info->uuid + 2 * i, 3, "%02x", (unsigned char)uuid.bytes[i]);
 	for (char *p = info->pci; *p; p++)
 		*p = (char)tolower((unsigned char)*p); /* as sysfs spells it */
 	return describe_pages(device, info);

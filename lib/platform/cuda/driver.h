@@ -14,6 +14,7 @@
 	X(cuDeviceGetCount, 2000)                   \
 	X(cuDeviceGetName, 2000)                    \
 	X(cuDeviceGetPCIBusId, 4010)                \
+	X(cuDeviceGetUuid, 11040)                   \
 	X(cuDeviceGetAttribute, 2000)               \
 	X(cuDeviceTotalMem, 3020)                   \
 	X(cuDevicePrimaryCtxRetain, 7000)           \

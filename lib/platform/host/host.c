@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: MIT
 #include "platform/host/host.h"
 
+#include <fcntl.h>
+#include <inttypes.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include "platform/platform.h"
 #include "sys/error.h"
@@ -11,10 +15,35 @@
 
 static struct host_device devices[MAX_DEVICES];
 
+/* How full each device is, and what tells this set of them from others. */
+static _Atomic uint64_t own_usage[MAX_DEVICES], *usage = own_usage;
+static uint64_t identity;
+
+static int share_devices(const char *path)
+{
+	int fd = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0666), err = 0;
+	void *shared = MAP_FAILED;
+	struct stat st;
+
+	if (fd < 0)
+		return last_errno();
+	if (!fstat(fd, &st) && !ftruncate(fd, sizeof(own_usage)))
+		shared = mmap(NULL, sizeof(own_usage), PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+	if (shared == MAP_FAILED) {
+		err = last_errno();
+	} else {
+		usage = shared;
+		identity = ~(uint64_t)st.st_ino;
+	}
+	close(fd);
+	return err;
+}
+
 static int host_init(int *count)
 {
 	*count = (int)settings.host_devices;
-	return 0;
+	identity = getpid();
+	return settings.host_cards ? share_devices(settings.host_cards) : 0;
 }
 
 static int host_describe(int ordinal, struct cumoor_device_info *info)
@@ -25,6 +54,7 @@ static int host_describe(int ordinal, struct cumoor_device_info *info)
 	info->memory_bytes = settings.host_memory;
 	info->granularity = 2 * MIB;
 	info->host_pages = true;
+	snprintf(info->uuid, sizeof(info->uuid), "%016" PRIx64 "%016x", identity, ordinal);
 	for (; pci && ordinal; ordinal--) {
 		pci = strchr(pci, ',');
 		pci = pci ? pci + 1 : NULL;
@@ -43,6 +73,7 @@ static int host_open(int ordinal, void **ctx)
 		if (device->memfd < 0)
 			return last_errno();
 		device->ordinal = ordinal;
+		device->used = &usage[ordinal];
 		device->opened = true;
 	}
 	*ctx = device;

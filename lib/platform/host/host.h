@@ -15,8 +15,8 @@ struct host_device {
 	bool opened;
 	int ordinal;
 	int memfd;
-	_Atomic uint64_t used;
-	uint64_t next_offset; /* in memfd; never reused */
+	_Atomic uint64_t *used; /* by every process that shares it */
+	uint64_t next_offset;	/* in memfd; never reused */
 	struct host_stream *legacy;
 	struct host_queue *joiner; /* waits for the other queues, on behalf of an event */
 };

@@ -86,13 +86,13 @@ static size_t plain_mapping_remove(void *ptr, enum cumoor_memory kind)
 
 static int charge(struct host_device *device, size_t size)
 {
-	uint64_t used = device->used;
+	uint64_t used = *device->used;
 	int err = host_chance_failure();
 
 	do {
 		if (!err && size > settings.host_memory - used)
 			err = -ENOMEM;
-	} while (!err && !atomic_compare_exchange_weak(&device->used, &used, used + size));
+	} while (!err && !atomic_compare_exchange_weak(device->used, &used, used + size));
 	return err;
 }
 
@@ -100,7 +100,7 @@ int host_available(void *ctx, uint64_t *bytes)
 {
 	const struct host_device *device = ctx;
 
-	*bytes = settings.host_memory - device->used;
+	*bytes = settings.host_memory - *device->used;
 	return 0;
 }
 
@@ -117,7 +117,7 @@ int host_region_alloc(void *ctx, size_t size, void **ptr)
 			return 0;
 		munmap(*ptr, size);
 	}
-	device->used -= size;
+	*device->used -= size;
 	return -ENOMEM;
 }
 
@@ -129,7 +129,7 @@ int host_region_free(void *ctx, void *ptr)
 	if (!size)
 		return -EINVAL;
 	munmap(ptr, size);
-	device->used -= size;
+	*device->used -= size;
 	return 0;
 }
 
@@ -194,7 +194,7 @@ static void page_put(struct host_page *page)
 		fallocate(page->fd, FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE, page->offset,
 			  (off_t)page->size);
 	if (page->charged)
-		page->charged->used -= page->size;
+		*page->charged->used -= page->size;
 	free(page);
 }
 
@@ -214,7 +214,7 @@ int host_page_create(void *ctx, size_t size, int host_node, uint64_t *page)
 	err = ftruncate(device->memfd, (off_t)device->next_offset) ? -ENOMEM
 								   : page_new(model, page);
 	if (err)
-		device->used -= charged;
+		*device->used -= charged;
 	return err;
 }
 
