@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0 OR MIT
 
 obj-m := cumoor.o
-cumoor-y := $(addprefix kmod/, budget.o client.o dir.o ioctl.o ledger.o main.o numa.o pin.o \
-	stats.o sysfs.o sysfs_client.o sysfs_device.o)
+cumoor-y := $(addprefix kmod/, budget.o card.o client.o entry.o ioctl.o ledger.o main.o \
+	numa.o pin.o record.o signals.o)
+cumoor-y += $(addprefix kmod/sysfs/, budget.o client.o device.o dir.o stats.o top.o)
 
 ccflags-y += -DCUMOOR_VERSION='$(shell sed -n s/^PACKAGE_VERSION=//p $(src)/kmod/dkms.conf)'
 

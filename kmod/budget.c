@@ -1,200 +1,223 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/*
- * A module cannot be a cgroup controller, and is not told when a cgroup is removed. So a budget
- * holds its cgroup, counts only while that is online, and is freed when next the list is pruned.
- *
- * A budget holds the module too, since unloading would lift it from a job that is still running.
- * So the list is also pruned by the clock, or a job that has ended could hold the module for good.
- */
 #include <linux/cgroup.h>
-#include <linux/module.h>
-#include <linux/slab.h>
-#include <linux/workqueue.h>
+#include <linux/math64.h>
 
 #include "budget.h"
+#include "card.h"
 #include "ledger.h"
+#include "sysfs/sysfs.h"
 
-struct budget {
-	struct list_head link;
-	struct cgroup *cgroup;
-	u64 limit_bytes;
-};
+#define for_each_budget(budget) list_for_each_entry(budget, &cumoor_budgets, entry.link)
 
-static void prune_work_run(struct work_struct *work);
+atomic64_t cumoor_budget_refusals;
 
-static LIST_HEAD(budgets);
-static DECLARE_DELAYED_WORK(prune_work, prune_work_run);
-
-static bool cgroup_removed(struct cgroup *cgroup)
+static bool is_per_card(const struct cumoor_budget *budget)
 {
-	return !(READ_ONCE(cgroup->self.flags) & CSS_ONLINE);
+	return !strcmp(budget->card, CUMOOR_EACH_CARD);
 }
 
-static bool budget_applies(struct budget *budget, struct cgroup *cgroup)
+static bool budget_applies(const struct cumoor_budget *budget, struct cgroup *cgroup,
+			   const struct cumoor_card_use *use)
 {
-	return !cgroup_removed(budget->cgroup) && cgroup_is_descendant(cgroup, budget->cgroup);
+	lockdep_assert_held(&cumoor_ledger_lock);
+
+	if (!cumoor_entry_covers(&budget->entry, cgroup))
+		return false;
+	if (!use || !*budget->card)
+		return !use && !*budget->card;
+	return is_per_card(budget) || cumoor_card_is_part_of(use->card, budget->card);
 }
 
-static struct budget *budget_find(struct cgroup *cgroup)
+u64 cumoor_budget_used_bytes(const struct cumoor_budget *budget)
 {
-	struct budget *budget;
+	struct cgroup *cgroup = budget->entry.cgroup;
 
-	list_for_each_entry(budget, &budgets, link)
-		if (budget->cgroup == cgroup)
+	if (!*budget->card)
+		return cumoor_host_bytes(cumoor_ledger_under(cgroup).held);
+	if (is_per_card(budget))
+		return cumoor_cards_most_bytes(cgroup);
+	return cumoor_cards_bytes(budget->card, cgroup);
+}
+
+/* The figures of a budget that applies. */
+static struct cumoor_ioc_limit budget_limit(const struct cumoor_budget *budget,
+					    const struct cumoor_card_use *use)
+{
+	struct cumoor_ioc_limit limit = { budget->limit_bytes, .kind = CUMOOR_LIMIT_BUDGET };
+
+	if (budget->share_ppm < CUMOOR_WHOLE_CARD) {
+		u64 share = mul_u64_u32_div(use->size_bytes, budget->share_ppm, CUMOOR_WHOLE_CARD);
+
+		limit.limit_bytes = min(share, budget->limit_bytes);
+	}
+	if (is_per_card(budget))
+		limit.used_bytes = cumoor_card_bytes(use->card, budget->entry.cgroup);
+	else
+		limit.used_bytes = cumoor_budget_used_bytes(budget);
+	return limit;
+}
+
+bool cumoor_budget_covers(struct cgroup *cgroup, const struct cumoor_card_use *use)
+{
+	struct cumoor_budget *budget;
+
+	for_each_budget(budget)
+		if (budget_applies(budget, cgroup, use))
+			return true;
+	return false;
+}
+
+struct cumoor_budget *cumoor_budget_tightest(struct cgroup *cgroup,
+					     const struct cumoor_card_use *use,
+					     struct cumoor_ioc_limit *tightest)
+{
+	struct cumoor_budget *budget, *found = NULL;
+	struct cumoor_ioc_limit limit;
+
+	for_each_budget(budget) {
+		if (!budget_applies(budget, cgroup, use))
+			continue;
+		limit = budget_limit(budget, use);
+		if (!found || cumoor_limit_room(&limit) < cumoor_limit_room(tightest)) {
+			*tightest = limit;
+			found = budget;
+		}
+	}
+	return found;
+}
+
+/* A budget that is overfull refuses even 0 bytes. */
+int cumoor_budget_check(struct cgroup *cgroup, const struct cumoor_card_use *use, u64 more_bytes)
+{
+	struct cumoor_budget *budget;
+	struct cumoor_ioc_limit limit;
+	int err = 0;
+
+	for_each_budget(budget) {
+		if (!budget_applies(budget, cgroup, use))
+			continue;
+		limit = budget_limit(budget, use);
+		if (limit.used_bytes > limit.limit_bytes ||
+		    more_bytes > cumoor_limit_room(&limit)) {
+			budget->refusals++;
+			err = -EDQUOT;
+		}
+	}
+	if (err)
+		atomic64_inc(&cumoor_budget_refusals);
+	return err;
+}
+
+void cumoor_budget_note_peaks(struct cgroup *cgroup, const struct cumoor_card_use *use)
+{
+	struct cumoor_budget *budget;
+
+	for_each_budget(budget)
+		if (budget_applies(budget, cgroup, use))
+			budget->peak_bytes = max_t(u64, budget->peak_bytes,
+						   budget_limit(budget, use).used_bytes);
+}
+
+static struct cumoor_budget *budget_find(struct cgroup *cgroup, const char *card)
+{
+	struct cumoor_budget *budget;
+
+	lockdep_assert_held(&cumoor_entries_lock);
+
+	for_each_budget(budget)
+		if (budget->entry.cgroup == cgroup && !strcmp(budget->card, card))
 			return budget;
 	return NULL;
 }
 
-static struct budget *budget_after(u64 id)
+static void budget_update(struct cumoor_budget *budget,
+			  const struct cumoor_ioc_card_budget *request)
 {
-	struct budget *budget, *next = NULL;
+	mutex_lock(&cumoor_ledger_lock);
+	budget->limit_bytes = request->limit_bytes;
+	budget->share_ppm = request->share_ppm;
+	budget->peak_bytes = max(budget->peak_bytes, cumoor_budget_used_bytes(budget));
+	mutex_unlock(&cumoor_ledger_lock);
+}
 
-	list_for_each_entry(budget, &budgets, link) {
-		u64 its_id = cgroup_id(budget->cgroup);
+static int budget_create(struct cgroup *cgroup, const struct cumoor_ioc_card_budget *request)
+{
+	struct cumoor_budget *budget = cumoor_entry_create(cgroup, sizeof(*budget));
+	int err;
 
-		if (its_id > id && (!next || its_id < cgroup_id(next->cgroup)))
+	if (!budget)
+		return -ENOMEM;
+
+	strscpy(budget->card, request->card, sizeof(budget->card));
+	budget_update(budget, request);
+	err = cumoor_sysfs_add_budget(budget);
+	if (err)
+		cumoor_entry_destroy(&budget->entry);
+	else
+		cumoor_entry_add(&budget->entry, &cumoor_budgets);
+	return err;
+}
+
+int cumoor_budget_set(struct cgroup *cgroup, const struct cumoor_ioc_card_budget *request)
+{
+	struct cumoor_budget *budget;
+	int err = 0;
+
+	cumoor_entries_lock_pruned();
+	budget = budget_find(cgroup, request->card);
+	if (!budget)
+		err = budget_create(cgroup, request);
+	else if (!(request->flags & CUMOOR_BUDGET_KEEP))
+		budget_update(budget, request);
+	mutex_unlock(&cumoor_entries_lock);
+	return err;
+}
+
+int cumoor_budget_remove(struct cgroup *cgroup, const struct cumoor_ioc_card_budget *request)
+{
+	struct cumoor_budget *budget;
+	int err = -ENOENT;
+
+	cumoor_entries_lock_pruned();
+	budget = budget_find(cgroup, request->card);
+	if (budget) {
+		cumoor_entry_destroy(&budget->entry);
+		err = 0;
+	}
+	mutex_unlock(&cumoor_entries_lock);
+	return err;
+}
+
+static struct cumoor_budget *pin_budget_after(u64 id)
+{
+	struct cumoor_budget *budget, *next = NULL;
+
+	for_each_budget(budget) {
+		u64 its_id = cgroup_id(budget->entry.cgroup);
+
+		if (*budget->card || its_id <= id)
+			continue;
+		if (!next || its_id < cgroup_id(next->entry.cgroup))
 			next = budget;
 	}
 	return next;
 }
 
-static void budget_free(struct budget *budget)
-{
-	list_del(&budget->link);
-	cgroup_put(budget->cgroup);
-	kfree(budget);
-	module_put(THIS_MODULE);
-}
-
-void cumoor_budget_prune(void)
-{
-	struct budget *budget, *next;
-
-	lockdep_assert_held(&cumoor_ledger_lock);
-
-	list_for_each_entry_safe(budget, next, &budgets, link)
-		if (cgroup_removed(budget->cgroup))
-			budget_free(budget);
-}
-
-static void prune_later(void)
-{
-	queue_delayed_work(system_long_wq, &prune_work, round_jiffies_relative(HZ));
-}
-
-static void prune_work_run(struct work_struct *work)
-{
-	mutex_lock(&cumoor_ledger_lock);
-	cumoor_budget_prune();
-	if (!list_empty(&budgets))
-		prune_later();
-	mutex_unlock(&cumoor_ledger_lock);
-}
-
-bool cumoor_budget_covers(struct cgroup *cgroup)
-{
-	struct budget *budget;
-
-	lockdep_assert_held(&cumoor_ledger_lock);
-
-	list_for_each_entry(budget, &budgets, link)
-		if (budget_applies(budget, cgroup))
-			return true;
-	return false;
-}
-
-/* Of the budgets on @cgroup and its ancestors, the one with the least room. False if none. */
-bool cumoor_budget_tightest(struct cgroup *cgroup, struct cumoor_ioc_limit *tightest)
-{
-	struct cumoor_ioc_limit limit = { .kind = CUMOOR_LIMIT_BUDGET };
-	struct budget *budget;
-	bool found = false;
-
-	lockdep_assert_held(&cumoor_ledger_lock);
-
-	list_for_each_entry(budget, &budgets, link) {
-		if (!budget_applies(budget, cgroup))
-			continue;
-		limit.limit_bytes = budget->limit_bytes;
-		limit.used_bytes = cumoor_ledger_bytes_under(budget->cgroup);
-		if (!found || cumoor_limit_room(&limit) < cumoor_limit_room(tightest))
-			*tightest = limit;
-		found = true;
-	}
-	return found;
-}
-
-int cumoor_budget_set(int cgroup_fd, u64 limit_bytes)
-{
-	struct cgroup *cgroup = cgroup_get_from_fd(cgroup_fd);
-	struct budget *budget, *old;
-
-	if (IS_ERR(cgroup))
-		return PTR_ERR(cgroup);
-
-	budget = kzalloc(sizeof(*budget), GFP_KERNEL);
-	if (!budget) {
-		cgroup_put(cgroup);
-		return -ENOMEM;
-	}
-	budget->cgroup = cgroup;
-	budget->limit_bytes = limit_bytes;
-	__module_get(THIS_MODULE);
-
-	mutex_lock(&cumoor_ledger_lock);
-	cumoor_budget_prune();
-	old = budget_find(cgroup);
-	if (old)
-		budget_free(old);
-	list_add_tail(&budget->link, &budgets);
-	prune_later();
-	mutex_unlock(&cumoor_ledger_lock);
-	return 0;
-}
-
-int cumoor_budget_remove(int cgroup_fd)
-{
-	struct cgroup *cgroup = cgroup_get_from_fd(cgroup_fd);
-	struct budget *budget;
-	int err = -ENOENT;
-
-	if (IS_ERR(cgroup))
-		return PTR_ERR(cgroup);
-
-	mutex_lock(&cumoor_ledger_lock);
-	cumoor_budget_prune();
-	budget = budget_find(cgroup);
-	if (budget) {
-		budget_free(budget);
-		err = 0;
-	}
-	mutex_unlock(&cumoor_ledger_lock);
-
-	cgroup_put(cgroup);
-	return err;
-}
-
 int cumoor_budget_next(struct cumoor_ioc_budget_next *next)
 {
-	struct budget *budget;
+	struct cumoor_budget *budget;
 	int err = -ENOENT;
 
+	cumoor_entries_prune();
 	mutex_lock(&cumoor_ledger_lock);
-	cumoor_budget_prune();
-	budget = budget_after(next->cgroup_id);
+	budget = pin_budget_after(next->cgroup_id);
 	if (budget) {
-		next->cgroup_id = cgroup_id(budget->cgroup);
+		next->cgroup_id = cgroup_id(budget->entry.cgroup);
 		next->limit_bytes = budget->limit_bytes;
-		next->used_bytes = cumoor_ledger_bytes_under(budget->cgroup);
-		cgroup_path(budget->cgroup, next->path, sizeof(next->path));
+		next->used_bytes = cumoor_budget_used_bytes(budget);
+		cgroup_path(budget->entry.cgroup, next->path, sizeof(next->path));
 		err = 0;
 	}
 	mutex_unlock(&cumoor_ledger_lock);
 	return err;
-}
-
-/* The work that let go of the module last may still be running. */
-void cumoor_budget_exit(void)
-{
-	cancel_delayed_work_sync(&prune_work);
 }

@@ -8,9 +8,9 @@
 
 #include "client.h"
 #include "compat.h"
-#include "dir.h"
 #include "pin.h"
-#include "sysfs.h"
+#include "sysfs/dir.h"
+#include "sysfs/sysfs.h"
 
 static struct cumoor_client *client_alloc(u64 id)
 {
@@ -102,7 +102,7 @@ static struct cumoor_client *client_create(u64 id)
 	err = client_alloc_areas(client);
 	if (err)
 		goto free_areas;
-	err = cumoor_account_open(&client->account, &client->stats->unaccounted_bytes);
+	err = cumoor_account_open(&client->account, client->stats);
 	if (err)
 		goto free_areas;
 	err = cumoor_sysfs_add_client(client);

@@ -36,11 +36,12 @@ struct cumoor_client {
 	u32 *states;
 	struct cumoor_stats_area *stats;
 
-	struct mutex dirs_lock; /* guards dirs and shown_devices; sysfs readers never take it */
+	struct mutex dirs_lock; /* guards dirs, shown_devices and joins; sysfs never takes it */
 	struct list_head dirs;
 	unsigned long shown_devices;
 	struct kobject *pins_dir;
 	struct kobject *devices_dir;
+	struct kobject *cards_dir;
 };
 
 u64 cumoor_client_new_id(void);

@@ -1,6 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* A call writes its results before it takes effect, so that a fault leaves nothing behind. */
+/*
+ * A call writes its results before it takes effect, so that a fault leaves nothing behind. The few
+ * that cannot say so in the header.
+ */
 #include <linux/capability.h>
+#include <linux/cgroup.h>
 #include <linux/fs.h>
 #include <linux/mm.h>
 #include <linux/nospec.h>
@@ -8,11 +12,14 @@
 #include <linux/uaccess.h>
 
 #include "budget.h"
+#include "card.h"
 #include "client.h"
 #include "ioctl.h"
 #include "numa.h"
 #include "pin.h"
-#include "sysfs.h"
+#include "record.h"
+#include "signals.h"
+#include "sysfs/sysfs.h"
 
 static int reply(void __user *to, const void *from, size_t size)
 {
@@ -97,8 +104,8 @@ static int ioctl_charge(struct cumoor_client *client, unsigned int cmd, void __u
 
 	holding.charged_bytes = charge.bytes;
 	if (cmd == CUMOOR_IOC_CHARGE)
-		return cumoor_account_take(&client->account, holding);
-	return cumoor_account_return(&client->account, holding);
+		return cumoor_account_take(&client->account, NULL, holding);
+	return cumoor_account_return(&client->account, NULL, holding);
 }
 
 static int ioctl_limit(struct cumoor_client *client, void __user *arg)
@@ -106,6 +113,74 @@ static int ioctl_limit(struct cumoor_client *client, void __user *arg)
 	struct cumoor_ioc_limit limit = cumoor_account_limit(&client->account);
 
 	return reply(arg, &limit, sizeof(limit));
+}
+
+static bool is_card_name(const char name[CUMOOR_CARD_SIZE])
+{
+	return *name && memchr(name, '\0', CUMOOR_CARD_SIZE);
+}
+
+static int ioctl_card_join(struct cumoor_client *client, void __user *arg)
+{
+	struct cumoor_ioc_card_join join;
+
+	if (copy_from_user(&join, arg, sizeof(join)))
+		return -EFAULT;
+	if (join.flags || !join.size_bytes || join.size_bytes > CUMOOR_MAX_CARD_BYTES ||
+	    !is_card_name(join.name) || !strcmp(join.name, CUMOOR_EACH_CARD))
+		return -EINVAL;
+	return cumoor_card_join(client, &join) ?: reply(arg, &join, sizeof(join));
+}
+
+static int ioctl_card_charge(struct cumoor_client *client, unsigned int cmd, void __user *arg)
+{
+	struct cumoor_ioc_card_charge charge;
+	struct cumoor_holding holding = {};
+	struct cumoor_card_use *use;
+
+	if (copy_from_user(&charge, arg, sizeof(charge)))
+		return -EFAULT;
+	use = cumoor_card_use_of(&client->account, charge.card);
+	if (!use || charge.flags || !charge.bytes)
+		return -EINVAL;
+
+	holding.device_bytes = charge.bytes;
+	if (cmd == CUMOOR_IOC_CARD_CHARGE)
+		return cumoor_account_take(&client->account, use, holding);
+	return cumoor_account_return(&client->account, use, holding);
+}
+
+static int ioctl_card_limit(void __user *arg)
+{
+	struct cumoor_ioc_card_limit request;
+
+	if (copy_from_user(&request, arg, sizeof(request)))
+		return -EFAULT;
+	if (request.flags || request.pad || !memchr(request.name, '\0', sizeof(request.name)))
+		return -EINVAL;
+
+	request.limit = cumoor_card_limit(request.name, request.size_bytes);
+	return reply(arg, &request, sizeof(request));
+}
+
+static int ioctl_card_full(struct cumoor_client *client, void __user *arg)
+{
+	struct cumoor_ioc_card_full full;
+	struct cumoor_card_use *use;
+
+	if (copy_from_user(&full, arg, sizeof(full)))
+		return -EFAULT;
+	use = cumoor_card_use_of(&client->account, full.card);
+	if (!use || full.flags & ~CUMOOR_FULL_BUDGET)
+		return -EINVAL;
+	return cumoor_signal_send(use, full.flags & CUMOOR_FULL_BUDGET);
+}
+
+static int ioctl_signals(struct cumoor_client *client, void __user *arg)
+{
+	struct cumoor_ioc_signals signals = { cumoor_signals_take(&client->account) };
+
+	return reply(arg, &signals, sizeof(signals));
 }
 
 static int ioctl_show_device(struct cumoor_client *client, void __user *arg)
@@ -145,20 +220,70 @@ static int ioctl_node(void __user *arg)
 	return reply(arg, &node, sizeof(node));
 }
 
-static int ioctl_budget(unsigned int cmd, void __user *arg)
+static int change_budget(const struct cumoor_ioc_card_budget *request, bool set)
 {
+	struct cgroup *cgroup = cgroup_get_from_fd(request->cgroup_fd);
+	int err;
+
+	if (IS_ERR(cgroup))
+		return PTR_ERR(cgroup);
+	err = set ? cumoor_budget_set(cgroup, request) : cumoor_budget_remove(cgroup, request);
+	cgroup_put(cgroup);
+	return err;
+}
+
+static int ioctl_budget(bool set, void __user *arg)
+{
+	struct cumoor_ioc_card_budget request = { .share_ppm = CUMOOR_WHOLE_CARD };
 	struct cumoor_ioc_budget budget;
 
 	if (!capable(CAP_SYS_ADMIN))
 		return -EPERM;
 	if (copy_from_user(&budget, arg, sizeof(budget)))
 		return -EFAULT;
-	if (budget.flags)
+	if (budget.flags || (!set && budget.limit_bytes))
 		return -EINVAL;
 
-	if (cmd == CUMOOR_IOC_BUDGET_SET)
-		return cumoor_budget_set(budget.cgroup_fd, budget.limit_bytes);
-	return budget.limit_bytes ? -EINVAL : cumoor_budget_remove(budget.cgroup_fd);
+	request.cgroup_fd = budget.cgroup_fd;
+	request.limit_bytes = budget.limit_bytes;
+	return change_budget(&request, set);
+}
+
+static int ioctl_card_budget(bool set, void __user *arg)
+{
+	struct cumoor_ioc_card_budget request;
+
+	if (!capable(CAP_SYS_ADMIN))
+		return -EPERM;
+	if (copy_from_user(&request, arg, sizeof(request)))
+		return -EFAULT;
+	if (request.flags & ~CUMOOR_BUDGET_KEEP || request.pad || !is_card_name(request.card) ||
+	    request.share_ppm > CUMOOR_WHOLE_CARD)
+		return -EINVAL;
+	if (!set && (request.flags || request.limit_bytes || request.share_ppm))
+		return -EINVAL;
+	return change_budget(&request, set);
+}
+
+static int ioctl_record(void __user *arg)
+{
+	struct cumoor_ioc_record record;
+	struct cgroup *cgroup;
+	int err;
+
+	if (!capable(CAP_SYS_ADMIN))
+		return -EPERM;
+	if (copy_from_user(&record, arg, sizeof(record)))
+		return -EFAULT;
+	if (record.flags)
+		return -EINVAL;
+
+	cgroup = cgroup_get_from_fd(record.cgroup_fd);
+	if (IS_ERR(cgroup))
+		return PTR_ERR(cgroup);
+	err = cumoor_record_read(cgroup, &record);
+	cgroup_put(cgroup);
+	return err ?: reply(arg, &record, sizeof(record));
 }
 
 static int ioctl_budget_next(void __user *arg)
@@ -205,9 +330,25 @@ static int dispatch(struct file *file, unsigned int cmd, void __user *arg)
 		return ioctl_node(arg);
 	case CUMOOR_IOC_BUDGET_SET:
 	case CUMOOR_IOC_BUDGET_REMOVE:
-		return ioctl_budget(cmd, arg);
+		return ioctl_budget(cmd == CUMOOR_IOC_BUDGET_SET, arg);
 	case CUMOOR_IOC_BUDGET_NEXT:
 		return ioctl_budget_next(arg);
+	case CUMOOR_IOC_CARD_JOIN:
+		return no_client ?: ioctl_card_join(client, arg);
+	case CUMOOR_IOC_CARD_CHARGE:
+	case CUMOOR_IOC_CARD_UNCHARGE:
+		return no_client ?: ioctl_card_charge(client, cmd, arg);
+	case CUMOOR_IOC_CARD_LIMIT:
+		return ioctl_card_limit(arg);
+	case CUMOOR_IOC_CARD_FULL:
+		return no_client ?: ioctl_card_full(client, arg);
+	case CUMOOR_IOC_SIGNALS:
+		return no_client ?: ioctl_signals(client, arg);
+	case CUMOOR_IOC_CARD_BUDGET_SET:
+	case CUMOOR_IOC_CARD_BUDGET_REMOVE:
+		return ioctl_card_budget(cmd == CUMOOR_IOC_CARD_BUDGET_SET, arg);
+	case CUMOOR_IOC_RECORD:
+		return ioctl_record(arg);
 	default:
 		return -ENOTTY;
 	}

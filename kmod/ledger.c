@@ -15,7 +15,9 @@
 #include <linux/sched/signal.h>
 
 #include "budget.h"
+#include "card.h"
 #include "ledger.h"
+#include "record.h"
 
 static unsigned int max_user_clients = 512;
 module_param(max_user_clients, uint, 0644);
@@ -28,9 +30,15 @@ MODULE_PARM_DESC(max_user_pins, "Most pins that one user may have (default 65536
 DEFINE_MUTEX(cumoor_ledger_lock); /* see ledger.h */
 static LIST_HEAD(accounts);
 
-static u64 holding_bytes(struct cumoor_holding held)
+static u64 machine_bytes(void)
 {
-	return held.pinned_bytes + held.charged_bytes;
+	return (u64)totalram_pages() << PAGE_SHIFT;
+}
+
+/* No claim counts for more than the machine has, so that none can make a sum wrap. */
+static u64 believed(u64 bytes)
+{
+	return min(bytes, machine_bytes());
 }
 
 static void holding_add(struct cumoor_holding *held, struct cumoor_holding more)
@@ -38,6 +46,7 @@ static void holding_add(struct cumoor_holding *held, struct cumoor_holding more)
 	held->pins += more.pins;
 	held->pinned_bytes += more.pinned_bytes;
 	held->charged_bytes += more.charged_bytes;
+	held->device_bytes += more.device_bytes;
 }
 
 static struct cumoor_sum sum_accounts(bool (*counts)(struct cumoor_account *, void *), void *arg)
@@ -52,6 +61,7 @@ static struct cumoor_sum sum_accounts(bool (*counts)(struct cumoor_account *, vo
 			continue;
 		sum.clients++;
 		holding_add(&sum.held, account->held);
+		sum.unaccounted_bytes += believed(READ_ONCE(account->claims->unaccounted_bytes));
 	}
 	return sum;
 }
@@ -63,7 +73,7 @@ static bool of_user(struct cumoor_account *account, void *uid)
 
 static bool under_memlock(struct cumoor_account *account, void *uid)
 {
-	return of_user(account, uid) && !cumoor_budget_covers(account->cgroup);
+	return of_user(account, uid) && !cumoor_budget_covers(account->cgroup, NULL);
 }
 
 static bool under_cgroup(struct cumoor_account *account, void *cgroup)
@@ -71,7 +81,7 @@ static bool under_cgroup(struct cumoor_account *account, void *cgroup)
 	return cgroup_is_descendant(account->cgroup, cgroup);
 }
 
-static struct cgroup *get_current_cgroup(void)
+struct cgroup *cumoor_get_current_cgroup(void)
 {
 	struct cgroup *cgroup;
 
@@ -84,18 +94,13 @@ static struct cgroup *get_current_cgroup(void)
 	return cgroup;
 }
 
-static u64 machine_bytes(void)
-{
-	return (u64)totalram_pages() << PAGE_SHIFT;
-}
-
 /* However often the same pages are pinned, this bounds the kernel's arrays of them. */
 static struct cumoor_ioc_limit machine_limit(struct cumoor_account *account)
 {
 	return (struct cumoor_ioc_limit){
 		.kind = CUMOOR_LIMIT_MACHINE,
 		.limit_bytes = machine_bytes(),
-		.used_bytes = holding_bytes(sum_accounts(of_user, &account->uid).held),
+		.used_bytes = cumoor_host_bytes(sum_accounts(of_user, &account->uid).held),
 	};
 }
 
@@ -104,7 +109,7 @@ static struct cumoor_ioc_limit account_limit(struct cumoor_account *account)
 	unsigned long memlock = rlimit(RLIMIT_MEMLOCK);
 	struct cumoor_ioc_limit limit;
 
-	if (cumoor_budget_tightest(account->cgroup, &limit))
+	if (cumoor_budget_tightest(account->cgroup, NULL, &limit))
 		return limit;
 	if (memlock == RLIM_INFINITY || ns_capable_noaudit(&init_user_ns, CAP_IPC_LOCK))
 		return machine_limit(account);
@@ -112,44 +117,61 @@ static struct cumoor_ioc_limit account_limit(struct cumoor_account *account)
 	return (struct cumoor_ioc_limit){
 		.kind = CUMOOR_LIMIT_MEMLOCK,
 		.limit_bytes = memlock,
-		.used_bytes = holding_bytes(sum_accounts(under_memlock, &account->uid).held),
+		.used_bytes = cumoor_host_bytes(sum_accounts(under_memlock, &account->uid).held),
 	};
 }
 
 static int check_limit(struct cumoor_ioc_limit limit, u64 bytes)
 {
-	static const int refusals[] = {
-		[CUMOOR_LIMIT_MACHINE] = -ENOMEM,
-		[CUMOOR_LIMIT_MEMLOCK] = -EPERM,
-		[CUMOOR_LIMIT_BUDGET] = -EDQUOT,
-	};
-
-	return bytes > cumoor_limit_room(&limit) ? refusals[limit.kind] : 0;
+	if (bytes <= cumoor_limit_room(&limit))
+		return 0;
+	return limit.kind == CUMOOR_LIMIT_MEMLOCK ? -EPERM : -ENOMEM;
 }
 
-static int account_check(struct cumoor_account *account, struct cumoor_holding more)
+static int check_host(struct cumoor_account *account, struct cumoor_holding more)
 {
-	u64 pins = sum_accounts(of_user, &account->uid).held.pins;
+	u64 pins = sum_accounts(of_user, &account->uid).held.pins, bytes = cumoor_host_bytes(more);
 	int err;
 
 	if (more.pins && pins + more.pins > READ_ONCE(max_user_pins))
 		return -ENOSPC;
-	err = check_limit(account_limit(account), holding_bytes(more));
-	if (err)
-		return err;
-	return check_limit(machine_limit(account), holding_bytes(more));
+	if (cumoor_budget_covers(account->cgroup, NULL))
+		err = cumoor_budget_check(account->cgroup, NULL, bytes);
+	else
+		err = check_limit(account_limit(account), bytes);
+	return err ?: check_limit(machine_limit(account), bytes);
 }
 
-int cumoor_account_open(struct cumoor_account *account, const u64 *unaccounted_bytes)
+static int check_card(const struct cumoor_card_use *use, u64 bytes)
+{
+	if (bytes > CUMOOR_MAX_CARD_BYTES - use->bytes)
+		return -EOVERFLOW;
+	return cumoor_budget_check(use->account->cgroup, use, bytes);
+}
+
+/* Whether the budgets of the account's new cgroup have room for all that it brings along. */
+static int check_arrival(struct cumoor_account *account)
+{
+	struct cumoor_card_use *use;
+
+	list_for_each_entry(use, &account->cards, account_link)
+		if (use->bytes && check_card(use, 0))
+			return -EDQUOT;
+	return cumoor_host_bytes(account->held) ? cumoor_budget_check(account->cgroup, NULL, 0) : 0;
+}
+
+int cumoor_account_open(struct cumoor_account *account, const struct cumoor_stats_area *claims)
 {
 	int err = 0;
 
 	account->uid = current_uid();
-	account->unaccounted_bytes = unaccounted_bytes;
+	account->claims = claims;
+	INIT_LIST_HEAD(&account->cards);
+	init_waitqueue_head(&account->signal_queue);
 
 	mutex_lock(&cumoor_ledger_lock);
 	if (sum_accounts(of_user, &account->uid).clients < READ_ONCE(max_user_clients)) {
-		account->cgroup = get_current_cgroup();
+		account->cgroup = cumoor_get_current_cgroup();
 		list_add_tail(&account->link, &accounts);
 	} else {
 		err = -ENOSPC;
@@ -162,46 +184,69 @@ int cumoor_account_open(struct cumoor_account *account, const u64 *unaccounted_b
 void cumoor_account_close(struct cumoor_account *account)
 {
 	mutex_lock(&cumoor_ledger_lock);
+	cumoor_record_keep_counts(account);
+	cumoor_cards_leave(account);
 	list_del(&account->link);
-	cumoor_budget_prune();
 	mutex_unlock(&cumoor_ledger_lock);
 
 	cgroup_put(account->cgroup);
+	cumoor_entries_prune();
+}
+
+static void account_add(struct cumoor_account *account, struct cumoor_card_use *use,
+			struct cumoor_holding more)
+{
+	holding_add(&account->held, more);
+	if (use)
+		use->bytes += more.device_bytes;
+	cumoor_budget_note_peaks(account->cgroup, use);
+	cumoor_record_note_peaks(account->cgroup, 0);
 }
 
 /*
  * The account follows its owner to another cgroup, but only if all that it holds fits there.
  * Otherwise a refused pin would be a way to carry bytes out of one budget and overfill another.
  */
-int cumoor_account_take(struct cumoor_account *account, struct cumoor_holding more)
+int cumoor_account_take(struct cumoor_account *account, struct cumoor_card_use *use,
+			struct cumoor_holding more)
 {
-	struct cgroup *cgroup = get_current_cgroup();
+	struct cgroup *cgroup = cumoor_get_current_cgroup();
 	int err;
 
 	mutex_lock(&cumoor_ledger_lock);
 	swap(account->cgroup, cgroup);
-	err = account_check(account, more);
+	err = use ? check_card(use, more.device_bytes) : check_host(account, more);
+	if (!err && account->cgroup != cgroup)
+		err = check_arrival(account);
 	if (err)
 		swap(account->cgroup, cgroup);
 	else
-		holding_add(&account->held, more);
+		account_add(account, use, more);
+
+	/* Past memlock the library pins all the same, and may be killed before it calls again. */
+	if (err == -EPERM)
+		cumoor_record_note_peaks(account->cgroup, believed(cumoor_host_bytes(more)));
 	mutex_unlock(&cumoor_ledger_lock);
 
 	cgroup_put(cgroup);
 	return err;
 }
 
-/* Only charged bytes are the client's own claim, so only they can fail. */
-int cumoor_account_return(struct cumoor_account *account, struct cumoor_holding less)
+/* Only charges are the client's own claim, so only they can fail. */
+int cumoor_account_return(struct cumoor_account *account, struct cumoor_card_use *use,
+			  struct cumoor_holding less)
 {
 	struct cumoor_holding *held = &account->held;
 	int err = 0;
 
 	mutex_lock(&cumoor_ledger_lock);
-	if (less.charged_bytes <= held->charged_bytes) {
+	if (use ? less.device_bytes <= use->bytes : less.charged_bytes <= held->charged_bytes) {
 		held->pins -= less.pins;
 		held->pinned_bytes -= less.pinned_bytes;
 		held->charged_bytes -= less.charged_bytes;
+		held->device_bytes -= less.device_bytes;
+		if (use)
+			use->bytes -= less.device_bytes;
 	} else {
 		err = -ERANGE;
 	}
@@ -212,7 +257,7 @@ int cumoor_account_return(struct cumoor_account *account, struct cumoor_holding 
 /* The limit as cumoor_account_take() would find it, without moving the account. */
 struct cumoor_ioc_limit cumoor_account_limit(struct cumoor_account *account)
 {
-	struct cgroup *cgroup = get_current_cgroup();
+	struct cgroup *cgroup = cumoor_get_current_cgroup();
 	struct cumoor_ioc_limit limit;
 
 	mutex_lock(&cumoor_ledger_lock);
@@ -252,21 +297,29 @@ struct cumoor_sum cumoor_ledger_total(void)
 	return sum;
 }
 
-/* No claim counts for more than the machine has, so that none can make the sum wrap. */
-u64 cumoor_ledger_unaccounted_bytes(void)
+struct cumoor_sum cumoor_ledger_under(struct cgroup *cgroup)
 {
-	struct cumoor_account *account;
-	u64 bytes = 0;
-
-	mutex_lock(&cumoor_ledger_lock);
-	list_for_each_entry(account, &accounts, link)
-		bytes += min_t(u64, READ_ONCE(*account->unaccounted_bytes), machine_bytes());
-	mutex_unlock(&cumoor_ledger_lock);
-	return bytes;
+	return sum_accounts(under_cgroup, cgroup);
 }
 
-/* The caller holds cumoor_ledger_lock. */
-u64 cumoor_ledger_bytes_under(struct cgroup *cgroup)
+void cumoor_counts_add(struct cumoor_stats_counts *sum, const struct cumoor_account *account)
 {
-	return holding_bytes(sum_accounts(under_cgroup, cgroup).held);
+	const struct cumoor_stats_counts *counts = &account->claims->counts;
+	size_t i;
+
+	sum->device_refusals += READ_ONCE(counts->device_refusals);
+	sum->pinned_refusals += READ_ONCE(counts->pinned_refusals);
+	for (i = 0; i < ARRAY_SIZE(sum->moved_bytes); i++)
+		sum->moved_bytes[i] += READ_ONCE(counts->moved_bytes[i]);
+}
+
+void cumoor_ledger_add_counts(struct cumoor_stats_counts *sum, struct cgroup *cgroup)
+{
+	struct cumoor_account *account;
+
+	lockdep_assert_held(&cumoor_ledger_lock);
+
+	list_for_each_entry(account, &accounts, link)
+		if (under_cgroup(account, cgroup))
+			cumoor_counts_add(sum, account);
 }

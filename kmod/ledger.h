@@ -6,14 +6,17 @@
 #include <linux/list.h>
 #include <linux/mutex.h>
 #include <linux/uidgid.h>
+#include <linux/wait.h>
 
 #include "uapi/cumoor_ioctl.h"
 
 struct cgroup;
+struct cumoor_card_use;
 
 /*
- * Guards all accounts and budgets. sysfs readers take it, so it is never held while a directory
- * is removed; nor while user memory is touched, which a user can stall.
+ * Guards all accounts and cards, and the figures of budgets and records. sysfs readers take it, so
+ * it is never held while a directory is removed; nor while user memory is touched, which a user
+ * can stall.
  */
 extern struct mutex cumoor_ledger_lock;
 
@@ -21,6 +24,7 @@ struct cumoor_holding {
 	u64 pins;
 	u64 pinned_bytes;
 	u64 charged_bytes; /* pinned by a device's driver, on the client's word */
+	u64 device_bytes;  /* on all its cards, likewise */
 };
 
 struct cumoor_account {
@@ -28,25 +32,45 @@ struct cumoor_account {
 	kuid_t uid;
 	struct cgroup *cgroup; /* where the owner was when it attached or last took more */
 	struct cumoor_holding held;
-	const u64 *unaccounted_bytes; /* the owner's claim, which it may rewrite at any time */
+	struct list_head cards;			/* its uses of them, by number */
+	const struct cumoor_stats_area *claims; /* the owner may rewrite them at any time */
+
+	bool listens;
+	bool signalled; /* one of its cards has a signal to take; polled without the lock */
+	wait_queue_head_t signal_queue;
 };
 
 struct cumoor_sum {
 	u64 clients;
 	struct cumoor_holding held;
+	u64 unaccounted_bytes;
 };
 
-int cumoor_account_open(struct cumoor_account *account, const u64 *unaccounted_bytes);
+int cumoor_account_open(struct cumoor_account *account, const struct cumoor_stats_area *claims);
 void cumoor_account_close(struct cumoor_account *account);
-int cumoor_account_take(struct cumoor_account *account, struct cumoor_holding more);
-int cumoor_account_return(struct cumoor_account *account, struct cumoor_holding less);
+
+/* In these, @use is the card that the device's bytes are on, or NULL for host memory. */
+int cumoor_account_take(struct cumoor_account *account, struct cumoor_card_use *use,
+			struct cumoor_holding more);
+int cumoor_account_return(struct cumoor_account *account, struct cumoor_card_use *use,
+			  struct cumoor_holding less);
+
 struct cumoor_ioc_limit cumoor_account_limit(struct cumoor_account *account);
 struct cumoor_holding cumoor_account_held(const struct cumoor_account *account);
 void cumoor_account_cgroup_path(const struct cumoor_account *account, char *path, size_t size);
 
+struct cgroup *cumoor_get_current_cgroup(void);
 struct cumoor_sum cumoor_ledger_total(void);
-u64 cumoor_ledger_unaccounted_bytes(void);
-u64 cumoor_ledger_bytes_under(struct cgroup *cgroup);
+
+/* These need cumoor_ledger_lock. The first two are about the accounts in and below @cgroup. */
+struct cumoor_sum cumoor_ledger_under(struct cgroup *cgroup);
+void cumoor_ledger_add_counts(struct cumoor_stats_counts *sum, struct cgroup *cgroup);
+void cumoor_counts_add(struct cumoor_stats_counts *sum, const struct cumoor_account *account);
+
+static inline u64 cumoor_host_bytes(struct cumoor_holding held)
+{
+	return held.pinned_bytes + held.charged_bytes;
+}
 
 static inline u64 cumoor_limit_room(const struct cumoor_ioc_limit *limit)
 {

@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* cumoor: pins host memory for GPU jobs, bounds it, and shows it in sysfs. */
+/* cumoor: pins host memory for GPU jobs, bounds that and their device memory, and shows both. */
 #include <linux/fs.h>
 #include <linux/miscdevice.h>
 #include <linux/module.h>
 
-#include "budget.h"
 #include "client.h"
+#include "entry.h"
 #include "ioctl.h"
-#include "sysfs.h"
+#include "signals.h"
+#include "sysfs/sysfs.h"
 
 #if !defined(CONFIG_MMU_NOTIFIER) || !defined(CONFIG_CGROUPS)
 #error "cumoor needs a kernel with CONFIG_MMU_NOTIFIER and CONFIG_CGROUPS"
@@ -32,6 +33,7 @@ static const struct file_operations cumoor_fops = {
 	.open = cumoor_open,
 	.release = cumoor_client_release,
 	.mmap = cumoor_client_mmap,
+	.poll = cumoor_signals_poll,
 	.unlocked_ioctl = cumoor_ioctl,
 	.compat_ioctl = compat_ptr_ioctl,
 };
@@ -60,12 +62,12 @@ static int __init cumoor_init(void)
 	return 0;
 }
 
-/* Every client's file and every budget holds the module, so none is left. */
+/* Every client's file, budget and record holds the module, so none is left. */
 static void __exit cumoor_exit(void)
 {
+	cumoor_entries_exit();
 	cumoor_sysfs_exit();
 	misc_deregister(&cumoor_device);
-	cumoor_budget_exit();
 }
 
 module_init(cumoor_init);

@@ -4,7 +4,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 VM_BUILD ?= build-vm
 MODULE_BUILD ?= $(VM_BUILD)/module
 
-MODULE_SOURCES := Kbuild kmod/dkms.conf $(wildcard kmod/*.c kmod/*.h kmod/uapi/*.h)
+MODULE_SOURCES := Kbuild kmod/dkms.conf $(wildcard kmod/*.c kmod/*.h kmod/*/*.[ch])
 MODULE_VERSION = $(shell sed -n 's/^PACKAGE_VERSION="\(.*\)"/\1/p' kmod/dkms.conf)
 DKMS_SOURCE = $(DESTDIR)/usr/src/cumoor-$(MODULE_VERSION)
 

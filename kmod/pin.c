@@ -9,10 +9,10 @@
 #include <linux/uaccess.h>
 
 #include "client.h"
-#include "dir.h"
 #include "numa.h"
 #include "pin.h"
-#include "sysfs.h"
+#include "sysfs/dir.h"
+#include "sysfs/sysfs.h"
 
 /* Pages between two chances to reschedule or be killed. */
 #define BATCH_PAGES 4096UL
@@ -141,7 +141,7 @@ static u64 pin_count_nodes(struct cumoor_pin *pin)
 static int pin_charge_rest(struct cumoor_pin *pin)
 {
 	struct cumoor_holding rest = { .pinned_bytes = pin_count_nodes(pin) - pin->bytes };
-	int err = rest.pinned_bytes ? cumoor_account_take(&pin->client->account, rest) : 0;
+	int err = rest.pinned_bytes ? cumoor_account_take(&pin->client->account, NULL, rest) : 0;
 
 	if (!err)
 		pin->bytes += rest.pinned_bytes;
@@ -241,7 +241,7 @@ struct cumoor_pin *cumoor_pin_create(struct cumoor_client *client,
 	pin->client = client;
 
 	/* Charge first, so that a limit also bounds the work and memory of a pin in progress. */
-	err = cumoor_account_take(&client->account, pin_holding(pin));
+	err = cumoor_account_take(&client->account, NULL, pin_holding(pin));
 	if (err)
 		goto free_id;
 	err = pin_get_pages(pin, request->flags & CUMOOR_PIN_READ_ONLY);
@@ -250,7 +250,7 @@ struct cumoor_pin *cumoor_pin_create(struct cumoor_client *client,
 	return pin;
 
 uncharge:
-	cumoor_account_return(&client->account, pin_holding(pin));
+	cumoor_account_return(&client->account, NULL, pin_holding(pin));
 free_id:
 	ida_free(&client->pin_ids, pin->id);
 free:
@@ -264,7 +264,7 @@ void cumoor_pin_destroy(struct cumoor_pin *pin)
 
 	cumoor_dirs_remove(&pin->dirs);
 	pin_put_pages(pin);
-	cumoor_account_return(&client->account, pin_holding(pin));
+	cumoor_account_return(&client->account, NULL, pin_holding(pin));
 	ida_free(&client->pin_ids, pin->id);
 	kfree(pin);
 }

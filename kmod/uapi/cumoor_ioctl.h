@@ -259,7 +259,7 @@ struct cumoor_ioc_budget_next {
  * @flags: 0
  * @card: out: from 1 to CUMOOR_MAX_CARDS. A repeat gives the same number, and changes nothing.
  *
- * ENOSPC if the client has too many cards.
+ * ENOSPC if the client has too many cards. After EFAULT it may have joined.
  */
 struct cumoor_ioc_card_join {
 	char name[CUMOOR_CARD_SIZE];
@@ -285,14 +285,19 @@ struct cumoor_ioc_card_charge {
 };
 
 /**
- * struct cumoor_ioc_card_limit - CUMOOR_IOC_CARD_LIMIT (client): what bounds a charge on a card
- * @card: from CUMOOR_IOC_CARD_JOIN
+ * struct cumoor_ioc_card_limit - CUMOOR_IOC_CARD_LIMIT: what would bound the caller's charges on a
+ *	card. The caller need not be a client.
+ * @name: as for CUMOOR_IOC_CARD_JOIN; or "", to learn only whether any card has a budget for it
+ * @size_bytes: as for CUMOOR_IOC_CARD_JOIN
  * @flags: 0
+ * @pad: 0
  * @limit: out: of kind CUMOOR_LIMIT_BUDGET, or all zero if no budget applies
  */
 struct cumoor_ioc_card_limit {
-	__u32 card;
+	char name[CUMOOR_CARD_SIZE];
+	__aligned_u64 size_bytes;
 	__u32 flags;
+	__u32 pad;
 	struct cumoor_ioc_limit limit;
 };
 

@@ -123,7 +123,8 @@ struct cumoor_stats_device {
  * @job: the launcher's name for the job; empty outside a job. A label, never authority.
  * @rank: the process's rank, as text; empty if it has none. A label as well.
  * @pool_bytes: host memory that the library has pinned: pools, overflow pages and registrations
- * @unaccounted_bytes: the part of @pool_bytes that is not pinned through the module
+ * @unaccounted_bytes: the part of @pool_bytes that is not pinned through the module; it is
+ *	written like @counts
  * @traffic: between files and host memory, by direction
  * @counts: for the job's record
  * @spare: zero

@@ -80,8 +80,10 @@ int pinned_region_map(struct region *region)
 	void *ptr;
 	int err = settings.pinning ? module_check_budget(region->size) : 0;
 
-	if (err && registry_shed_cache())
-		err = module_check_budget(region->size);
+	if (err) {
+		registry_shed_cache();
+		err = module_try_budget(region->size);
+	}
 	if (!err)
 		err = hostmem_map(region->node, region->size, region->inherited, &ptr);
 	if (err)

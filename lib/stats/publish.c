@@ -108,7 +108,6 @@ static void publish(struct cumoor_stats_area *area)
 	step_sequence(area);
 	area->device_mask = mask;
 	area->pool_bytes = module_pinned_bytes;
-	area->unaccounted_bytes = module_unaccounted_bytes;
 	show_traffic(area->traffic, &host_traffic[CUMOOR_FILE_TO_HOST], CUMOOR_STATS_HOST_WAYS);
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if (mask >> i & 1)

@@ -14,7 +14,7 @@
 
 #define STATES_SIZE (CUMOOR_MAX_PINS * sizeof(uint32_t))
 
-_Atomic uint64_t module_pinned_bytes, module_unaccounted_bytes;
+_Atomic uint64_t module_pinned_bytes;
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static int fd = -1;  /* the module's, or the memfd */
@@ -22,8 +22,9 @@ static int shut_out; /* why a module that is there, and may have a budget, has n
 static struct cumoor_stats_area *area;
 static const _Atomic uint32_t *states; /* NULL without the module */
 
-/* In the area. NULL without the module, and in a forked child, which has no area. */
-static struct cumoor_stats_counts *counts;
+/* What this process has said of each card. An entry never changes once its number is out. */
+static struct cumoor_ioc_card_join joined[CUMOOR_MAX_CARDS];
+static pthread_mutex_t join_lock = PTHREAD_MUTEX_INITIALIZER;
 
 static void *map(size_t size, int protection, off_t offset)
 {
@@ -41,7 +42,6 @@ static void close_descriptor(void)
 	if (fd >= 0)
 		close(fd);
 	fd = -1;
-	counts = NULL;
 }
 
 static int attach_to_module(void)
@@ -54,10 +54,8 @@ static int attach_to_module(void)
 		area = map(sizeof(*area), PROT_READ | PROT_WRITE, CUMOOR_MMAP_STATS);
 	if (area)
 		states = map(STATES_SIZE, PROT_READ, CUMOOR_MMAP_STATES);
-	if (states) {
-		counts = &area->counts;
+	if (states)
 		return 0;
-	}
 	err = last_errno();
 	if (area)
 		munmap(area, sizeof(*area));
@@ -132,6 +130,17 @@ int module_check_budget(size_t size)
 	return module_fail_budget(size);
 }
 
+int module_try_budget(size_t size)
+{
+	struct cumoor_ioc_charge charge = { .bytes = size };
+	int err = module_check_budget(size);
+
+	if (!err || ioctl(fd, CUMOOR_IOC_CHARGE, &charge))
+		return err;
+	ioctl(fd, CUMOOR_IOC_UNCHARGE, &charge);
+	return 0;
+}
+
 static int ask_module(void *ptr, const char *label, struct pin *pin)
 {
 	struct cumoor_ioc_pin request = { .address = (uintptr_t)ptr, .size = pin->size };
@@ -172,6 +181,19 @@ static int explain_refusal(int err, const void *ptr, size_t size)
 	return 0;
 }
 
+/* A forked child has neither the descriptor nor the area. */
+static bool has_area(void)
+{
+	return module_stats_area() && fd >= 0;
+}
+
+/* At once, since the module takes it into the job's peak. Relaxed: nothing else depends on it. */
+static void add_unaccounted(uint64_t bytes)
+{
+	if (has_area())
+		__atomic_fetch_add(&area->unaccounted_bytes, bytes, __ATOMIC_RELAXED);
+}
+
 static int fail_shut_out(const char *action)
 {
 	if (shut_out != -ENOSPC)
@@ -200,7 +222,8 @@ int module_pin(void *ptr, size_t size, const char *label, struct pin *pin)
 		return err;
 	}
 	module_pinned_bytes += size;
-	module_unaccounted_bytes += pin->kind == PIN_UNACCOUNTED ? size : 0;
+	if (pin->kind == PIN_UNACCOUNTED)
+		add_unaccounted(size);
 	return 0;
 }
 
@@ -211,7 +234,7 @@ void module_unpin(struct pin *pin)
 	else if (pin->kind == PIN_CHARGED)
 		ioctl(fd, CUMOOR_IOC_UNCHARGE, &(struct cumoor_ioc_charge){ .bytes = pin->size });
 	else if (pin->kind == PIN_UNACCOUNTED)
-		module_unaccounted_bytes -= pin->size;
+		add_unaccounted(-(uint64_t)pin->size);
 	module_pinned_bytes -= pin->kind == PIN_NONE ? 0 : pin->size;
 	pin->kind = PIN_NONE;
 }
@@ -221,19 +244,34 @@ bool pin_is_stale(const struct pin *pin)
 	return pin->kind == PIN_PINNED && states[pin->id] != CUMOOR_STATE_LIVE;
 }
 
+static int join_card(struct cumoor_ioc_card_join *join)
+{
+	int err = 0;
+
+	pthread_mutex_lock(&join_lock);
+	if (ioctl(fd, CUMOOR_IOC_CARD_JOIN, join))
+		err = last_errno();
+	else if (!joined[join->card - 1].card)
+		joined[join->card - 1] = *join;
+	pthread_mutex_unlock(&join_lock);
+	return err;
+}
+
 int module_card_join(const char *name, uint64_t size)
 {
 	struct cumoor_ioc_card_join join = { .size_bytes = min_u64(size, CUMOOR_MAX_CARD_BYTES) };
+	int err;
 
 	if (!module_attached())
 		return shut_out ? fail_shut_out("count device memory") : 0;
-	snprintf(join.name, sizeof(join.name), "%s", name);
-	if (!ioctl(fd, CUMOOR_IOC_CARD_JOIN, &join))
-		return (int)join.card;
-	/* An older module has no budgets for cards, and a forked child has no descriptor. */
-	if (errno == ENOTTY || errno == EBADF)
+	if (fd < 0) /* in a forked child */
 		return 0;
-	return fail_last_errno("the kernel module cannot count the memory of card %s", name);
+	snprintf(join.name, sizeof(join.name), "%s", name);
+	err = join_card(&join);
+	if (err && err != -ENOTTY) /* an older module has no budgets for cards */
+		return fail_errno(err, "the kernel module cannot count the memory of card %s",
+				  name);
+	return (int)join.card;
 }
 
 int module_card_charge(int card, uint64_t bytes)
@@ -253,16 +291,32 @@ void module_card_uncharge(int card, uint64_t bytes)
 		ioctl(fd, CUMOOR_IOC_CARD_UNCHARGE, &charge);
 }
 
-bool module_card_budget(int card, uint64_t *limit, uint64_t *used)
+static bool ask_budget(int module, const char *name, uint64_t size, uint64_t *limit, uint64_t *used)
 {
-	struct cumoor_ioc_card_limit asked = { .card = card };
+	struct cumoor_ioc_card_limit asked = { .size_bytes = size };
 
-	if (!card || ioctl(fd, CUMOOR_IOC_CARD_LIMIT, &asked) ||
-	    asked.limit.kind != CUMOOR_LIMIT_BUDGET)
+	snprintf(asked.name, sizeof(asked.name), "%s", name);
+	if (ioctl(module, CUMOOR_IOC_CARD_LIMIT, &asked) || asked.limit.kind != CUMOOR_LIMIT_BUDGET)
 		return false;
 	*limit = asked.limit.limit_bytes;
 	*used = asked.limit.used_bytes;
 	return true;
+}
+
+bool module_card_budget(int card, uint64_t *limit, uint64_t *used)
+{
+	return card &&
+	       ask_budget(fd, joined[card - 1].name, joined[card - 1].size_bytes, limit, used);
+}
+
+bool module_card_budget_peek(const char *name, uint64_t size, uint64_t *limit, uint64_t *used)
+{
+	int module = open(CUMOOR_DEVICE_PATH, O_RDWR | O_CLOEXEC);
+	bool found = module >= 0 && ask_budget(module, name ?: "", size, limit, used);
+
+	if (module >= 0)
+		close(module);
+	return found;
 }
 
 int module_fail_card_budget(int card, uint64_t size)
@@ -305,13 +359,14 @@ int module_signal_fd(void)
 /* Relaxed, since nothing else is read on the strength of a count. */
 void module_note_refusal(bool pinned)
 {
-	if (module_attached() && counts)
-		__atomic_fetch_add(pinned ? &counts->pinned_refusals : &counts->device_refusals, 1,
-				   __ATOMIC_RELAXED);
+	if (has_area())
+		__atomic_fetch_add(pinned ? &area->counts.pinned_refusals
+					  : &area->counts.device_refusals,
+				   1, __ATOMIC_RELAXED);
 }
 
 void module_note_moved(enum cumoor_direction direction, uint64_t bytes)
 {
-	if (module_attached() && counts)
-		__atomic_fetch_add(&counts->moved_bytes[direction], bytes, __ATOMIC_RELAXED);
+	if (has_area())
+		__atomic_fetch_add(&area->counts.moved_bytes[direction], bytes, __ATOMIC_RELAXED);
 }

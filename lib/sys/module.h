@@ -46,6 +46,9 @@ void module_unpin(struct pin *pin);
 /* -EDQUOT if a budget has no room for @size more, which saves populating memory in vain. */
 int module_check_budget(size_t size);
 
+/* The same, for whole pages that are really wanted: the budget counts a refusal. */
+int module_try_budget(size_t size);
+
 /* -EDQUOT, with a message that has the budget's numbers. */
 int module_fail_budget(size_t size);
 
@@ -67,6 +70,9 @@ void module_card_uncharge(int card, uint64_t bytes);
 /* The budget with the least room, and what all of its processes hold. False if there is none. */
 bool module_card_budget(int card, uint64_t *limit, uint64_t *used);
 
+/* The same without making this process a client. A NULL @name asks whether any card has one. */
+bool module_card_budget_peek(const char *name, uint64_t size, uint64_t *limit, uint64_t *used);
+
 /* -EDQUOT, with a message that has that budget's numbers. */
 int module_fail_card_budget(int card, uint64_t size);
 
@@ -87,7 +93,7 @@ int module_signal_fd(void); /* -1 without the module */
 void module_note_refusal(bool pinned);
 void module_note_moved(enum cumoor_direction direction, uint64_t bytes);
 
-/* All pins, and those of them that the module does not know. */
-extern _Atomic uint64_t module_pinned_bytes, module_unaccounted_bytes;
+/* All pins, whether or not the module knows them. */
+extern _Atomic uint64_t module_pinned_bytes;
 
 #endif

@@ -79,6 +79,53 @@ int budget_remove(int fd, int cgroup_fd)
 	return call(fd, CUMOOR_IOC_BUDGET_REMOVE, &arg);
 }
 
+int card_join(int fd, const char *name, uint64_t size)
+{
+	struct cumoor_ioc_card_join join = { .size_bytes = size };
+
+	snprintf(join.name, sizeof(join.name), "%s", name);
+	return call(fd, CUMOOR_IOC_CARD_JOIN, &join) ?: (int)join.card;
+}
+
+int card_charge(int fd, uint32_t card, uint64_t bytes)
+{
+	return call(fd, CUMOOR_IOC_CARD_CHARGE, &(struct cumoor_ioc_card_charge){ card, 0, bytes });
+}
+
+int card_uncharge(int fd, uint32_t card, uint64_t bytes)
+{
+	return call(fd, CUMOOR_IOC_CARD_UNCHARGE,
+		    &(struct cumoor_ioc_card_charge){ card, 0, bytes });
+}
+
+int card_full(int fd, uint32_t card, uint32_t flags)
+{
+	return call(fd, CUMOOR_IOC_CARD_FULL, &(struct cumoor_ioc_card_full){ card, flags });
+}
+
+int64_t take_signals(int fd)
+{
+	struct cumoor_ioc_signals signals = { 0 };
+
+	return call(fd, CUMOOR_IOC_SIGNALS, &signals) ?: (int64_t)signals.cards;
+}
+
+int card_budget_set(int fd, int cgroup_fd, const char *card, uint64_t bytes, uint32_t share_ppm)
+{
+	struct cumoor_ioc_card_budget budget = { cgroup_fd, .limit_bytes = bytes, share_ppm };
+
+	snprintf(budget.card, sizeof(budget.card), "%s", card);
+	return call(fd, CUMOOR_IOC_CARD_BUDGET_SET, &budget);
+}
+
+int card_budget_remove(int fd, int cgroup_fd, const char *card)
+{
+	struct cumoor_ioc_card_budget budget = { .cgroup_fd = cgroup_fd };
+
+	snprintf(budget.card, sizeof(budget.card), "%s", card);
+	return call(fd, CUMOOR_IOC_CARD_BUDGET_REMOVE, &budget);
+}
+
 void *map_private(size_t size)
 {
 	return mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);

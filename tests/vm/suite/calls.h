@@ -31,6 +31,14 @@ int show_device(int fd, uint32_t index);
 int budget_set(int fd, int cgroup_fd, uint64_t bytes);
 int budget_remove(int fd, int cgroup_fd);
 
+int card_join(int fd, const char *name, uint64_t size); /* the card's number */
+int card_charge(int fd, uint32_t card, uint64_t bytes);
+int card_uncharge(int fd, uint32_t card, uint64_t bytes);
+int card_full(int fd, uint32_t card, uint32_t flags);
+int64_t take_signals(int fd); /* the cards */
+int card_budget_set(int fd, int cgroup_fd, const char *card, uint64_t bytes, uint32_t share_ppm);
+int card_budget_remove(int fd, int cgroup_fd, const char *card);
+
 /* MAP_FAILED on failure. */
 void *map_private(size_t size);
 const volatile uint32_t *map_states(int fd);

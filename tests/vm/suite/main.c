@@ -11,9 +11,10 @@ static const struct {
 	const char *name;
 	void (*add_tests)(struct cases *cases);
 } suites[] = {
-	{ "abi", abi_tests },	  { "budget", budget_tests }, { "faults", faults_tests },
-	{ "limit", limit_tests }, { "module", module_tests }, { "owner", owner_tests },
-	{ "pin", pin_tests },	  { "stale", stale_tests },   { "sysfs", sysfs_tests },
+	{ "abi", abi_tests },	    { "budget", budget_tests }, { "card", card_tests },
+	{ "faults", faults_tests }, { "limit", limit_tests },	{ "module", module_tests },
+	{ "owner", owner_tests },   { "pin", pin_tests },	{ "signal", signal_tests },
+	{ "stale", stale_tests },   { "sysfs", sysfs_tests },
 };
 
 static void start_as_root(void)

@@ -114,6 +114,38 @@ static void do_charge(struct worker *w)
 		try_call(w, uncharge(any_client(w), (1 + pick(w, 16)) * PAGE), ERANGE);
 }
 
+static const char *any_card(struct worker *w)
+{
+	static const char *const names[] = { "a", "a/slice", "b" };
+
+	return names[pick(w, ARRAY_SIZE(names))];
+}
+
+/* EINVAL: the client has not joined that many cards, or has just been replaced. */
+static void do_card(struct worker *w)
+{
+	int fd = any_client(w), card = 1 + (int)pick(w, 3);
+
+	try_call(w, card_join(fd, any_card(w), 16 * MIB), 0);
+	try_call(w, card_charge(fd, card, 1 + pick(w, MIB)), EDQUOT, EINVAL);
+	try_call(w, card_uncharge(fd, card, 1 + pick(w, MIB)), ERANGE, EINVAL);
+	try_call(w, card_full(fd, card, pick(w, 2)), EINPROGRESS, EINVAL);
+	try_call(w, take_signals(any_client(w)), 0);
+}
+
+static void do_card_budget(struct worker *w)
+{
+	const char *card = pick(w, 2) ? any_card(w) : CUMOOR_EACH_CARD;
+	struct cumoor_ioc_record record = { .cgroup_fd = cgroup };
+
+	if (pick(w, 2))
+		try_call(w, card_budget_set(any_client(w), cgroup, card, 8 * MIB, pick(w, 999999)),
+			 0);
+	else
+		try_call(w, card_budget_remove(any_client(w), cgroup, card), ENOENT);
+	try_call(w, call(any_client(w), CUMOOR_IOC_RECORD, &record), 0);
+}
+
 static void do_change_memory(struct worker *w)
 {
 	const int rw = PROT_READ | PROT_WRITE;
@@ -152,12 +184,15 @@ static void do_budget(struct worker *w)
 static void do_read_sysfs(struct worker *w)
 {
 	static const char *const files[] = {
-		"cgroup", "job", "pinned_bytes", "pins/0/stale", "pins/1/nodes", "devices/0/pci",
+		"cgroup",	"job",		 "pinned_bytes",	 "pins/0/stale",
+		"pins/1/nodes", "devices/0/pci", "cards/1/budget_bytes",
 	};
 	char path[128], text[PAGE];
 
 	snprintf(path, sizeof(path), "%s/clients/%ld/%s", CUMOOR_SYSFS_PATH,
 		 newest_id - pick(w, CLIENTS), files[pick(w, ARRAY_SIZE(files))]);
+	judge(path, read_text(path, text), (const int[]){ ENOENT, ENODEV, 0 });
+	snprintf(path, sizeof(path), "%s/budgets/%u/used_bytes", CUMOOR_SYSFS_PATH, pick(w, 32));
 	judge(path, read_text(path, text), (const int[]){ ENOENT, ENODEV, 0 });
 }
 
@@ -211,9 +246,9 @@ static const struct {
 	unsigned int percent;
 	void (*run)(struct worker *w);
 } actions[] = {
-	{ 25, do_pin },	  { 25, do_unpin }, { 16, do_change_memory }, { 14, do_read_sysfs },
-	{ 9, do_charge }, { 5, do_budget }, { 3, do_replace_client }, { 1, do_show_device },
-	{ 1, do_move },	  { 1, do_fork },
+	{ 22, do_pin },		  { 22, do_unpin },	 { 6, do_card },   { 3, do_card_budget },
+	{ 13, do_change_memory }, { 14, do_read_sysfs }, { 9, do_charge }, { 5, do_budget },
+	{ 3, do_replace_client }, { 1, do_show_device }, { 1, do_move },   { 1, do_fork },
 };
 
 static void *work(void *arg)

@@ -47,11 +47,13 @@ void add_for_root(struct cases *cases, const TTest *test);
 
 void abi_tests(struct cases *cases);
 void budget_tests(struct cases *cases);
+void card_tests(struct cases *cases);
 void faults_tests(struct cases *cases);
 void limit_tests(struct cases *cases);
 void module_tests(struct cases *cases);
 void owner_tests(struct cases *cases);
 void pin_tests(struct cases *cases);
+void signal_tests(struct cases *cases);
 void stale_tests(struct cases *cases);
 void sysfs_tests(struct cases *cases);
 

@@ -84,6 +84,28 @@ static void check_budget(bool succeeded)
 	ck_assert_int_eq(budget_remove(client.fd, target_fd), succeeded ? 0 : -ENOENT);
 }
 
+static int try_join(void)
+{
+	return card_join(client.fd, "card", MIB);
+}
+
+/* Only a fault in the last copy leaves the card joined. */
+static void check_join(bool succeeded)
+{
+	bool joined = client_has("cards/1/name");
+
+	ck_assert(joined || !succeeded);
+	ck_assert_int_eq(card_charge(client.fd, 1, 1), joined ? 0 : -EINVAL);
+	client_close(&client);
+	client = client_new();
+}
+
+START_TEST(joining_a_card)
+{
+	fail_each(try_join, check_join);
+}
+END_TEST
+
 START_TEST(attaching)
 {
 	target_fd = device_open();
@@ -116,5 +138,6 @@ void faults_tests(struct cases *cases)
 	add_for_root(cases, attaching);
 	add_for_root(cases, pinning);
 	add_for_root(cases, showing_a_device);
+	add_for_root(cases, joining_a_card);
 	add_for_root(cases, setting_a_budget);
 }

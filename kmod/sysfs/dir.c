@@ -2,7 +2,7 @@
 #include <linux/mm.h>
 #include <linux/slab.h>
 
-#include "compat.h"
+#include "../compat.h"
 #include "dir.h"
 
 struct dir {

@@ -3,12 +3,13 @@
 #include <linux/device.h>
 #include <linux/nodemask.h>
 
+#include "../budget.h"
+#include "../ledger.h"
+#include "../numa.h"
 #include "dir.h"
-#include "ledger.h"
-#include "numa.h"
 #include "sysfs.h"
 
-struct kobject *cumoor_clients_dir;
+struct kobject *cumoor_clients_dir, *cumoor_budgets_dir;
 static LIST_HEAD(top_dirs);
 
 static ssize_t abi_version_show(struct device *dev, struct device_attribute *attr, char *buf)
@@ -43,9 +44,15 @@ static DEVICE_ATTR_RO(charged_bytes);
 
 static ssize_t unaccounted_bytes_show(struct device *dev, struct device_attribute *attr, char *buf)
 {
-	return sysfs_emit(buf, "%llu\n", cumoor_ledger_unaccounted_bytes());
+	return sysfs_emit(buf, "%llu\n", cumoor_ledger_total().unaccounted_bytes);
 }
 static DEVICE_ATTR_RO(unaccounted_bytes);
+
+static ssize_t refusals_show(struct device *dev, struct device_attribute *attr, char *buf)
+{
+	return sysfs_emit(buf, "%lld\n", atomic64_read(&cumoor_budget_refusals));
+}
+static DEVICE_ATTR_RO(refusals);
 
 static struct attribute *total_attrs[] = {
 	&dev_attr_abi_version.attr,
@@ -55,6 +62,7 @@ static struct attribute *total_attrs[] = {
 	&dev_attr_pinned_bytes.attr,
 	&dev_attr_charged_bytes.attr,
 	&dev_attr_unaccounted_bytes.attr,
+	&dev_attr_refusals.attr,
 	NULL,
 };
 
@@ -99,7 +107,10 @@ int __init cumoor_sysfs_init(struct kobject *root)
 	int err;
 
 	cumoor_clients_dir = cumoor_dir_add(&top_dirs, root, NULL, NULL, "clients");
-	err = PTR_ERR_OR_ZERO(cumoor_clients_dir) ?: add_nodes(root);
+	cumoor_budgets_dir = cumoor_dir_add(&top_dirs, root, NULL, NULL, "budgets");
+	err = PTR_ERR_OR_ZERO(cumoor_clients_dir) ?: PTR_ERR_OR_ZERO(cumoor_budgets_dir);
+	if (!err)
+		err = add_nodes(root);
 	if (err)
 		cumoor_sysfs_exit();
 	return err;

@@ -18,7 +18,7 @@ struct cumoor_access {
 /* What a directory is about. It must stay valid until the directory has been removed. */
 struct cumoor_subject {
 	const struct cumoor_client *client;
-	const void *item; /* a pin, or a part of the client's statistics */
+	const void *item; /* a pin, a budget, a card's use, or a part of the client's statistics */
 	int node;
 	struct cumoor_access access;
 };

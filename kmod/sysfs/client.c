@@ -5,14 +5,14 @@
 #include <linux/nodemask.h>
 #include <linux/pid.h>
 
-#include "client.h"
-#include "pin.h"
+#include "../client.h"
+#include "../pin.h"
 #include "stats.h"
 #include "sysfs.h"
 
 static unsigned int monitor_gid;
 module_param(monitor_gid, uint, 0644);
-MODULE_PARM_DESC(monitor_gid, "Group that may read every user's clients (default 0: none)");
+MODULE_PARM_DESC(monitor_gid, "Group that may read all clients and budgets (default 0: none)");
 
 static ssize_t client_show_pid(const struct cumoor_subject *subject, const struct cumoor_file *file,
 			       char *buf)
@@ -73,10 +73,10 @@ static struct attribute *client_files[] = {
 };
 
 /* Group 0 gets nothing: containers commonly run their ordinary users in it. */
-static struct cumoor_access client_access(const struct cumoor_client *client)
+struct cumoor_access cumoor_sysfs_access(kuid_t owner)
 {
 	kgid_t monitors = make_kgid(&init_user_ns, READ_ONCE(monitor_gid));
-	struct cumoor_access access = { client->account.uid, GLOBAL_ROOT_GID, 0500 };
+	struct cumoor_access access = { owner, GLOBAL_ROOT_GID, 0500 };
 
 	if (gid_valid(monitors) && !gid_eq(monitors, GLOBAL_ROOT_GID)) {
 		access.gid = monitors;
@@ -90,7 +90,7 @@ int cumoor_sysfs_add_client(struct cumoor_client *client)
 	struct cumoor_subject subject = {
 		.client = client,
 		.item = client->stats,
-		.access = client_access(client),
+		.access = cumoor_sysfs_access(client->account.uid),
 	};
 	struct list_head *dirs = &client->dirs;
 	struct kobject *dir;
@@ -101,6 +101,9 @@ int cumoor_sysfs_add_client(struct cumoor_client *client)
 	client->pins_dir = cumoor_dir_add(dirs, dir, NULL, NULL, "pins");
 	if (IS_ERR(client->pins_dir))
 		return PTR_ERR(client->pins_dir);
+	client->cards_dir = cumoor_dir_add(dirs, dir, NULL, NULL, "cards");
+	if (IS_ERR(client->cards_dir))
+		return PTR_ERR(client->cards_dir);
 	client->devices_dir = cumoor_dir_add(dirs, dir, NULL, NULL, "devices");
 	return PTR_ERR_OR_ZERO(client->devices_dir);
 }

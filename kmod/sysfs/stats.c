@@ -4,7 +4,7 @@
 #include <linux/math64.h>
 #include <linux/string.h>
 
-#include "client.h"
+#include "../client.h"
 #include "stats.h"
 
 #define READ_TRIES 64

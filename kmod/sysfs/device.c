@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
 /* clients/ID/devices/N/. A device is a hundred files, so it is shown only when its client asks. */
-#include "client.h"
+#include "../client.h"
 #include "stats.h"
 #include "sysfs.h"
 
