@@ -3,6 +3,7 @@
 
 #include "gc/fence.h"
 #include "gc/timer.h"
+#include "ledger/record.h"
 
 struct metered {
 	struct waiter waiter;
@@ -35,6 +36,8 @@ void meter_add(struct gc *gc, const struct reading *reading)
 	struct timeline *timeline = reading->after.timeline;
 	struct metered *metered = reading->after.seq ? malloc(sizeof(*metered)) : NULL;
 
+	/* At once, since the process may not live to collect the reading. */
+	record_moved(reading->direction, reading->bytes);
 	if (!metered) {
 		count(gc, reading);
 		return;

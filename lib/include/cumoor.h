@@ -213,6 +213,7 @@ struct cumoor_plan {
 	bool cpus_kept;			     /* the launcher has bound the rank already */
 	const char *const *environment;	     /* "NAME=value", for the caller to export */
 	const char *const *warnings;	     /* where it falls short, and why */
+	int ledger;			     /* a descriptor for the program to inherit, or -1 */
 };
 
 /*
@@ -222,7 +223,10 @@ struct cumoor_plan {
 int cumoor_plan_create(struct cumoor_plan **plan);
 void cumoor_plan_destroy(struct cumoor_plan *plan);
 
-/* Bind the calling thread, and so the threads and programs that it starts from now on. */
+/*
+ * Bind the calling thread, and so the threads and programs that it starts from now on. Those
+ * inherit the ledger, through which they share the limits. Its descriptor outlasts the plan.
+ */
 int cumoor_plan_bind(const struct cumoor_plan *plan);
 
 /*
@@ -308,7 +312,10 @@ int cumoor_budgets_walk(int (*fn)(const char *cgroup, uint64_t limit, uint64_t u
  * In this section a NULL @dev means the pinned pools, taken together.
  */
 
-/* Bound the reserved bytes. Idle memory above the bound goes back; live blocks stay. */
+/*
+ * Bound the reserved bytes. Idle memory above the bound goes back; live blocks stay. This lifts
+ * neither a budget nor the limit that the processes of a `cumoor run` share.
+ */
 int cumoor_limit_set(struct cumoor_device *dev, uint64_t bytes);
 
 /* Take memory from the driver now, so that a block of @bytes is ready. Not for a NULL @dev. */
@@ -348,7 +355,12 @@ struct cumoor_record {
 	uint64_t device_refusals; /* requests that failed for want of room */
 	uint64_t pinned_refusals;
 	uint64_t moved_bytes[CUMOOR_DIRECTIONS];
+	uint32_t processes; /* that have used the library; only cumoor_plan_record() counts them */
+	uint32_t exited;    /* those of them that have called exit() */
 };
+
+/* Of the programs that were started under @plan. -ENOENT if it has no ledger. */
+int cumoor_plan_record(const struct cumoor_plan *plan, struct cumoor_record *record);
 
 struct cumoor_stats {
 	size_t struct_size;
@@ -537,13 +549,28 @@ void cumoor_charge_destroy(struct cumoor_charge *charge);
 
 struct cumoor_allowance {
 	size_t struct_size;
-	uint64_t limit_bytes;	 /* UINT64_MAX unless somebody set one */
+	uint64_t limit_bytes; /* the lowest limit or budget; UINT64_MAX unless somebody set one */
 	uint64_t reserved_bytes; /* by the pool and the charges together */
 	uint64_t pool_bytes;	 /* by the pool alone */
+	uint64_t room_bytes; /* left under the limits, beside what the job's other processes hold */
+	char pci[32];	     /* see below */
 };
 
-/* On a card of @memory_bytes. This does not start CUDA; before that, @ordinal may be -1. */
+/*
+ * On a card of @memory_bytes. This does not start CUDA; before that, @ordinal may be -1. Until the
+ * library is in use, it knows the card only by the address that the caller has put in `pci`.
+ */
 int cumoor_allowance_get(int ordinal, uint64_t memory_bytes, struct cumoor_allowance *allowance);
+
+/* Whether an admin has bounded this process's memory on some card. No setting bears on that. */
+bool cumoor_cards_are_budgeted(void);
+
+/*
+ * Add @change to the refusals in the job's record. A refused charge is not among them until its
+ * owner gives up and reports 1. A pool's refusal is, until a caller that tries elsewhere reports
+ * -1.
+ */
+void cumoor_refusals_report(enum cumoor_charge_kind kind, int change);
 
 /*
  * The first device on a card whose primary context the caller holds. Unlike cumoor_device_get(),

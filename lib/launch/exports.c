@@ -98,5 +98,5 @@ int exports_make(struct planner *planner)
 		lines_add(&planner->environment, "CUMOOR_GPUS_PER_RANK=");
 	if (settings.visible != VISIBLE_ALL)
 		lines_add(&planner->environment, "CUMOOR_VISIBLE=");
-	return 0;
+	return ledger_export(planner);
 }

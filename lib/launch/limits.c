@@ -15,6 +15,7 @@
 #define ORIGIN "_ORIGIN"
 
 struct limit {
+	bool pinned;
 	const char *name;
 	const char *value;  /* to divide; "" for the default */
 	const char *origin; /* the job's whole, which an outer rank's plan may have divided */
@@ -30,6 +31,7 @@ static struct limit limit_read(const struct division *division, bool pinned)
 	bool restored = origin && !division->planned;
 
 	return (struct limit){
+		.pinned = pinned,
 		.name = limit_name(pinned),
 		.value = restored ? origin : value,
 		.origin = origin ? origin : value,
@@ -71,14 +73,31 @@ static void export_part(struct planner *planner, const struct limit *limit, cons
 	lines_add(&planner->environment, "%s" ORIGIN "=%s/%s", limit->name, part, limit->origin);
 }
 
+/* The command's processes share its @part, unless that is of a default, which fails no call. */
+static void set_terms(struct planner *planner, const struct limit *limit, const char *part)
+{
+	struct ledger_limit *terms = &planner->terms.limits[limit->pinned];
+
+	if (!*limit->origin)
+		return;
+	snprintf(terms->part, sizeof(terms->part), "%s", part_of(limit, part, 1).s);
+	snprintf(terms->whole, sizeof(terms->whole), "%s", part_of(limit, limit->origin, 1).s);
+}
+
 static void divide(struct planner *planner, const struct limit *limit, const char *whole, int among)
 {
 	if (among > 1 && *whole && !limit->divided) {
-		export_part(planner, limit, part_of(limit, whole, among).s);
-	} else if (limit->restored) {
+		struct short_text part = part_of(limit, whole, among);
+
+		export_part(planner, limit, part.s);
+		set_terms(planner, limit, part.s);
+		return;
+	}
+	if (limit->restored) {
 		lines_add(&planner->environment, "%s=%s", limit->name, limit->value);
 		lines_add(&planner->environment, "%s" ORIGIN "=", limit->name);
 	}
+	set_terms(planner, limit, limit->value);
 }
 
 void limits_export(struct planner *planner)

@@ -7,6 +7,7 @@ library_sources += files(
   'group.c',
   'inherited.c',
   'installation.c',
+  'ledger.c',
   'limits.c',
   'plan.c',
   'planner.c',

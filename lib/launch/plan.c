@@ -1,4 +1,5 @@
 // SPDX-License-Identifier: MIT
+#include <fcntl.h>
 #include <numaif.h>
 
 #include "launch/cores.h"
@@ -149,6 +150,7 @@ int cumoor_plan_create(struct cumoor_plan **plan)
 		.nodes = planner->node_list.text,
 		.environment = (const char *const *)planner->environment.items,
 		.warnings = (const char *const *)planner->warnings.items,
+		.ledger = -1,
 	};
 	err = plan_make(planner);
 	if (err)
@@ -168,6 +170,10 @@ void cumoor_plan_destroy(struct cumoor_plan *plan)
 		free(planner->environment.items[i]);
 		free(planner->warnings.items[i]);
 	}
+	/* Once it is bound, the descriptor is the program's. */
+	if (plan->ledger < 0 || !fcntl(plan->ledger, F_GETFD))
+		planner->ledger.fd = -1;
+	ledger_close(&planner->ledger);
 	free(planner);
 }
 
@@ -195,5 +201,7 @@ int cumoor_plan_bind(const struct cumoor_plan *plan)
 		return fail_last_errno("cannot bind to CPUs %s", plan->cpus);
 	if (CPU_COUNT(&planner->nodes))
 		policy_prefer(&planner->nodes);
+	if (plan->ledger >= 0 && fcntl(plan->ledger, F_SETFD, 0))
+		return fail_last_errno("cannot pass the ledger on");
 	return 0;
 }

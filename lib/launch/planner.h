@@ -4,9 +4,10 @@
 #define CUMOOR_LAUNCH_PLANNER_H
 
 #include "launch/division.h"
+#include "ledger/chain.h"
 #include "sys/sysfile.h"
 
-#define MAX_LINES 15
+#define MAX_LINES 16
 
 /* After a failure to add one, @lost stays set, so that only the end need check. */
 struct lines {
@@ -22,6 +23,8 @@ struct planner {
 	cpu_set_t cpus, nodes;
 	struct sysfile cpu_list, node_list;
 	struct lines environment, warnings;
+	struct ledger_terms terms;
+	struct ledger ledger; /* its table is NULL if the plan needs none */
 };
 
 void lines_add(struct lines *lines, const char *format, ...) printf_like(2, 3);
@@ -31,8 +34,9 @@ void planner_warn(struct planner *planner, const char *format, ...) printf_like(
 /* In exports.c. Where this reorders the devices, it renumbers the planner's too. */
 int exports_make(struct planner *planner);
 
-/* Its parts in limits.c, preload.c and python.c. */
+/* Its parts in limits.c, ledger.c, preload.c and python.c. The second needs the first's terms. */
 void limits_export(struct planner *planner);
+int ledger_export(struct planner *planner);
 void preload_export(struct planner *planner);
 void python_export(struct planner *planner);
 

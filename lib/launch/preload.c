@@ -82,7 +82,8 @@ void preload_export(struct planner *planner)
 {
 	autofree char *layer = NULL;
 
-	if (settings.layer == LAYER_OFF) {
+	/* An admin's budget holds only through the layer. */
+	if (settings.layer == LAYER_OFF && !cumoor_cards_are_budgeted()) {
 		if (strstr(variable(PRELOAD), LAYER_FILE))
 			export_list(planner, "");
 		return;

@@ -15,6 +15,7 @@ struct cumoor_charge {
 	bool promised; /* until it is first set */
 	uint32_t born;
 	uint64_t used, reserved;
+	uint64_t held; /* the part of `reserved` that is charged to the holding */
 	uint64_t trace_id;
 	struct pin pin;
 };

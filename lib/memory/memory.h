@@ -6,6 +6,7 @@
 #ifndef CUMOOR_MEMORY_MEMORY_H
 #define CUMOOR_MEMORY_MEMORY_H
 
+#include "ledger/holding.h"
 #include "platform/device.h"
 #include "sys/containers/list.h"
 #include "sys/lock.h"
@@ -24,6 +25,7 @@ struct outside {
 
 struct memory {
 	struct cumoor_device *dev; /* NULL for pinned memory */
+	struct holding holding;	   /* the pools' and the charges', as other processes see it */
 
 	/* Guards the rest, the regions and their pages. A device's comes before the pinned one. */
 	struct mutex lock;
@@ -43,7 +45,7 @@ struct memory {
 int memory_get(struct cumoor_device *dev, struct memory **memory);
 
 /* The same, with the library started for counting. @dev need not be open. */
-struct memory *memory_get_for_counting(struct cumoor_device *dev);
+int memory_get_for_counting(struct cumoor_device *dev, struct memory **memory);
 
 /* NULL if nobody has asked for it. */
 struct memory *memory_if_known(const struct cumoor_device *dev);
@@ -52,13 +54,22 @@ struct memory *memory_if_known(const struct cumoor_device *dev);
 uint64_t memory_configured_limit(const struct cumoor_device *dev);
 
 void memory_set_limit(struct memory *memory, uint64_t limit);
-void memory_charge(struct memory *memory, size_t bytes);
 
-/* What the pools and the charges may reserve together. cumoor_limit_set() can only raise that. */
+/* The driver has given the pools @bytes, which the caller had charged to the holding. */
+void memory_add(struct memory *memory, size_t bytes);
+
+/* They have gone back, and leave the holding too. Pinned memory need not be locked. */
+void memory_subtract(struct memory *memory, size_t bytes);
+
+/*
+ * What the pools and the charges may reserve together, if other processes hold nothing.
+ * cumoor_limit_set() can raise the process's own limit, but none that it shares.
+ */
 static inline uint64_t memory_joint_limit(const struct memory *memory)
 {
 	assert_held(&memory->lock);
-	return max_u64(memory->joint_limit, memory->limit);
+	return min_u64(max_u64(memory->joint_limit, memory->limit),
+		       holding_limit(&memory->holding));
 }
 
 /* What the pools may reserve beside the charges. */
@@ -67,7 +78,7 @@ static inline uint64_t memory_pool_limit(const struct memory *memory)
 	return min_u64(memory->limit, excess(memory_joint_limit(memory), memory->outside.reserved));
 }
 
-/* How many bytes the limit and the driver would allow now, leaving @headroom on the card. */
+/* How many bytes the limits and the driver would allow now, leaving @headroom on the card. */
 uint64_t memory_room(const struct memory *memory, uint64_t headroom);
 
 #endif

@@ -8,14 +8,31 @@
 #include "sys/size.h"
 #include "sys/topology.h"
 
+static int device_page_create(struct memory *memory, size_t size, uint64_t *handle)
+{
+	int err = holding_charge(&memory->holding, size);
+
+	if (err)
+		return err;
+	err = device_call(memory->dev, page_create, size, -1, handle);
+	if (err)
+		holding_uncharge(&memory->holding, size);
+	return err;
+}
+
 int page_create(struct memory *memory, size_t size, struct pin *pin, struct page **out)
 {
-	int node = pin ? topology_usable_node(memory->dev->info.node) : -1;
 	struct page *page = calloc(1, sizeof(*page));
-	int err = page ? device_call(memory->dev, page_create, size, node, &page->handle)
-		       : fail_no_memory();
+	int err;
 
 	assert_held(&memory->lock);
+	if (!page)
+		err = fail_no_memory();
+	else if (pin)
+		err = device_call(memory->dev, page_create, size,
+				  topology_usable_node(memory->dev->info.node), &page->handle);
+	else
+		err = device_page_create(memory, size, &page->handle);
 	memory->driver_calls++;
 	if (err) {
 		if (pin)
@@ -27,7 +44,7 @@ int page_create(struct memory *memory, size_t size, struct pin *pin, struct page
 	page->references = 1;
 	*out = page;
 	if (!pin) {
-		memory_charge(memory, size);
+		memory_add(memory, size);
 		return 0;
 	}
 	page->host = true;
@@ -50,7 +67,7 @@ void page_put(struct memory *memory, struct page *page)
 		memory->overflow -= page->size;
 		pinned_uncharge(&page->pin);
 	} else {
-		memory->reserved -= page->size;
+		memory_subtract(memory, page->size);
 	}
 	free(page);
 }

@@ -139,11 +139,16 @@ int pinned_regions_register(struct memory *pinned)
 int pinned_charge(struct memory *pinned, size_t bytes, struct pin *pin)
 {
 	int err = pinned->reserved + bytes <= memory_pool_limit(pinned)
-			  ? pin_for_pool(NULL, bytes, pin)
+			  ? holding_charge(&pinned->holding, bytes)
 			  : fail(-ENOMEM, "the pinned limit of %s is reached", SIZE(pinned->limit));
 
-	if (!err)
-		memory_charge(pinned, bytes);
+	if (err)
+		return err;
+	err = pin_for_pool(NULL, bytes, pin);
+	if (err)
+		holding_uncharge(&pinned->holding, bytes);
+	else
+		memory_add(pinned, bytes);
 	return err;
 }
 
@@ -152,6 +157,6 @@ void pinned_uncharge(struct pin *pin)
 	struct memory *pinned;
 
 	if (!memory_get(NULL, &pinned))
-		pinned->reserved -= pin->size;
+		memory_subtract(pinned, pin->size);
 	module_unpin(pin);
 }

@@ -68,19 +68,26 @@ int region_allocate(struct region *region, size_t size)
 	assert_held(&memory->lock);
 	region->asked = size;
 	region->size = round_up(size, BLOCK_ALIGN);
+	err = holding_charge(&memory->holding, region_footprint(size));
+	if (err)
+		return err;
 	memory->driver_calls++;
 	err = backing_get(region);
 	if (err)
-		return err;
+		goto uncharge;
 	err = addrmap_cover(region->addr, region->size);
-	if (err) {
-		backing_put(region);
-		return err;
-	}
-	memory_charge(memory, region_footprint(size));
+	if (err)
+		goto put;
+	memory_add(memory, region_footprint(size));
 	list_append(&memory->regions, &region->link);
 	hooks_fire(region, region->addr, region->size, true);
 	return 0;
+
+put:
+	backing_put(region);
+uncharge:
+	holding_uncharge(&memory->holding, region_footprint(size));
+	return err;
 }
 
 void region_release(struct region *region)
@@ -95,7 +102,7 @@ void region_release(struct region *region)
 		hooks_fire(region, region->addr, region->size, false);
 		addrmap_uncover(region->addr, region->size);
 		backing_put(region);
-		memory->reserved -= region_footprint(region->size);
+		memory_subtract(memory, region_footprint(region->size));
 	}
 	list_remove(&region->link);
 	free(region->pages);

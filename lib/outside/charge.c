@@ -3,10 +3,10 @@
 
 #include "memory/charge.h"
 
+#include "ledger/record.h"
 #include "memory/registry.h"
 #include "pool/lane.h"
 #include "stats/observer.h"
-#include "sys/limit.h"
 #include "sys/size.h"
 
 /* More than any machine has, and little enough that sums cannot wrap. */
@@ -22,12 +22,16 @@ static void recount(struct cumoor_charge *charge, uint64_t used, uint64_t reserv
 		outside->managed += used - charge->used;
 		outside->peak_managed = max_u64(outside->peak_managed, outside->managed);
 	} else {
+		uint64_t given = promised ? 0 : reserved;
+		uint64_t given_before = charge->promised ? 0 : charge->reserved;
+
 		outside->used += used - charge->used;
 		outside->reserved += reserved - charge->reserved;
-		outside->promised +=
-			(promised ? reserved : 0) - (charge->promised ? charge->reserved : 0);
+		outside->promised += (reserved - given) - (charge->reserved - given_before);
 		outside->peak_used = max_u64(outside->peak_used, outside->used);
-		memory_charge(charge->memory, 0);
+		memory_add(charge->memory, 0);
+		if (given != given_before)
+			record_held(!charge->memory->dev, (int64_t)(given - given_before));
 	}
 	outside->changes += used != charge->used;
 	charge->used = used;
@@ -35,32 +39,54 @@ static void recount(struct cumoor_charge *charge, uint64_t used, uint64_t reserv
 	charge->promised = promised;
 }
 
-/* By how much the limit is too low for @more bytes. */
-static uint64_t lacking(const struct cumoor_charge *charge, uint64_t more)
+/* By how much the process's limit is too low for the charge to reserve @bytes. */
+static uint64_t over_own_limit(const struct cumoor_charge *charge, uint64_t bytes)
 {
 	const struct memory *memory = charge->memory;
 
-	if (charge->kind == CUMOOR_CHARGE_MANAGED)
-		return 0;
-	return excess(memory->reserved + memory->outside.reserved + more,
+	return excess(memory->reserved + memory->outside.reserved + excess(bytes, charge->reserved),
 		      memory_joint_limit(memory));
 }
 
+/* Have @bytes of it in the holding. False, with nothing changed, if there is no room there. */
+static bool hold(struct cumoor_charge *charge, uint64_t bytes)
+{
+	struct holding *holding = &charge->memory->holding;
+
+	if (bytes > charge->held && holding_charge(holding, bytes - charge->held))
+		return false;
+	if (bytes < charge->held)
+		holding_uncharge(holding, charge->held - bytes);
+	charge->held = bytes;
+	return true;
+}
+
 /*
- * With the memory locked: whether there is room for @more, once the pools have given back what they
- * can. The lock is let go meanwhile.
+ * With the memory locked: let the charge reserve @bytes, if there is room once the pools have given
+ * back what they can. The lock is let go meanwhile. What it has already is never refused.
  */
-static bool make_room(const struct cumoor_charge *charge, uint64_t more)
+static bool make_room(struct cumoor_charge *charge, uint64_t bytes)
 {
 	struct memory *memory = charge->memory;
-	uint64_t missing = lacking(charge, more), held = memory->reserved;
+	uint64_t missing, pooled = memory->reserved;
 
-	if (missing && missing <= held && account_over(memory)) {
+	if (charge->kind == CUMOOR_CHARGE_MANAGED)
+		return true;
+	if (bytes <= charge->reserved) {
+		hold(charge, bytes);
+		return true;
+	}
+	missing = over_own_limit(charge, bytes);
+	if (!missing && hold(charge, bytes))
+		return true;
+	missing = max_u64(missing,
+			  excess(bytes - charge->held, holding_bound(&memory->holding).room));
+	if (missing && missing <= pooled && account_over(memory)) {
 		mutex_unlock(&memory->lock);
-		cumoor_trim(memory->dev, held - missing);
+		cumoor_trim(memory->dev, pooled - missing);
 		mutex_lock(&memory->lock);
 	}
-	return !lacking(charge, more);
+	return !over_own_limit(charge, bytes) && hold(charge, bytes);
 }
 
 static int fail_limit(struct memory *memory, uint64_t size, uint64_t limit)
@@ -94,9 +120,16 @@ static int memory_for(enum cumoor_charge_kind kind, int ordinal, struct memory *
 		err = fail(-EINVAL, "there is no kind of charge %d", kind);
 	if (!err && kind != CUMOOR_CHARGE_PINNED)
 		err = device_on_card(ordinal, &dev);
-	if (!err)
-		*memory = memory_get_for_counting(dev);
-	return err;
+	return err ? err : memory_get_for_counting(dev, memory);
+}
+
+/* No setting, however wrong, may take a card's memory out of a budget. */
+static int fail_uncounted(enum cumoor_charge_kind kind, int err)
+{
+	if (kind != CUMOOR_CHARGE_DEVICE || process_check() || !cumoor_cards_are_budgeted())
+		return err;
+	return fail_within(-EDQUOT,
+			   "the job has a budget, so it gets no memory that cannot be counted");
 }
 
 static int set_aside(struct cumoor_charge *charge, uint64_t bytes)
@@ -106,11 +139,12 @@ static int set_aside(struct cumoor_charge *charge, uint64_t bytes)
 	bool fits;
 
 	mutex_lock(&memory->lock);
-	fits = !bytes || make_room(charge, bytes);
+	limit = bytes ? memory_joint_limit(memory) : UINT64_MAX;
+	/* A wish that the driver goes on to refuse would be the peak of the kernel's record. */
+	fits = limit == UINT64_MAX || make_room(charge, bytes);
 	list_append(&memory->outside.charges, &charge->link);
 	if (fits)
 		recount(charge, 0, bytes, true);
-	limit = memory_joint_limit(memory);
 	mutex_unlock(&memory->lock);
 	return fits ? charge_to_job(charge, bytes) : fail_limit(memory, bytes, limit);
 }
@@ -123,7 +157,7 @@ int cumoor_charge_create(enum cumoor_charge_kind kind, int ordinal, const char *
 	int number, err = out ? memory_for(kind, ordinal, &memory) : fail_null();
 
 	if (err)
-		return err;
+		return out ? fail_uncounted(kind, err) : err;
 	charge = calloc(1, sizeof(*charge));
 	if (!charge)
 		return fail_no_memory();
@@ -167,11 +201,11 @@ int cumoor_charge_set(struct cumoor_charge *charge, uint64_t used, uint64_t rese
 	growth = excess(reserved, charge->reserved);
 	changed = used != charge->used;
 	mutex_lock(&memory->lock);
-	fits = !growth || make_room(charge, growth);
+	fits = make_room(charge, reserved);
 	/* What is past the limit is about to be given back, so it makes no peak. */
 	recount(charge, used, reserved, !fits);
 	held = memory->reserved + memory->outside.reserved - memory->outside.promised;
-	limit = memory_joint_limit(memory);
+	limit = fits ? 0 : memory_joint_limit(memory);
 	mutex_unlock(&memory->lock);
 	if (changed && process_flags & PROCESS_DEBUGGING && settings.trace)
 		trace_change(charge, held);
@@ -186,6 +220,7 @@ void cumoor_charge_destroy(struct cumoor_charge *charge)
 		return;
 	mutex_lock(&charge->memory->lock);
 	recount(charge, 0, 0, false);
+	hold(charge, 0);
 	list_remove(&charge->link);
 	mutex_unlock(&charge->memory->lock);
 	trace_change(charge, 0);
@@ -193,40 +228,8 @@ void cumoor_charge_destroy(struct cumoor_charge *charge)
 	free(charge);
 }
 
-static int allowance_from_settings(uint64_t memory_bytes, struct cumoor_allowance *allowance)
+void cumoor_refusals_report(enum cumoor_charge_kind kind, int change)
 {
-	int err = settings_load_for(FOR_A_LOOK);
-
-	if (err)
-		return err;
-	settings_lock();
-	if (limit_is_set(false))
-		size_parse_limit(limit_text(false), memory_bytes, &allowance->limit_bytes);
-	settings_unlock();
-	return 0;
-}
-
-int cumoor_allowance_get(int ordinal, uint64_t memory_bytes, struct cumoor_allowance *allowance)
-{
-	struct cumoor_allowance ours = { .struct_size = sizeof(ours), .limit_bytes = UINT64_MAX };
-	struct cumoor_device *dev;
-	struct memory *memory;
-	int err = 0;
-
-	if (library_use() != FOR_A_LOOK && ordinal >= 0 && !process_check())
-		err = device_on_card(ordinal, &dev);
-	else
-		dev = NULL;
-	if (err)
-		return err;
-	if (!dev || !memory_if_known(dev))
-		return allowance_from_settings(memory_bytes, &ours)
-			       ?: struct_copy_out(allowance, &ours);
-	memory = memory_get_for_counting(dev);
-	mutex_lock(&memory->lock);
-	ours.limit_bytes = memory_joint_limit(memory);
-	ours.pool_bytes = memory->reserved;
-	ours.reserved_bytes = ours.pool_bytes + memory->outside.reserved;
-	mutex_unlock(&memory->lock);
-	return struct_copy_out(allowance, &ours);
+	if (!library_start_for(FOR_COUNTING))
+		record_refusals(kind == CUMOOR_CHARGE_PINNED, change);
 }

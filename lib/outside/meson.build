@@ -1,4 +1,5 @@
 library_sources += files(
+  'allowance.c',
   'charge.c',
   'context.c',
 )

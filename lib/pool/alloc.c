@@ -2,6 +2,7 @@
 #include "pool/alloc.h"
 
 #include "gc/defer.h"
+#include "ledger/record.h"
 #include "pool/lane.h"
 #include "pool/pending.h"
 #include "pool/slow/search.h"
@@ -105,6 +106,7 @@ int fail_full(struct pool *pool, size_t size, bool over_budget)
 	account_lock(pool->account);
 	pool->account->failures++;
 	account_unlock(pool->account);
+	record_refusals(!pool->account->dev, 1);
 	observer.explain_full(pool, size, over_budget);
 	return over_budget ? -EDQUOT : -ENOMEM;
 }

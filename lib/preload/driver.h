@@ -18,6 +18,7 @@
 	X(cuDeviceGet)                    \
 	X(cuDeviceGetAttribute)           \
 	X(cuDeviceGetByPCIBusId)          \
+	X(cuDeviceGetPCIBusId)            \
 	X(cuDeviceGetDefaultMemPool)      \
 	X(cuDeviceGetGraphMemAttribute)   \
 	X(cuDeviceGetMemPool)             \

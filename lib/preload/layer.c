@@ -9,14 +9,17 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
+#include <unistd.h>
 
 #include "preload/symbols.h"
 
 #define LIBRARY "libcumoor.so.0"
+#define MODULE "/dev/cumoor"
 #define NAME_OF(name) "cumoor_" #name,
 
 struct library cumoor;
 _Atomic enum layer_mode layer_mode;
+_Atomic bool layer_refuses;
 
 static const char *const names[] = { LIBRARY_CALLS(NAME_OF) };
 
@@ -27,12 +30,16 @@ static bool setting_is(const char *name, const char *value)
 	return text && !strcasecmp(text, value);
 }
 
-static enum layer_mode mode_wanted(void)
+static bool platform_is_cuda(void)
 {
 	const char *platform = secure_getenv("CUMOOR_PLATFORM");
 
-	if (setting_is("CUMOOR_LAYER", "off") ||
-	    (platform && *platform && strcmp(platform, "cuda") != 0))
+	return !platform || !*platform || !strcmp(platform, "cuda");
+}
+
+static enum layer_mode mode_wanted(void)
+{
+	if (setting_is("CUMOOR_LAYER", "off") || !platform_is_cuda())
 		return LAYER_OFF;
 	/* compute-sanitizer finds an overrun only where it knows the allocation's bounds. */
 	if (secure_getenv("NV_SANITIZER_INJECTION_PORT_BASE"))
@@ -65,7 +72,7 @@ static const char *library_load(void)
 	if (!handle)
 		return dlerror();
 	symbols_take(&symbols, handle);
-	return cumoor.captures_report ? NULL : "the program has loaded an older " LIBRARY;
+	return cumoor.cards_are_budgeted ? NULL : "the program has loaded an older " LIBRARY;
 }
 
 enum layer_mode layer_wake(void)
@@ -73,8 +80,14 @@ enum layer_mode layer_wake(void)
 	enum layer_mode mode = mode_wanted(), before = LAYER_ASLEEP;
 	const char *fault = mode == LAYER_OFF ? NULL : library_load();
 
-	if (fault)
+	if (fault) {
 		mode = LAYER_OFF;
+	} else if (mode == LAYER_OFF && !access(MODULE, F_OK) && !library_load() &&
+		   cumoor.cards_are_budgeted()) {
+		/* No variable turns an admin's budget off. */
+		layer_refuses = !platform_is_cuda();
+		mode = LAYER_ON;
+	}
 	if (!atomic_compare_exchange_strong(&layer_mode, &before, mode))
 		return before;
 	if (fault)

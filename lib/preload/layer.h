@@ -14,6 +14,7 @@
 	X(block_expose)        \
 	X(block_find)          \
 	X(captures_report)     \
+	X(cards_are_budgeted)  \
 	X(charge_create)       \
 	X(charge_destroy)      \
 	X(charge_set)          \
@@ -26,6 +27,7 @@
 	X(peer_enable)         \
 	X(pinned_alloc_shared) \
 	X(pinned_free)         \
+	X(refusals_report)     \
 	X(stats_get)           \
 	X(stream_attach)       \
 	X(stream_create)       \
@@ -51,6 +53,9 @@ enum layer_mode {
 };
 
 extern _Atomic enum layer_mode layer_mode;
+
+/* It is on for a budget's sake, but the library is on another platform and cannot count for it. */
+extern _Atomic bool layer_refuses;
 
 enum layer_mode layer_wake(void);
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "preload/limit.h"
 
+#include <stdio.h>
+
 #include "preload/cards.h"
 #include "preload/count/count.h"
 #include "preload/pool/pooled.h"
@@ -30,10 +32,16 @@ struct room {
 	uint64_t total, available;
 };
 
-static struct cumoor_allowance allowance_of(int card, uint64_t total)
+/* @card is -1 before CUDA has started, and then @pci stands for it. */
+static struct cumoor_allowance allowance_of(int card, const char *pci, uint64_t total)
 {
-	struct cumoor_allowance allowance = { sizeof(allowance), UINT64_MAX, 0, 0 };
+	struct cumoor_allowance allowance = { .struct_size = sizeof(allowance),
+					      .limit_bytes = UINT64_MAX };
 
+	if (card >= 0)
+		driver.cuDeviceGetPCIBusId(allowance.pci, sizeof(allowance.pci) - 1, card);
+	else
+		snprintf(allowance.pci, sizeof(allowance.pci), "%.15s", pci);
 	cumoor.allowance_get(card, total, &allowance);
 	return allowance;
 }
@@ -43,14 +51,14 @@ struct cumoor_allowance allowance_on(int card)
 	size_t total = 0;
 
 	driver.cuDeviceTotalMem_v2(&total, card);
-	return allowance_of(card, total);
+	return allowance_of(card, "", total);
 }
 
 /*
  * Turn the driver's figures into the program's; false if no limit is set. What the program has
- * freed is free to it, though the pool still holds it. @card is -1 before CUDA has started.
+ * freed is free to it, though the pool still holds it.
  */
-static bool apply_limit(int card, struct room *room)
+static bool apply_limit(int card, const char *pci, struct room *room)
 {
 	struct cumoor_allowance allowance;
 	uint64_t idle = 0, left;
@@ -60,11 +68,12 @@ static bool apply_limit(int card, struct room *room)
 		idle = pooled_idle_bytes(card);
 	}
 	room->available += idle;
-	allowance = allowance_of(card, room->total);
+	allowance = allowance_of(card, pci, room->total);
 	if (allowance.limit_bytes == UINT64_MAX)
 		return false;
 	room->total = smaller(room->total, allowance.limit_bytes);
 	left = excess(room->total, excess(allowance.reserved_bytes, idle));
+	left = smaller(left, allowance.room_bytes + idle);
 	room->available = smaller(room->available, left / FREE_STEP * FREE_STEP);
 	return true;
 }
@@ -78,7 +87,7 @@ CUresult limit_mem_info(size_t *available, size_t *total)
 	if (!place_of_thread(&place) || driver.cuMemGetInfo_v2(&free_bytes, &all_bytes))
 		return PASS;
 	room = (struct room){ all_bytes, free_bytes };
-	apply_limit(place.card, &room);
+	apply_limit(place.card, "", &room);
 	if (available)
 		*available = room.available;
 	if (total)
@@ -91,7 +100,7 @@ CUresult limit_total(size_t *total, CUdevice card)
 	CUresult result = driver.cuDeviceTotalMem_v2(total, card);
 
 	if (!result)
-		*total = smaller(*total, allowance_of(card, *total).limit_bytes);
+		*total = smaller(*total, allowance_of(card, "", *total).limit_bytes);
 	return result;
 }
 
@@ -103,12 +112,12 @@ static bool apply_nvml_limit(void *device, struct room *room)
 {
 	struct nvml_memory_v2 whole = { .version = NVML_MEMORY_V2 };
 	CUresult result = CUDA_ERROR_NOT_INITIALIZED;
-	struct nvml_pci pci;
+	struct nvml_pci pci = { 0 };
 	size_t total = 0;
 	int card = -1;
 
-	if (layer_mode != LAYER_FORKED && driver_find() && nvml.nvmlDeviceGetPciInfo_v3 &&
-	    !nvml.nvmlDeviceGetPciInfo_v3(device, &pci))
+	if (nvml.nvmlDeviceGetPciInfo_v3 && !nvml.nvmlDeviceGetPciInfo_v3(device, &pci) &&
+	    layer_mode != LAYER_FORKED && driver_find())
 		result = driver.cuDeviceGetByPCIBusId(&card, pci.short_address);
 	if (result == CUDA_ERROR_INVALID_DEVICE || (!result && card >= MAX_CARDS))
 		return false;
@@ -118,7 +127,7 @@ static bool apply_nvml_limit(void *device, struct room *room)
 	else if (nvml.nvmlDeviceGetMemoryInfo_v2 &&
 		 !nvml.nvmlDeviceGetMemoryInfo_v2(device, &whole))
 		room->total = whole.total - whole.reserved;
-	return apply_limit(result ? -1 : card, room);
+	return apply_limit(result ? -1 : card, pci.short_address, room);
 }
 
 CUresult limit_nvml(void *device, struct nvml_memory *memory)

@@ -33,7 +33,7 @@ static void read_counters(const struct memory *memory, struct cumoor_stats *stat
 		.reserved_bytes = memory->reserved,
 		.peak_reserved_bytes = memory->peak_reserved,
 		.overflow_bytes = memory->overflow,
-		.limit_bytes = memory->limit,
+		.limit_bytes = min_u64(memory->limit, holding_limit(&memory->holding)),
 		.driver_calls = memory->driver_calls,
 		.outside_used_bytes = memory->outside.used,
 		.outside_reserved_bytes = memory->outside.reserved - memory->outside.promised,
@@ -103,7 +103,7 @@ int cumoor_peaks_reset(struct cumoor_device *dev)
 	account->memory->peak_reserved = 0;
 	account->memory->outside.peak_used = account->memory->outside.used;
 	account->memory->outside.peak_joint = 0;
-	memory_charge(account->memory, 0);
+	memory_add(account->memory, 0);
 	account_unlock(account);
 	return 0;
 }

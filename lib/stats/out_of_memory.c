@@ -26,10 +26,12 @@ struct usage {
 	const struct account *account;
 	uint64_t limit, reserved, overflow;
 	uint64_t idle, idle_overflow;
+	uint64_t own_limit; /* `limit` is also within what the others leave of the bound */
+	struct bound bound;
 };
 
 struct phrase {
-	char s[160];
+	char s[200];
 };
 
 static void count_idle_page(struct usage *usage, const struct page *page)
@@ -61,16 +63,28 @@ static int count_idle(const struct arena_region *owner, void *data)
 	return 0;
 }
 
+/* Whether what it shares with other processes stops it no later than its own limit does. */
+static bool bound_is_the_cause(const struct usage *usage)
+{
+	return usage->bound.kind &&
+	       excess(usage->bound.limit, usage->bound.others) <= usage->own_limit;
+}
+
 static struct usage usage_of(struct account *account)
 {
 	struct usage usage = { .account = account };
 
 	regions_walk(account, count_idle, &usage);
 	account_lock(account);
-	usage.limit = account->memory->limit;
+	usage.own_limit = account->memory->limit;
+	usage.bound = holding_bound(&account->memory->holding);
+	usage.limit = min_u64(usage.own_limit, excess(usage.bound.limit, usage.bound.others));
 	/* Charges that take a part of the limit are as good as busy blocks. */
-	usage.reserved =
-		account->memory->reserved + usage.limit - memory_pool_limit(account->memory);
+	if (bound_is_the_cause(&usage))
+		usage.reserved = account->memory->holding.bytes;
+	else
+		usage.reserved = account->memory->reserved +
+				 excess(usage.limit, memory_pool_limit(account->memory));
 	usage.overflow = account->memory->overflow;
 	account_unlock(account);
 	return usage;
@@ -125,12 +139,34 @@ static bool has_neighbour_ranks(void)
 	return !err && rank.local_ranks != 1;
 }
 
-/* How to raise the account's limit to @value. */
-static struct phrase higher_limit(const struct usage *usage, struct short_text value)
+/* How to raise @bound so that this process may have @bytes, of the @most that there is. */
+static struct phrase higher_bound(const struct bound *bound, bool pinned, uint64_t bytes,
+				  uint64_t most)
 {
-	const struct cumoor_device *dev = usage->account->dev;
+	/* Each rank gets its part of what the option says. */
+	uint64_t ranks = bound->limit ? max_u64(bound->whole / bound->limit, 1) : 1;
+	struct short_text value = setting_value((bytes + bound->others) * ranks, most * ranks);
 	struct phrase phrase;
 
+	if (bound->kind == BOUND_BUDGET)
+		snprintf(phrase.s, sizeof(phrase.s),
+			 "A budget of %s, which only the machine's admin can give,", value.s);
+	else
+		snprintf(phrase.s, sizeof(phrase.s), "`cumoor run --%s-limit %s`%s",
+			 pinned ? "pinned" : "device", value.s,
+			 ranks > 1 ? ", which is divided among the ranks," : "");
+	return phrase;
+}
+
+/* How to raise the account's limit to @bytes, of the @most that there is. */
+static struct phrase higher_limit(const struct usage *usage, uint64_t bytes, uint64_t most)
+{
+	const struct cumoor_device *dev = usage->account->dev;
+	struct short_text value = setting_value(bytes, most);
+	struct phrase phrase;
+
+	if (bound_is_the_cause(usage))
+		return higher_bound(&usage->bound, !dev, bytes, most);
 	if (usage->limit != memory_configured_limit(dev))
 		snprintf(phrase.s, sizeof(phrase.s),
 			 "%s in place of the %s limit that the program set (%s)", value.s,
@@ -173,12 +209,12 @@ static void advise_pinned(struct account *account, uint64_t size)
 {
 	struct usage pinned = usage_of(account);
 	uint64_t total = busy(&pinned) + round_up(size, SMALL_PAGE);
-	struct short_text value = setting_value(total + margin_for(total), topology_memory());
 
 	if (!host_holds(total, "It") || (settings.pinning && !budget_holds(&pinned, total, "It")))
 		return;
 	if (total > pinned.limit)
-		append("%s makes room.", higher_limit(&pinned, value).s);
+		append("%s makes room.",
+		       higher_limit(&pinned, total + margin_for(total), topology_memory()).s);
 	else
 		append("The limit is not the cause: the system or the driver refused to pin more.");
 }
@@ -188,7 +224,8 @@ static void advise_overflow(const struct usage *device, uint64_t lacking, uint64
 {
 	uint64_t overflow = busy_overflow(device) + lacking, memory = topology_memory();
 	const char *more = settings.overflow ? "more " : "";
-	struct short_text new_overflow, new_limit;
+	struct short_text new_overflow;
+	struct phrase new_limit;
 	struct account *account;
 	struct usage pinned;
 	uint64_t total;
@@ -200,15 +237,15 @@ static void advise_overflow(const struct usage *device, uint64_t lacking, uint64
 	if (!host_holds(total, "Overflow") || !budget_holds(&pinned, total, "Overflow"))
 		return;
 	new_overflow = setting_value(overflow + margin, memory);
-	new_limit = setting_value(total + margin, memory);
+	new_limit = higher_limit(&pinned, total + margin, memory);
 	if (overflow > settings.overflow && total > pinned.limit)
 		append("CUMOOR_OVERFLOW=%s together with %s lets it use %shost memory.",
-		       new_overflow.s, higher_limit(&pinned, new_limit).s, more);
+		       new_overflow.s, new_limit.s, more);
 	else if (overflow > settings.overflow)
 		append("CUMOOR_OVERFLOW=%s lets it use %shost memory.", new_overflow.s, more);
 	else if (total > pinned.limit)
 		append("The pinned limit of %s stops its overflow: %s lets it use more host memory.",
-		       SIZE(pinned.limit), higher_limit(&pinned, new_limit).s);
+		       SIZE(pinned.limit), new_limit.s);
 	else
 		append("The driver refused host pages for its overflow.");
 }
@@ -232,9 +269,7 @@ static uint64_t advise_card(struct usage *device, uint64_t size)
 	} else if (total > device->limit) {
 		total += busy_overflow(device);
 		append("%s makes room.",
-		       higher_limit(device, setting_value(total + margin_for(total),
-							  dev->info.memory_bytes))
-			       .s);
+		       higher_limit(device, total + margin_for(total), dev->info.memory_bytes).s);
 	} else {
 		append("The driver refused, though it reports %s free on the card.",
 		       SIZE(available));
@@ -289,9 +324,20 @@ static void append_largest_tags(const struct census *census)
 		error_set("%s)", cumoor_error());
 }
 
+static void append_others(const struct bound *bound)
+{
+	if (bound->kind == BOUND_BUDGET)
+		append("The job has a budget of %s on this card, of which its other processes hold %s.",
+		       SIZE(bound->limit), SIZE(bound->others));
+	else if (bound->others)
+		append("The command's processes share a limit of %s, of which the others hold %s.",
+		       SIZE(bound->limit), SIZE(bound->others));
+}
+
 /* A @limit of 0 is the pools' own. */
 static void say_full(struct memory *memory, uint64_t size, uint64_t limit)
 {
+	struct bound bound = holding_bound(&memory->holding);
 	struct cumoor_stats stats;
 	struct census census;
 	uint64_t used;
@@ -305,6 +351,8 @@ static void say_full(struct memory *memory, uint64_t size, uint64_t limit)
 	if (size <= excess(limit ?: stats.limit_bytes, used))
 		error_set("%s, with %s reserved", cumoor_error(), SIZE(stats.reserved_bytes));
 	error_set("%s.", cumoor_error());
+	if (size > bound.room)
+		append_others(&bound);
 }
 
 void explain_full(struct pool *pool, size_t size, bool over_budget)
@@ -319,6 +367,16 @@ void explain_full(struct pool *pool, size_t size, bool over_budget)
 
 void explain_refused_charge(struct memory *memory, uint64_t size, uint64_t limit)
 {
+	struct bound bound = holding_bound(&memory->holding);
+	uint64_t total = memory->holding.bytes + size;
+	uint64_t most = memory->dev ? memory->dev->info.memory_bytes : topology_memory();
+
 	say_full(memory, size, limit);
-	append("%s sets that limit.", limit_name(!memory->dev));
+	if (excess(bound.limit, bound.others) > limit)
+		append("%s sets that limit.", limit_name(!memory->dev));
+	else if (total + bound.others > most)
+		append("No limit makes room, since there is only %s in all.", SIZE(most));
+	else
+		append("%s makes room.",
+		       higher_bound(&bound, !memory->dev, total + margin_for(total), most).s);
 }

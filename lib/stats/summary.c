@@ -58,11 +58,13 @@ static void summarise_device(struct memory *memory)
 {
 	struct cumoor_device *dev = memory->dev;
 	struct cumoor_stats own, pinned;
+	struct memory *host;
 
 	if (dev->gc && dev->open)
 		meters_collect(dev->gc);
 	memory_stats_joint(memory, &own);
-	memory_stats_joint(memory_get_for_counting(NULL), &pinned);
+	memory_get_for_counting(NULL, &host); /* only a card can fail */
+	memory_stats_joint(host, &pinned);
 	log_message("%sdevice %d: peak %s used, %s reserved of %s, %s pinned of %s%s%s%s", who().s,
 		    dev->index, SIZE(own.peak_used_bytes), SIZE(own.peak_reserved_bytes),
 		    SIZE(own.limit_bytes), SIZE(pinned.peak_reserved_bytes),

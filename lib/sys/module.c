@@ -357,12 +357,12 @@ int module_signal_fd(void)
 }
 
 /* Relaxed, since nothing else is read on the strength of a count. */
-void module_note_refusal(bool pinned)
+void module_note_refusals(bool pinned, int change)
 {
 	if (has_area())
 		__atomic_fetch_add(pinned ? &area->counts.pinned_refusals
 					  : &area->counts.device_refusals,
-				   1, __ATOMIC_RELAXED);
+				   change, __ATOMIC_RELAXED);
 }
 
 void module_note_moved(enum cumoor_direction direction, uint64_t bytes)

@@ -90,7 +90,7 @@ uint64_t module_take_signals(void);
 int module_signal_fd(void); /* -1 without the module */
 
 /* Add to the job's record. These make no system call. */
-void module_note_refusal(bool pinned);
+void module_note_refusals(bool pinned, int change);
 void module_note_moved(enum cumoor_direction direction, uint64_t bytes);
 
 /* All pins, whether or not the module knows them. */

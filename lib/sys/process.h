@@ -28,6 +28,7 @@ enum exit_step {
 	EXIT_PAGE_CACHE,
 	EXIT_SUMMARY,
 	EXIT_REPORT,
+	EXIT_LEDGER,
 	EXIT_STEPS
 };
 

@@ -150,6 +150,7 @@ static const struct setting table[] = {
 	{ SETTING("POISON", switch, poison) },
 	{ SETTING("LEAKS", switch, leaks) },
 	{ SETTING("SUMMARY", switch, summary) },
+	{ SETTING("RECORD", text, record) },
 	{ SETTING("GPUS_PER_RANK", number, gpus_per_rank), .min = 1, .max = MAX_DEVICES },
 	{ SETTING("VISIBLE", choice, visible), .choices = { "all", "first", "only" } },
 	{ SETTING("LAYER", choice, layer), .choices = { "on", "off", "pool" } },

@@ -72,6 +72,7 @@ struct settings {
 	bool poison;
 	bool leaks;
 	bool summary;
+	const char *record;
 	uint64_t gpus_per_rank; /* 0: choose */
 	int visible;
 	int layer;

@@ -8,12 +8,16 @@
 
 #include "common/command.h"
 #include "coverage.h"
+#include "keeper.h"
 
 /* As in a shell. */
 #define EXIT_CANNOT_RUN 126
 #define EXIT_NOT_FOUND 127
 
 #define LAYER "CUMOOR_LAYER"
+#define RECORD "CUMOOR_RECORD"
+#define SUMMARY "CUMOOR_SUMMARY"
+#define PRELOAD "LD_PRELOAD"
 
 struct request {
 	bool dry_run, json;
@@ -39,10 +43,15 @@ static void set(struct request *request, const char *option, const char *name, c
 
 static void parse(struct request *request, int argc, char **argv)
 {
-	static const char *const settings[] = { "CUMOOR_DEVICE_LIMIT",	"CUMOOR_PINNED_LIMIT",
-						"CUMOOR_GPUS_PER_RANK", "CUMOOR_VISIBLE",
-						"CUMOOR_SUMMARY",	"CUMOOR_PYTHON",
-						"CUMOOR_FAST_LOAD",	LAYER };
+	static const char *const settings[] = { "CUMOOR_DEVICE_LIMIT",
+						"CUMOOR_PINNED_LIMIT",
+						"CUMOOR_GPUS_PER_RANK",
+						"CUMOOR_VISIBLE",
+						SUMMARY,
+						"CUMOOR_PYTHON",
+						"CUMOOR_FAST_LOAD",
+						LAYER,
+						RECORD };
 	/* A number is the option's place both here and in the settings. */
 	static const struct option options[] = {
 		{ "device-limit", required_argument, NULL, 0 },
@@ -53,6 +62,7 @@ static void parse(struct request *request, int argc, char **argv)
 		{ "python", required_argument, NULL, 5 },
 		{ "fast-load", no_argument, NULL, 6 },
 		{ "layer", required_argument, NULL, 7 },
+		{ "record", required_argument, NULL, 8 },
 		{ "no-fast-load", no_argument, NULL, 'f' },
 		{ "pool", no_argument, NULL, 'p' },
 		{ "dry-run", no_argument, NULL, 'n' },
@@ -90,12 +100,33 @@ static void add_plan(struct request *request, const struct cumoor_plan *plan)
 	}
 }
 
+/* As the program will find it. */
+static const char *variable(const struct request *request, const char *name)
+{
+	return json_string_value(json_object_get(request->settings, name)) ?: getenv(name) ?: "";
+}
+
 static bool setting_is(const struct request *request, const char *name, const char *value)
 {
-	const char *text =
-		json_string_value(json_object_get(request->settings, name)) ?: getenv(name);
+	return !strcasecmp(variable(request, name), value);
+}
 
-	return text && !strcasecmp(text, value);
+/* The library has checked that it is one or the other. */
+static bool switch_is_on(const struct request *request, const char *name)
+{
+	return setting_is(request, name, "on") || setting_is(request, name, "1") ||
+	       setting_is(request, name, "yes") || setting_is(request, name, "true");
+}
+
+/* Under a budget a plan puts the layer first all the same, but this program cannot load it. */
+static void drop_layer(struct request *request)
+{
+	const char *list = variable(request, PRELOAD), *rest = strchrnul(list, ':');
+	const char *layer = strstr(list, "libcumoor-preload.so");
+
+	if (layer && layer < rest)
+		json_object_set_new(request->settings, PRELOAD,
+				    json_string_nocheck(rest + !!*rest));
 }
 
 /* Where the layer would have had nothing to do, it is not missed. */
@@ -202,6 +233,7 @@ static int start(const struct cumoor_plan *plan, const struct request *request, 
 			complain("rank %d: %s", plan->rank->rank, json_string_value(value));
 		else
 			complain("%s", json_string_value(value));
+	keeper_start(plan, switch_is_on(request, SUMMARY), variable(request, RECORD), command);
 	check(cumoor_plan_bind(plan));
 	json_object_foreach(request->settings, name, value)
 		export(name, json_string_value(value));
@@ -227,6 +259,8 @@ static int run(int argc, char **argv)
 		check(cumoor_configure(LAYER, "off"));
 	check(cumoor_plan_create(&plan));
 	add_plan(&request, plan);
+	if (coverage.foreign)
+		drop_layer(&request);
 	add_coverage(&request, plan, &coverage);
 	if (request.dry_run)
 		(request.json ? print_as_json : print_plan)(plan, &request);
@@ -250,12 +284,16 @@ const struct command run_command = {
 	"copies. In Python, PyTorch, CuPy and Numba allocate from cumoor's pool, and\n"
 	"safetensors, transformers and torch.load read models through cumoor.\n"
 	"\n"
-	"  --device-limit SIZE  for each card, divided among the ranks on it: 60G, 90%\n"
-	"  --pinned-limit SIZE  for each machine, divided among its ranks\n"
+	"A limit bounds all of COMMAND's processes together. Where a launcher starts\n"
+	"`cumoor run` for each rank, it is divided among those ranks.\n"
+	"\n"
+	"  --device-limit SIZE  for each card: 60G, 90%\n"
+	"  --pinned-limit SIZE  for each machine\n"
 	"  --gpus-per-rank N    give each rank N GPUs\n"
 	"  --visible first      make the rank's GPU device 0, for programs that take that\n"
 	"  --visible only       also hide the others, which breaks CUDA IPC between ranks\n"
-	"  --summary            have cumoor print each rank's peaks and rates at exit\n"
+	"  --summary            print peaks, rates and refusals at the end, even after a kill\n"
+	"  --record FILE        append the command's record to FILE, as a line of JSON\n"
 	"  --pool               have cudaMalloc and cudaMallocHost take from cumoor's pools\n"
 	"  --layer off          preload nothing, and take an inherited layer out\n"
 	"  --python off         leave Python's frameworks on their own allocators and loaders\n"

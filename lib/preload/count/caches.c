@@ -190,11 +190,12 @@ bool caches_of_graphs_fit(void)
 	return fit;
 }
 
-CUresult cache_claim_growth(CUmemoryPool pool, int card, size_t size, struct cumoor_charge **charge)
+CUresult cache_claim_growth(CUmemoryPool pool, int card, bool named, size_t size,
+			    struct cumoor_charge **charge)
 {
 	enum cumoor_charge_kind kind = CUMOOR_CHARGE_DEVICE;
 	const struct cache *cache;
-	uint64_t growth = size;
+	uint64_t growth = named ? 0 : size;
 
 	*charge = NULL;
 	pthread_mutex_lock(&lock);
@@ -205,7 +206,10 @@ CUresult cache_claim_growth(CUmemoryPool pool, int card, size_t size, struct cum
 		growth = excess(size, excess(cache->reserved, cache->live));
 	}
 	pthread_mutex_unlock(&lock);
-	return growth && card >= 0 ? claim_room(kind, card, NULL, growth, charge) : CUDA_SUCCESS;
+	/* Even a claim of nothing is refused, if a budget applies and the card cannot be counted.
+	 */
+	return growth || !cache || layer_refuses ? claim_room(kind, card, NULL, growth, charge)
+						 : CUDA_SUCCESS;
 }
 
 static bool has_idle(const struct cache *cache, enum cumoor_charge_kind kind, int card)

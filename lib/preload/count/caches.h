@@ -28,9 +28,11 @@ extern _Atomic bool caches_have_graphs;
 bool cache_fits(struct cache *cache);
 bool caches_of_graphs_fit(void);
 
-/* Set aside what @pool lacks for a block of @size. The charge is NULL if that is nothing, or
- * unknown. */
-CUresult cache_claim_growth(CUmemoryPool pool, int card, size_t size,
+/*
+ * Set aside what @pool lacks for a block of @size. The charge may be NULL. A pool that the program
+ * has @named need not be on @card, so that is unknown until its first block.
+ */
+CUresult cache_claim_growth(CUmemoryPool pool, int card, bool named, size_t size,
 			    struct cumoor_charge **charge);
 
 /* Have the driver give back what is idle. False if nothing was. */

@@ -2,6 +2,8 @@
 #include "preload/count/claim.h"
 
 #include <errno.h>
+#include <stdatomic.h>
+#include <stdio.h>
 
 #include "preload/contexts.h"
 #include "preload/count/caches.h"
@@ -12,11 +14,29 @@ static bool is_refusal(int err)
 	return err == -ENOMEM || err == -EDQUOT || err == -EMFILE;
 }
 
-CUresult claim_refuse(void)
+CUresult claim_note(enum cumoor_charge_kind kind, CUresult result)
+{
+	if (result == CUDA_ERROR_OUT_OF_MEMORY)
+		cumoor.refusals_report(kind, 1);
+	return result;
+}
+
+CUresult claim_refuse(enum cumoor_charge_kind kind)
 {
 	static _Atomic bool said;
 
 	layer_say_once(&said, "");
+	return claim_note(kind, CUDA_ERROR_OUT_OF_MEMORY);
+}
+
+static CUresult refuse_uncounted(void)
+{
+	static _Atomic bool said;
+
+	if (!atomic_exchange(&said, true))
+		fputs("cumoor: the job has a budget, so it gets no memory that cannot be counted: "
+		      "unset CUMOOR_PLATFORM\n",
+		      stderr);
 	return CUDA_ERROR_OUT_OF_MEMORY;
 }
 
@@ -24,12 +44,15 @@ CUresult claim_room(enum cumoor_charge_kind kind, int card, const char *tag, uin
 		    struct cumoor_charge **charge)
 {
 	static _Atomic bool said;
-	int err = cumoor.charge_create(kind, card, tag, bytes, charge);
+	int err;
 
+	if (layer_refuses && kind == CUMOOR_CHARGE_DEVICE)
+		return refuse_uncounted();
+	err = cumoor.charge_create(kind, card, tag, bytes, charge);
 	if (is_refusal(err) && caches_give_way(kind, card))
 		err = cumoor.charge_create(kind, card, tag, bytes, charge);
 	if (is_refusal(err))
-		return claim_refuse();
+		return claim_refuse(kind);
 	if (err && err != -ESHUTDOWN && err != -ECHILD)
 		layer_say_once(&said,
 			       "; so the program's own memory is neither counted nor limited");

@@ -19,18 +19,23 @@ static inline uint64_t device_footprint(uint64_t size)
 CUresult claim_room(enum cumoor_charge_kind kind, int card, const char *tag, uint64_t bytes,
 		    struct cumoor_charge **charge);
 
-/* CUDA_ERROR_OUT_OF_MEMORY. The first time, this prints the library's reason. */
-CUresult claim_refuse(void);
+/* Returns the @result that the program is about to get, and puts a refusal in the job's record. */
+CUresult claim_note(enum cumoor_charge_kind kind, CUresult result);
+
+/* The same for CUDA_ERROR_OUT_OF_MEMORY. The first time, this prints the library's reason. */
+CUresult claim_refuse(enum cumoor_charge_kind kind);
 
 /* Whether the pool had idle memory on @card, and has given it back. */
 bool claim_from_pool(int card);
 
 /* Make an allocating @call of the driver, and once more if the pool can make room for it. */
-#define WITH_ROOM(card, call)                                                               \
-	({                                                                                  \
-		CUresult made_ = (call);                                                    \
-                                                                                            \
-		made_ == CUDA_ERROR_OUT_OF_MEMORY &&claim_from_pool(card) ? (call) : made_; \
+#define WITH_ROOM(card, call)                                                   \
+	({                                                                      \
+		CUresult made_ = (call);                                        \
+                                                                                \
+		if (made_ == CUDA_ERROR_OUT_OF_MEMORY && claim_from_pool(card)) \
+			made_ = (call);                                         \
+		claim_note(CUMOOR_CHARGE_DEVICE, made_);                        \
 	})
 
 /* claim_room() for a new record, which goes with the thread's context. */

@@ -10,7 +10,7 @@
 /* Set once a graph allocates on a card that has a limit. */
 static _Atomic uint64_t limited_cards;
 
-/* A node that could never be launched is refused at once. */
+/* A node that could never be launched, or not be counted for a budget, is refused at once. */
 CUresult graphs_admit(const CUmemPoolProps *where, size_t size)
 {
 	struct cumoor_charge *charge = NULL;
@@ -24,8 +24,7 @@ CUresult graphs_admit(const CUmemPoolProps *where, size_t size)
 	limit = allowance_on(card).limit_bytes;
 	if (limit != UINT64_MAX)
 		limited_cards |= (uint64_t)1 << card;
-	if (size > limit)
-		result = claim_room(CUMOOR_CHARGE_DEVICE, card, NULL, size, &charge);
+	result = claim_room(CUMOOR_CHARGE_DEVICE, card, NULL, size > limit ? size : 0, &charge);
 	cumoor.charge_destroy(charge);
 	return result ? result : PASS;
 }
@@ -52,7 +51,7 @@ CUresult graphs_upload(CUgraphExec graph, CUstream s)
 		for (uint64_t left = limited_cards; left; left &= left - 1)
 			caches_give_way(CUMOOR_CHARGE_DEVICE, __builtin_ctzll(left));
 	}
-	return claim_refuse();
+	return claim_refuse(CUMOOR_CHARGE_DEVICE);
 }
 
 CUresult graphs_launch(CUgraphExec graph, CUstream s)

@@ -31,7 +31,7 @@ static CUresult ask_driver(const struct request *r)
 static CUresult allocate(const struct request *r)
 {
 	struct cumoor_charge *growth;
-	CUresult result = cache_claim_growth(r->pool, r->named ? -1 : r->card, r->size, &growth);
+	CUresult result = cache_claim_growth(r->pool, r->card, r->named, r->size, &growth);
 
 	if (!result)
 		result = WITH_ROOM(r->card, ask_driver(r));
@@ -79,7 +79,7 @@ static CUresult allocate_within_limit(const struct request *r)
 		}
 		give_back(r, cache);
 	}
-	return claim_refuse();
+	return claim_refuse(CUMOOR_CHARGE_DEVICE);
 }
 
 /* In a capture it is a node of the graph, and takes its memory when that is launched. */

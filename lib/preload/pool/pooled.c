@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "preload/pool/pooled.h"
 
+#include <errno.h>
+
 #include "preload/captures.h"
 
 /* As the driver aligns its own. Textures need the first, and O_DIRECT the second. */
@@ -16,10 +18,13 @@
 static int block_alloc(const struct record *record, size_t size, CUstream s, void **block)
 {
 	struct cumoor_device *dev = cards[record->card].dev;
+	bool pinned = record->kind == POOLED_PINNED;
+	int err = pinned ? cumoor.pinned_alloc_shared(dev, size, block)
+			 : cumoor.alloc(dev, size, s, block);
 
-	if (record->kind == POOLED_PINNED)
-		return cumoor.pinned_alloc_shared(dev, size, block);
-	return cumoor.alloc(dev, size, s, block);
+	if (err == -ENOMEM || err == -EDQUOT) /* the driver is asked next, and has the last word */
+		cumoor.refusals_report(pinned ? CUMOOR_CHARGE_PINNED : CUMOOR_CHARGE_DEVICE, -1);
+	return err;
 }
 
 static int block_free(struct record *record, CUstream s)

@@ -87,7 +87,9 @@ class Stats(Growable):
 
 
 class Allowance(Growable):
-    _fields_ = [("limit_bytes", c_uint64), ("reserved_bytes", c_uint64)]
+    _fields_ = [
+        (name, c_uint64) for name in ("limit_bytes", "reserved_bytes", "pool_bytes", "room_bytes")
+    ]
 
 
 class Segment(ctypes.Structure):

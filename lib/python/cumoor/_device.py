@@ -50,7 +50,7 @@ class Device:
         count, allowance = ctypes.c_uint64(), _abi.Allowance()
         _abi.device_available(self.handle, count)
         _abi.allowance_get(self.ordinal, self.memory_bytes, allowance)
-        return min(count.value, max(0, int(allowance.limit_bytes - allowance.reserved_bytes)))
+        return min(count.value, int(allowance.room_bytes))
 
 
 @cache

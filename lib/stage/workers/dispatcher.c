@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "stage/workers/dispatcher.h"
 
+#include "ledger/record.h"
 #define FIRST_POLL_PAUSE_NS (20 * NS_PER_US)
 #define LONGEST_POLL_PAUSE_NS (500 * NS_PER_US)
 #define POLL_REST 10 /* times as long as a poll of the waiting transfers took */
@@ -238,7 +239,7 @@ struct cumoor_device *transfer_device(const struct transfer *transfer)
 	return NULL;
 }
 
-static struct traffic *traffic_of(const struct transfer *transfer)
+static enum cumoor_direction direction_of(const struct transfer *transfer)
 {
 	static const enum cumoor_direction ways[] = {
 		[FROM_FILE] = CUMOOR_FILE_TO_DEVICE,
@@ -246,22 +247,22 @@ static struct traffic *traffic_of(const struct transfer *transfer)
 		[HOST_TO_DEVICE] = CUMOOR_HOST_TO_DEVICE,
 		[DEVICE_TO_HOST] = CUMOOR_DEVICE_TO_HOST,
 	};
-	struct cumoor_device *dev = transfer_device(transfer);
 
-	if (dev)
-		return &dev->traffic[ways[transfer->direction]];
-	return &host_traffic[transfer->direction == TO_FILE ? CUMOOR_HOST_TO_FILE
-							    : CUMOOR_FILE_TO_HOST];
+	if (transfer_device(transfer))
+		return ways[transfer->direction];
+	return transfer->direction == TO_FILE ? CUMOOR_HOST_TO_FILE : CUMOOR_FILE_TO_HOST;
 }
 
 /* Time in which several transfers were under way counts once. */
 void traffic_add(const struct transfer *transfer)
 {
-	struct traffic *traffic = traffic_of(transfer);
+	struct cumoor_device *dev = transfer_device(transfer);
+	struct traffic *traffic = &(dev ? dev->traffic : host_traffic)[direction_of(transfer)];
 	uint64_t now = now_ns(), counted = atomic_exchange(&traffic->counted_ns, now);
 
 	if (!transfer->request.moved)
 		return;
+	record_moved(direction_of(transfer), transfer->request.moved);
 	traffic->bytes += transfer->request.moved;
 	traffic->ns += excess(now, max_u64(transfer->ready_ns, counted));
 }

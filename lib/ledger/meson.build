@@ -1,0 +1,6 @@
+library_sources += files(
+  'chain.c',
+  'holding.c',
+  'ledger.c',
+  'record.c',
+)
