@@ -35,11 +35,13 @@ static int client_alloc_areas(struct cumoor_client *client)
 {
 	client->states = vmalloc_user(CUMOOR_MAX_PINS * sizeof(*client->states));
 	client->stats = vmalloc_user(sizeof(*client->stats));
-	return client->states && client->stats ? 0 : -ENOMEM;
+	client->places = vmalloc_user(sizeof(*client->places));
+	return client->states && client->stats && client->places ? 0 : -ENOMEM;
 }
 
 static void client_free_areas(struct cumoor_client *client)
 {
+	vfree(client->places);
 	vfree(client->stats);
 	vfree(client->states);
 }
@@ -179,6 +181,9 @@ int cumoor_client_mmap(struct file *file, struct vm_area_struct *vma)
 	case CUMOOR_MMAP_STATS >> PAGE_SHIFT:
 		vm_flags_mod(vma, AREA_FLAGS, 0);
 		return remap_vmalloc_range(vma, client->stats, 0);
+	case CUMOOR_MMAP_PLACES >> PAGE_SHIFT:
+		vm_flags_mod(vma, AREA_FLAGS, 0);
+		return remap_vmalloc_range(vma, client->places, 0);
 	case CUMOOR_MMAP_STATES >> PAGE_SHIFT:
 		if (vma->vm_flags & VM_WRITE)
 			return -EPERM;

@@ -35,6 +35,7 @@ struct cumoor_client {
 	/* The areas that the owner maps. */
 	u32 *states;
 	struct cumoor_stats_area *stats;
+	struct cumoor_stats_places *places;
 
 	struct mutex dirs_lock; /* guards dirs, shown_devices and joins; sysfs never takes it */
 	struct list_head dirs;

@@ -1,6 +1,6 @@
 library_sources = []
 layers = [
-  'sys', 'platform', 'ledger', 'gc', 'memory', 'pool', 'stats', 'stage', 'share', 'outside',
+  'sys', 'place', 'platform', 'ledger', 'gc', 'memory', 'pool', 'stats', 'stage', 'share', 'outside',
   'safetensors', 'checkpoint', 'buffer', 'graph', 'autograd', 'launch',
 ]
 foreach layer : layers

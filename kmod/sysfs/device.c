@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0 OR MIT
-/* clients/ID/devices/N/. A device is a hundred files, so it is shown only when its client asks. */
+/* clients/ID/devices/N/. A device is 150 files, so it is shown only when its client asks. */
 #include "../client.h"
 #include "stats.h"
 #include "sysfs.h"
@@ -42,6 +42,14 @@ static struct attribute *block_files[] = {
 	NULL,
 };
 
+static struct attribute *place_files[] = {
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_place, bytes),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_place, blocks),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_place, block_mask),
+	CUMOOR_STATS_TEXT(struct cumoor_stats_place, name),
+	NULL,
+};
+
 /* An array in a device's statistics, shown as a directory with one numbered entry for a slot. */
 struct table {
 	const char *name;
@@ -67,6 +75,13 @@ static const struct table blocks = {
 	.slots = CUMOOR_STATS_BLOCKS,
 };
 
+static const struct table places = {
+	.name = "places",
+	.files = place_files,
+	.slot_size = sizeof(struct cumoor_stats_place),
+	.slots = CUMOOR_STATS_PLACES,
+};
+
 static int add_table(struct list_head *dirs, struct kobject *parent, struct cumoor_subject subject,
 		     const struct table *table)
 {
@@ -86,12 +101,13 @@ static int add_device(struct list_head *dirs, struct cumoor_client *client, unsi
 {
 	struct cumoor_subject subject = { .client = client,
 					  .item = &client->stats->devices[index] };
+	struct cumoor_subject ranked = { .client = client, .item = client->places->devices[index] };
 	struct kobject *dir;
 
 	dir = cumoor_dir_add(dirs, client->devices_dir, device_files, &subject, "%u", index);
 	if (IS_ERR(dir))
 		return PTR_ERR(dir);
-	return add_table(dirs, dir, subject, &tags) ?: add_table(dirs, dir, subject, &blocks);
+	return add_table(dirs, dir, subject, &tags) ?: add_table(dirs, dir, subject, &blocks) ?: add_table(dirs, dir, ranked, &places);
 }
 
 int cumoor_sysfs_add_device(struct cumoor_client *client, unsigned int index)

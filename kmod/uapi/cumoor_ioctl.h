@@ -41,9 +41,10 @@
 #define CUMOOR_PATH_SIZE 4096
 
 /*
- * A client has two areas to map, with MAP_SHARED. A forked child inherits neither mapping.
+ * A client has three areas to map, with MAP_SHARED. A forked child inherits none of them.
  *
  * At CUMOOR_MMAP_STATS lies a struct cumoor_stats_area (cumoor_stats.h), for the client to write.
+ * At CUMOOR_MMAP_PLACES lies a struct cumoor_stats_places, likewise.
  *
  * At CUMOOR_MMAP_STATES lies __u32[CUMOOR_MAX_PINS], PROT_READ only: each pin's state, by id.
  * A pin turns stale before the call that takes its pages away (munmap, mremap, mmap over it,
@@ -54,6 +55,7 @@
  */
 #define CUMOOR_MMAP_STATS 0
 #define CUMOOR_MMAP_STATES 0x100000
+#define CUMOOR_MMAP_PLACES 0x200000
 
 #define CUMOOR_STATE_FREE 0
 #define CUMOOR_STATE_LIVE 1

@@ -25,7 +25,9 @@
 #define CUMOOR_STATS_DEVICES 16
 #define CUMOOR_STATS_TAGS 16
 #define CUMOOR_STATS_BLOCKS 8
+#define CUMOOR_STATS_PLACES 16
 #define CUMOOR_STATS_NAME_SIZE 64
+#define CUMOOR_STATS_PLACE_SIZE 128
 
 /* Indexes of a device's traffic, and of a process's. */
 #define CUMOOR_STATS_HOST_TO_DEVICE 0
@@ -143,6 +145,30 @@ struct cumoor_stats_area {
 	struct cumoor_stats_counts counts;
 	__u64 spare[5];
 	struct cumoor_stats_device devices[CUMOOR_STATS_DEVICES];
+};
+
+/**
+ * struct cumoor_stats_place - the live blocks that one line or function has allocated
+ * @bytes: their total; 0 in an unused slot
+ * @blocks: how many they are
+ * @block_mask: bit N is set if the device's @blocks[N] is one of them
+ * @name: such as "train.py:42 (step)"
+ */
+struct cumoor_stats_place {
+	__u64 bytes;
+	__u64 blocks;
+	__u64 block_mask;
+	char name[CUMOOR_STATS_PLACE_SIZE];
+};
+
+/**
+ * struct cumoor_stats_places - a second area, which is written under the first one's sequence
+ * @devices: by logical index, the places with the largest totals, largest first
+ *
+ * It lies at CUMOOR_MMAP_PLACES, in the memfd too.
+ */
+struct cumoor_stats_places {
+	struct cumoor_stats_place devices[CUMOOR_STATS_DEVICES][CUMOOR_STATS_PLACES];
 };
 
 #endif

@@ -393,6 +393,19 @@ int cumoor_peaks_reset(struct cumoor_device *dev);
  */
 int cumoor_tag_set(const char *tag);
 
+/*
+ * A block of 1 MiB or more also has a place: the line of Python, or else the function, that
+ * allocated it. This is the place that the caller's block would have, such as "train.py:42 (step)"
+ * or "grow+0x2a (solver)". It is "" if that is not known, and valid for good.
+ */
+const char *cumoor_place_get(void);
+
+/*
+ * Give this thread's blocks @place from now on, as when it works for another thread; NULL or ""
+ * stops. Only the end of a text of over 127 bytes is kept.
+ */
+int cumoor_place_set(const char *place);
+
 struct cumoor_block {
 	size_t struct_size;
 	void *ptr;
@@ -402,6 +415,7 @@ struct cumoor_block {
 	struct cumoor_pool *pool;  /* NULL unless it is from a sub-pool that still exists */
 	int node;		   /* of pinned memory, else -1 */
 	void *region;		   /* the plain or pinned region that holds it, else NULL */
+	const char *place;	   /* "" for none; valid for good */
 };
 
 /* The live block, of any device or pinned, that holds @ptr. -ENOENT if there is none. */
@@ -417,7 +431,7 @@ int cumoor_tags_walk(struct cumoor_device *dev,
 		     int (*fn)(const char *tag, uint64_t bytes, uint64_t blocks, void *data),
 		     void *data);
 
-/* Log the live blocks by tag. -EBUSY if there are any. */
+/* Log the live blocks by tag and by place. -EBUSY if there are any. */
 int cumoor_leaks_report(struct cumoor_device *dev);
 
 struct cumoor_region {

@@ -11,7 +11,7 @@ struct cumoor_charge {
 	struct memory *memory;
 	struct list link; /* in memory->outside */
 	enum cumoor_charge_kind kind;
-	uint16_t tag;
+	uint16_t tag, place;
 	bool promised; /* until it is first set */
 	uint32_t born;
 	uint64_t used, reserved;

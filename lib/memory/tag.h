@@ -6,7 +6,8 @@
 #include <stdatomic.h>
 #include <stdint.h>
 
-#define MAX_TAGS 1024
+#define TAG_BITS 10
+#define MAX_TAGS (1 << TAG_BITS)
 
 /* One more than the highest number in use. */
 extern atomic_uint tag_count;

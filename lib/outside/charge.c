@@ -5,6 +5,7 @@
 
 #include "ledger/record.h"
 #include "memory/registry.h"
+#include "place/place.h"
 #include "pool/lane.h"
 #include "stats/observer.h"
 #include "sys/size.h"
@@ -182,14 +183,16 @@ static void trace_change(struct cumoor_charge *charge, uint64_t held)
 		trace_free(charge->trace_id, 0, false);
 	charge->trace_id = 0;
 	if (charge->used && charge->kind == CUMOOR_CHARGE_DEVICE)
-		charge->trace_id = trace_alloc(charge->memory->dev->index, charge->used, 0,
-					       tag_name(charge->tag), held);
+		charge->trace_id =
+			trace_alloc(charge->memory->dev->index, charge->used, 0,
+				    tag_name(charge->tag), place_name(charge->place), held);
 }
 
 int cumoor_charge_set(struct cumoor_charge *charge, uint64_t used, uint64_t reserved)
 {
 	uint64_t growth, held, limit;
 	struct memory *memory;
+	unsigned int place;
 	bool changed, fits;
 	int err = charge ? process_check() : fail_null();
 
@@ -200,7 +203,9 @@ int cumoor_charge_set(struct cumoor_charge *charge, uint64_t used, uint64_t rese
 	memory = charge->memory;
 	growth = excess(reserved, charge->reserved);
 	changed = used != charge->used;
+	place = used && !charge->used ? place_of_caller(used) : charge->place;
 	mutex_lock(&memory->lock);
+	charge->place = place;
 	fits = make_room(charge, reserved);
 	/* What is past the limit is about to be given back, so it makes no peak. */
 	recount(charge, used, reserved, !fits);

@@ -3,6 +3,7 @@
 
 #include "gc/defer.h"
 #include "ledger/record.h"
+#include "place/place.h"
 #include "pool/lane.h"
 #include "pool/pending.h"
 #include "pool/slow/search.h"
@@ -13,7 +14,7 @@ _Thread_local bool pressure_muted;
 const struct evictor *_Atomic pressure_evictor;
 
 static int alloc_in_account(struct pool *pool, const struct stream *stream, size_t size,
-			    bool impatient, void **ptr)
+			    unsigned int place, bool impatient, void **ptr)
 {
 	struct account *account = pool->account;
 	struct slow_alloc alloc = {
@@ -21,6 +22,7 @@ static int alloc_in_account(struct pool *pool, const struct stream *stream, size
 		.size = round_up(size, BLOCK_ALIGN),
 		.asked = size,
 		.ptr = ptr,
+		.place = place,
 		.capturing = stream->graph_pool,
 		.impatient = impatient,
 	};
@@ -75,7 +77,7 @@ static bool is_full(int err)
  * impatient until none is left to evict. @stuck gets why an idle buffer could not leave.
  */
 static int alloc_under_pressure(struct pool *pool, const struct stream *stream, size_t size,
-				struct error_text *stuck, void **ptr)
+				unsigned int place, struct error_text *stuck, void **ptr)
 {
 	const struct evictor *evictor =
 		stream->graph_pool || pressure_muted ? NULL : pressure_evictor;
@@ -83,7 +85,7 @@ static int alloc_under_pressure(struct pool *pool, const struct stream *stream, 
 	bool impatient = evictor && account->dev, must_finish = evictor && !callbacks_muted;
 
 	for (;;) {
-		int err = alloc_in_account(pool, stream, size, impatient, ptr), evicted = 0;
+		int err = alloc_in_account(pool, stream, size, place, impatient, ptr), evicted = 0;
 
 		if (is_full(err) && account->gc && !stream->graph_pool && defer_run(account->gc))
 			continue;
@@ -112,13 +114,14 @@ int fail_full(struct pool *pool, size_t size, bool over_budget)
 }
 
 static noinline int alloc_slowly(struct pool *pool, const struct stream *stream, size_t size,
-				 void **ptr)
+				 unsigned int place, void **ptr)
 {
 	struct error_text stuck;
 	int err;
 
 	stuck.s[0] = '\0';
-	err = size > MAX_BLOCK ? -ENOSPC : alloc_under_pressure(pool, stream, size, &stuck, ptr);
+	err = size > MAX_BLOCK ? -ENOSPC
+			       : alloc_under_pressure(pool, stream, size, place, &stuck, ptr);
 	if (!is_full(err))
 		return err;
 	err = fail_full(pool, size, err == -EDQUOT);
@@ -127,18 +130,20 @@ static noinline int alloc_slowly(struct pool *pool, const struct stream *stream,
 		       : err;
 }
 
-int alloc_on(struct pool *pool, const struct stream *stream, size_t size, void **ptr)
+int alloc_on(struct pool *pool, const struct stream *stream, size_t size, unsigned int place,
+	     void **ptr)
 {
 	struct timeline *timeline = stream->timeline;
 	int err;
 
 	lanes_wake(pool->account, timeline);
-	*ptr = size <= MAX_BLOCK && !pool->exact ? lane_alloc(lane_find(pool, timeline), size)
-						 : NULL;
+	*ptr = size <= MAX_BLOCK && !pool->exact
+		       ? lane_alloc(lane_find(pool, timeline), size, place)
+		       : NULL;
 	if (*ptr)
 		return 0;
 	timeline_unlock_awhile(timeline);
-	err = alloc_slowly(pool, stream, size, ptr);
+	err = alloc_slowly(pool, stream, size, place, ptr);
 	timeline_relock(timeline);
 	return err;
 }
@@ -154,7 +159,7 @@ static void trace_block(const struct account *account, const struct stream *stre
 	if (!err)
 		claims->trace_id = observer.allocated(
 			account->dev->index, block->size - block->slack, stream->timeline->number,
-			tag_name(block->tag), account->memory->reserved);
+			tag_name(block->tag), place_name(block->place), account->memory->reserved);
 }
 
 static int pool_for_stream(struct account *account, const struct stream *stream, struct pool **pool)
@@ -171,7 +176,7 @@ static int pool_for_stream(struct account *account, const struct stream *stream,
 
 /* For any stream. A NULL @pool is the main pool or, in a capture, the graph's. */
 static noinline int alloc_generally(struct cumoor_device *dev, struct pool *pool, size_t size,
-				    cumoor_stream s, void **ptr)
+				    unsigned int place, cumoor_stream s, void **ptr)
 {
 	struct account *account;
 	struct stream stream;
@@ -188,7 +193,7 @@ static noinline int alloc_generally(struct cumoor_device *dev, struct pool *pool
 		return err;
 	err = pool_for_stream(account, &stream, &pool);
 	if (!err)
-		err = alloc_on(pool, &stream, size, ptr);
+		err = alloc_on(pool, &stream, size, place, ptr);
 	/* A capture on another stream may use the block. */
 	if (!err && account->gc->announced)
 		lane_keep(lane_find(pool, stream.timeline));
@@ -199,7 +204,7 @@ static noinline int alloc_generally(struct cumoor_device *dev, struct pool *pool
 }
 
 static always_inline bool alloc_quickly(struct account *account, struct pool *pool, size_t size,
-					cumoor_stream s, void **ptr)
+					unsigned int place, cumoor_stream s, void **ptr)
 {
 	struct timeline *timeline;
 
@@ -208,7 +213,7 @@ static always_inline bool alloc_quickly(struct account *account, struct pool *po
 	timeline = lock_for_warm_path(account, s);
 	if (!timeline)
 		return false;
-	*ptr = lane_alloc(lane_find(pool, timeline), size);
+	*ptr = lane_alloc(lane_find(pool, timeline), size, place);
 	spin_unlock(&timeline->lock);
 	return *ptr;
 }
@@ -216,28 +221,31 @@ static always_inline bool alloc_quickly(struct account *account, struct pool *po
 void *alloc_if_warm(struct cumoor_device *dev, size_t size, cumoor_stream s)
 {
 	struct account *account = dev->account;
+	unsigned int place = place_of_caller(size);
 	void *ptr;
 
-	return account && alloc_quickly(account, account->main, size, s, &ptr) ? ptr : NULL;
+	return account && alloc_quickly(account, account->main, size, place, s, &ptr) ? ptr : NULL;
 }
 
 int cumoor_alloc(struct cumoor_device *dev, size_t size, cumoor_stream s, void **ptr)
 {
 	struct account *account = likely(dev) ? dev->account : NULL;
+	unsigned int place = place_of_caller(size);
 
-	if (likely(account && alloc_quickly(account, account->main, size, s, ptr)))
+	if (likely(account && alloc_quickly(account, account->main, size, place, s, ptr)))
 		return defer_run_at_times(account->gc);
-	return alloc_generally(dev, NULL, size, s, ptr);
+	return alloc_generally(dev, NULL, size, place, s, ptr);
 }
 
 int cumoor_pool_alloc(struct cumoor_pool *handle, size_t size, cumoor_stream s, void **ptr)
 {
 	struct pool *pool = pool_of(handle);
+	unsigned int place = place_of_caller(size);
 
 	if (unlikely(!pool))
 		return fail_no_pool(handle);
 	if (likely(!pool->captured && !pool->exact &&
-		   alloc_quickly(pool->account, pool, size, s, ptr)))
+		   alloc_quickly(pool->account, pool, size, place, s, ptr)))
 		return defer_run_at_times(pool->account->gc);
-	return alloc_generally(pool->account->dev, pool, size, s, ptr);
+	return alloc_generally(pool->account->dev, pool, size, place, s, ptr);
 }

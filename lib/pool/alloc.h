@@ -26,7 +26,8 @@ bool pressure_relieve(struct cumoor_device *dev, size_t size);
 void *alloc_if_warm(struct cumoor_device *dev, size_t size, cumoor_stream s);
 
 /* The stream's timeline is locked. This may let go of it meanwhile. */
-int alloc_on(struct pool *pool, const struct stream *stream, size_t size, void **ptr);
+int alloc_on(struct pool *pool, const struct stream *stream, size_t size, unsigned int place,
+	     void **ptr);
 
 /* Count a request that has found no room, and set the message. */
 int fail_full(struct pool *pool, size_t size, bool over_budget);

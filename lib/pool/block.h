@@ -6,6 +6,8 @@
 #include <stdatomic.h>
 
 #include "memory/addrmap.h"
+#include "memory/tag.h"
+#include "place/names.h"
 
 #define MAX_BLOCK ((size_t)1 << 46)
 
@@ -37,9 +39,11 @@ struct block {
 		};
 		struct { /* live */
 			struct claims *claims;
-			uint16_t tag;
-			uint16_t slack; /* size less what was asked for */
-			uint32_t born;	/* see block_clock */
+			uint32_t tag : TAG_BITS;
+			uint32_t place : PLACE_BITS;
+			uint32_t slack : 32 - TAG_BITS -
+				PLACE_BITS; /* size less what was asked for */
+			uint32_t born;	    /* see block_clock */
 		};
 	};
 };

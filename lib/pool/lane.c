@@ -5,7 +5,7 @@
 
 _Atomic uint32_t block_clock;
 
-int lane_take(struct block *block, size_t size, void **ptr)
+int lane_take(struct block *block, size_t size, unsigned int place, void **ptr)
 {
 	size_t rounded = round_up(size, BLOCK_ALIGN);
 	struct heap *heap = block_heap(block);
@@ -19,7 +19,7 @@ int lane_take(struct block *block, size_t size, void **ptr)
 		spares_move(&heap->spares, &account->spares, SPARES_BATCH);
 	}
 	lanes_lock_and_wake(account, heap->timeline);
-	*ptr = lane_commit(heap, block, size, addrmap_entry(block->addr, rounded));
+	*ptr = lane_commit(heap, block, size, place, addrmap_entry(block->addr, rounded));
 	account_raise_ceiling(account, heap->lane);
 	return 0;
 }

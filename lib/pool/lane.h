@@ -13,13 +13,15 @@ extern _Atomic uint32_t block_clock;
 
 /* Make a free block live. Its heap has a spare record, and the address map has its @entry. */
 static always_inline void *lane_commit(struct heap *heap, struct block *block, size_t size,
-				       struct block *_Atomic *entry)
+				       unsigned int place, struct block *_Atomic *entry)
 {
 	size_t rounded = round_up(size, BLOCK_ALIGN);
+	unsigned int tag = tag_current();
 
 	heap_carve(heap, block, rounded);
 	block->claims = NULL;
-	block->tag = tag_current();
+	block->tag = tag;
+	block->place = place;
 	block->slack = rounded - size;
 	/* Relaxed: an age may be a tick off. */
 	block->born = atomic_load_explicit(&block_clock, memory_order_relaxed);
@@ -32,7 +34,7 @@ static always_inline void *lane_commit(struct heap *heap, struct block *block, s
 }
 
 /* NULL if this needs the slow path. @size is from 1 to MAX_BLOCK. */
-static always_inline void *lane_alloc(struct lane *lane, size_t size)
+static always_inline void *lane_alloc(struct lane *lane, size_t size, unsigned int place)
 {
 	size_t rounded = round_up(size, BLOCK_ALIGN);
 	struct block *_Atomic *entry;
@@ -46,7 +48,7 @@ static always_inline void *lane_alloc(struct lane *lane, size_t size)
 	if (unlikely(!block || !heap->spares.count))
 		return NULL;
 	entry = addrmap_entry(block->addr, rounded);
-	return likely(entry) ? lane_commit(heap, block, size, entry) : NULL;
+	return likely(entry) ? lane_commit(heap, block, size, place, entry) : NULL;
 }
 
 /* The block is no longer live; the caller frees or holds it. */
@@ -86,7 +88,7 @@ unlock:
 }
 
 /* With all lanes locked: lane_commit(), after getting what it needs. */
-int lane_take(struct block *block, size_t size, void **ptr);
+int lane_take(struct block *block, size_t size, unsigned int place, void **ptr);
 
 /* The live block that holds @addr, with its lane locked; or NULL. */
 struct block *block_lock_at(uintptr_t addr);

@@ -3,6 +3,7 @@
 
 #include "memory/pinned.h"
 
+#include "place/place.h"
 #include "pool/alloc.h"
 #include "sys/topology.h"
 
@@ -31,6 +32,7 @@ static int alloc_on_node(int node, bool inherited, size_t size, void **ptr)
 {
 	struct pool *pool;
 	struct account *account;
+	unsigned int place;
 	int err;
 
 	*ptr = NULL;
@@ -43,8 +45,9 @@ static int alloc_on_node(int node, bool inherited, size_t size, void **ptr)
 		err = pool_for_node(account, topology_usable_node(node), inherited, &pool);
 	if (err)
 		return err;
+	place = place_of_caller(size);
 	spin_lock(&pool->lifetime->lock);
-	err = alloc_on(pool, &(struct stream){ .timeline = pool->lifetime }, size, ptr);
+	err = alloc_on(pool, &(struct stream){ .timeline = pool->lifetime }, size, place, ptr);
 	spin_unlock(&pool->lifetime->lock);
 	return err;
 }

@@ -9,15 +9,16 @@
 #include "sys/size.h"
 
 struct tally {
-	unsigned int tag;
+	unsigned int tag, place;
 	uint64_t bytes, blocks;
 	uint32_t born; /* of a single block */
 };
 
-/* Both lists are largest first, and end at the first entry with no blocks. */
+/* The lists are largest first, and end at the first entry with no blocks. */
 struct census {
 	struct tally sum;
 	struct tally tags[MAX_TAGS + 1];
+	struct tally places[CUMOOR_STATS_PLACES + 1]; /* of the blocks that have one */
 	struct tally largest[CUMOOR_STATS_BLOCKS + 1];
 };
 
@@ -34,6 +35,6 @@ void memory_stats(struct memory *memory, struct cumoor_stats *stats);
 void memory_stats_joint(struct memory *memory, struct cumoor_stats *stats);
 
 /* Such as "on device 0". */
-struct short_text memory_place(const struct memory *memory);
+struct short_text memory_where(const struct memory *memory);
 
 #endif

@@ -28,6 +28,7 @@ static struct cumoor_block describe(const struct block *block)
 		.dev = account->dev,
 		.pool = account->dev && pool != account->main ? pool->handle : NULL,
 		.node = pool->node,
+		.place = place_name(block->place),
 	};
 }
 
@@ -131,11 +132,14 @@ static int leaks_report(struct account *account)
 	if (!census.sum.blocks)
 		return 0;
 	error_set("%s still live %s, in %s block(s)", SIZE(census.sum.bytes),
-		  memory_place(account->memory).s, COUNT(census.sum.blocks));
+		  memory_where(account->memory).s, COUNT(census.sum.blocks));
 	log_message("%s", cumoor_error());
 	for (const struct tally *t = census.tags; t->blocks; t++)
 		log_message("  %s in %s block(s): %s", SIZE(t->bytes), COUNT(t->blocks),
 			    t->tag ? tag_name(t->tag) : "(no tag)");
+	for (const struct tally *t = census.places; t->blocks; t++)
+		log_message("  %s in %s block(s) from %s", SIZE(t->bytes), COUNT(t->blocks),
+			    place_name(t->place));
 	return -EBUSY;
 }
 

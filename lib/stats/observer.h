@@ -10,7 +10,7 @@ struct memory;
 /* Open the file of CUMOOR_TRACE, if that is set. What it holds stays until the first event. */
 int trace_open(void);
 uint64_t trace_alloc(int device, size_t size, unsigned int stream, const char *tag,
-		     uint64_t reserved);
+		     const char *place, uint64_t reserved);
 void trace_use(uint64_t id, unsigned int stream);
 void trace_free(uint64_t id, unsigned int stream, bool cached);
 

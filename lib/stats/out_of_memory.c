@@ -18,6 +18,7 @@
 #define MARGIN_SHARE 32
 
 #define TAGS_IN_MESSAGE 3
+#define PLACES_IN_MESSAGE 3
 
 #define append(format, ...) error_set("%s " format, cumoor_error(), ##__VA_ARGS__)
 
@@ -334,6 +335,16 @@ static void append_others(const struct bound *bound)
 		       SIZE(bound->limit), SIZE(bound->others));
 }
 
+static void append_largest_places(const struct census *census)
+{
+	const struct tally *t = census->places;
+
+	for (int i = 0; t[i].blocks && i < PLACES_IN_MESSAGE; i++)
+		append("%s%s from %s%s", i ? "" : "Largest places: ", SIZE(t[i].bytes),
+		       place_name(t[i].place),
+		       t[i + 1].blocks && i + 1 < PLACES_IN_MESSAGE ? "," : ".");
+}
+
 /* A @limit of 0 is the pools' own. */
 static void say_full(struct memory *memory, uint64_t size, uint64_t limit)
 {
@@ -345,7 +356,7 @@ static void say_full(struct memory *memory, uint64_t size, uint64_t limit)
 	memory_stats_joint(memory, &stats);
 	census_take_joint(memory, &census);
 	used = census.sum.bytes;
-	error_set("out of memory %s: asked for %s; %s in use of a %s limit", memory_place(memory).s,
+	error_set("out of memory %s: asked for %s; %s in use of a %s limit", memory_where(memory).s,
 		  SIZE(size), SIZE(used), SIZE(limit ?: stats.limit_bytes));
 	append_largest_tags(&census);
 	if (size <= excess(limit ?: stats.limit_bytes, used))
@@ -353,6 +364,7 @@ static void say_full(struct memory *memory, uint64_t size, uint64_t limit)
 	error_set("%s.", cumoor_error());
 	if (size > bound.room)
 		append_others(&bound);
+	append_largest_places(&census);
 }
 
 void explain_full(struct pool *pool, size_t size, bool over_budget)

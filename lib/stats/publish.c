@@ -23,15 +23,32 @@
 struct subject {
 	struct memory *memory;
 	struct cumoor_stats_device figures;
+	struct cumoor_stats_place places[CUMOOR_STATS_PLACES];
 	uint64_t allocations, blocks; /* at the last census */
 	uint64_t census_due_ns;
 };
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static struct subject subjects[CUMOOR_STATS_DEVICES];
+static struct cumoor_stats_places *shown_places; /* may be NULL */
 static uint64_t first_tick_ns;
 
 #define set_text(field, text) snprintf(memset(field, 0, sizeof(field)), sizeof(field), "%s", text)
+
+static_assert(PLACE_SIZE == CUMOOR_STATS_PLACE_SIZE, "a place's name is shown whole");
+
+static void list_places(struct cumoor_stats_place *places, const struct census *census)
+{
+	for (size_t i = 0; i < CUMOOR_STATS_PLACES; i++) {
+		const struct tally *t = &census->places[i];
+
+		places[i] = (struct cumoor_stats_place){ .bytes = t->bytes, .blocks = t->blocks };
+		set_text(places[i].name, place_name(t->place));
+		for (size_t n = 0; n < CUMOOR_STATS_BLOCKS && t->blocks; n++)
+			places[i].block_mask |= (uint64_t)(census->largest[n].place == t->place)
+						<< n;
+	}
+}
 
 static void list_blocks(struct subject *subject)
 {
@@ -41,6 +58,7 @@ static void list_blocks(struct subject *subject)
 
 	census_take_joint(subject->memory, &census);
 	subject->census_due_ns = start + min_u64((now_ns() - start) * CENSUS_REST, LONGEST_REST_NS);
+	list_places(subject->places, &census);
 	for (size_t i = 0; i < CUMOOR_STATS_TAGS; i++) {
 		figures->tags[i].bytes = census.tags[i].bytes;
 		set_text(figures->tags[i].name, tag_name(census.tags[i].tag));
@@ -112,6 +130,10 @@ static void publish(struct cumoor_stats_area *area)
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if (mask >> i & 1)
 			area->devices[i] = subjects[i].figures;
+	for (int i = 0; i < CUMOOR_STATS_DEVICES && shown_places; i++)
+		if (mask >> i & 1)
+			memcpy(shown_places->devices[i], subjects[i].places,
+			       sizeof(subjects[i].places));
 	step_sequence(area);
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if ((mask & ~shown) >> i & 1)
@@ -138,6 +160,7 @@ static void start(void)
 
 	if (!area)
 		return;
+	shown_places = module_map_places();
 	first_tick_ns = now_ns();
 	step_sequence(area);
 	area->magic = CUMOOR_STATS_MAGIC;

@@ -11,6 +11,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "place/names.h"
 #include "stats/observer.h"
 #include "sys/error.h"
 #include "sys/lock.h"
@@ -20,8 +21,8 @@
 #include "sys/settings.h"
 #include "sys/text.h"
 
-#define HEADER "# cumoor trace 1\n"
-#define MAX_LINE 512
+#define HEADER "# cumoor trace 2\n"
+#define MAX_LINE 1024
 #define TRACE_STREAMS 4096 /* the format has no more */
 #define OPEN_FLAGS (O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC)
 
@@ -115,31 +116,32 @@ static printf_like(1, 2) void record(const char *format, ...)
 	mutex_unlock(&trace.lock);
 }
 
-/* " tag=NAME", with %XX for whatever is not printable or means something in a trace. */
-static void tag_word(const char *tag, char *word)
+/* Nothing for no @text. It gets %XX for whatever is not printable or means something in a trace. */
+static char *add_word(char *word, const char *key, const char *text)
 {
-	word = stpcpy(word, *tag ? " tag=" : "");
-	while (*tag) {
-		size_t length = strchr(" #%", *tag) ? 0 : printable_length(tag);
+	word = stpcpy(word, *text ? key : "");
+	while (*text) {
+		size_t length = strchr(" #%", *text) ? 0 : printable_length(text);
 
 		if (length)
-			word = mempcpy(word, tag, length);
+			word = mempcpy(word, text, length);
 		else
-			word += snprintf(word, 4, "%%%02X", (unsigned char)*tag++);
-		tag += length;
+			word += snprintf(word, 4, "%%%02X", (unsigned char)*text++);
+		text += length;
 	}
 	*word = '\0';
+	return word;
 }
 
 uint64_t trace_alloc(int device, size_t size, unsigned int stream, const char *tag,
-		     uint64_t reserved)
+		     const char *place, uint64_t reserved)
 {
 	uint64_t id = ++trace.last_id;
-	char word[256];
+	char words[2 * 3 * PLACE_SIZE]; /* a tag is shorter */
 
-	tag_word(tag, word);
+	add_word(add_word(words, " tag=", tag), " place=", place);
 	record("a %" PRIu64 " %zu %u%s device=%d reserved=%" PRIu64, id, size,
-	       stream % TRACE_STREAMS, word, device, reserved);
+	       stream % TRACE_STREAMS, words, device, reserved);
 	return id;
 }
 

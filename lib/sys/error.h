@@ -9,7 +9,7 @@
 #include "sys/util.h"
 
 struct error_text {
-	char s[1024];
+	char s[2048];
 };
 
 /* Format and escape one. A @tail that is not NULL follows it, after a colon. */

@@ -13,6 +13,7 @@
 #include "sys/size.h"
 
 #define STATES_SIZE (CUMOOR_MAX_PINS * sizeof(uint32_t))
+#define MEMFD_SIZE (CUMOOR_MMAP_PLACES + sizeof(struct cumoor_stats_places))
 
 _Atomic uint64_t module_pinned_bytes;
 
@@ -77,7 +78,7 @@ static void attach(void)
 	}
 	if (err)
 		fd = memfd_create(CUMOOR_STATS_MEMFD, MFD_CLOEXEC);
-	if (err && fd >= 0 && !ftruncate(fd, sizeof(*area)))
+	if (err && fd >= 0 && !ftruncate(fd, MEMFD_SIZE))
 		area = map(sizeof(*area), PROT_READ | PROT_WRITE, 0);
 	pthread_atfork(NULL, NULL, close_descriptor);
 }
@@ -92,6 +93,13 @@ struct cumoor_stats_area *module_stats_area(void)
 {
 	pthread_once(&once, attach);
 	return area;
+}
+
+struct cumoor_stats_places *module_map_places(void)
+{
+	if (!module_stats_area())
+		return NULL;
+	return map(sizeof(struct cumoor_stats_places), PROT_READ | PROT_WRITE, CUMOOR_MMAP_PLACES);
 }
 
 void module_show_device(int index)

@@ -32,6 +32,9 @@ bool module_attached(void);
 /* NULL if not even a memfd could be made. */
 struct cumoor_stats_area *module_stats_area(void);
 
+/* Map the second area, once. NULL if there is none. */
+struct cumoor_stats_places *module_map_places(void);
+
 /* Have sysfs show a device of the statistics area. */
 void module_show_device(int index);
 

@@ -18,7 +18,7 @@ struct observer {
 
 	/* For CUMOOR_TRACE. The first gives the block an ID, which is never 0. */
 	uint64_t (*allocated)(int device, size_t size, unsigned int stream, const char *tag,
-			      uint64_t reserved);
+			      const char *place, uint64_t reserved);
 	void (*used)(uint64_t id, unsigned int stream);
 	void (*freed)(uint64_t id, unsigned int stream, bool cached);
 };

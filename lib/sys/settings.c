@@ -100,6 +100,16 @@ static int parse_switch(const struct setting *setting, const char *text, void *f
 	return fail(-EINVAL, "\"%s\" is neither on nor off", text);
 }
 
+static int parse_places(const struct setting *setting, const char *text, void *field)
+{
+	bool on = true, all = !strcasecmp(text, "all");
+
+	if (!all && parse_switch(setting, text, &on))
+		return fail(-EINVAL, "\"%s\" is not one of on, off, all", text);
+	*(uint64_t *)field = all ? 0 : on ? MIB : UINT64_MAX;
+	return 0;
+}
+
 static int parse_devices(const struct setting *setting, const char *text, void *field)
 {
 	struct device_list *list = field;
@@ -147,6 +157,7 @@ static const struct setting table[] = {
 	{ SETTING("GRAPH_NVTX", switch, graph_nvtx) },
 	{ SETTING("GRAPH_TRACE", text, graph_trace) },
 	{ SETTING("TRACE", text, trace) },
+	{ SETTING("PLACES", places, least_with_place), "on" },
 	{ SETTING("POISON", switch, poison) },
 	{ SETTING("LEAKS", switch, leaks) },
 	{ SETTING("SUMMARY", switch, summary) },

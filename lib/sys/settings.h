@@ -69,6 +69,7 @@ struct settings {
 	bool graph_skip_busy, graph_debug, graph_nvtx;
 	const char *graph_trace;
 	const char *trace;
+	uint64_t least_with_place; /* the size of a block */
 	bool poison;
 	bool leaks;
 	bool summary;

@@ -27,6 +27,22 @@ def used():
     return cumoor.stats()["used_bytes"]
 
 
+class _Block(_abi.Growable):
+    _fields_ = [
+        ("before", ctypes.c_void_p * 2),
+        ("tag", ctypes.c_char_p),
+        ("between", ctypes.c_void_p * 4),
+        ("place", ctypes.c_char_p),
+    ]
+
+
+def label(ptr):
+    """The tag and the place of the block that holds `ptr`."""
+    block = _Block()
+    _library.check(_library.lib.cumoor_block_find(ctypes.c_void_p(ptr), ctypes.byref(block)))
+    return block.tag.decode(), block.place.decode()
+
+
 def python(script, *, run=None, flags=(), status=0, **env):
     """Run a script with the package on its path; with `run`, under `cumoor run` with those."""
     command = [sys.executable, *flags, "-c", textwrap.dedent(script)]

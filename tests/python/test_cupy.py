@@ -8,7 +8,19 @@ import threading
 
 import numpy as np
 import pytest
-from package import MIB, ON_GPU, Gate, needs_gpu, new_stream, platform, pose_as_gpu, python, used
+from outside import here
+from package import (
+    MIB,
+    ON_GPU,
+    Gate,
+    label,
+    needs_gpu,
+    new_stream,
+    platform,
+    pose_as_gpu,
+    python,
+    used,
+)
 
 cupy = pytest.importorskip("cupy")
 
@@ -66,6 +78,12 @@ def pool(monkeypatch):
     yield cupy.get_default_memory_pool()
     gc.collect()
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+def test_a_block_has_the_users_line_and_tag(pool):
+    with cumoor.tag("grid"):
+        memory, place = pool.malloc(MIB), here()
+    assert label(memory.ptr) == ("grid", place)
 
 
 def test_blocks_come_from_the_pool_and_are_counted(pool):

@@ -11,7 +11,8 @@ from unittest import mock
 import numpy as np
 import pytest
 from conftest import Tool
-from package import MIB, ON_GPU, Gate, needs_gpu, new_stream, pose_as_gpu, python, used
+from outside import here
+from package import MIB, ON_GPU, Gate, label, needs_gpu, new_stream, pose_as_gpu, python, used
 
 BUILT_IN = "CUMOOR_TEST_BUILT_IN_NUMBA" in os.environ
 if BUILT_IN:
@@ -44,6 +45,11 @@ def manager(monkeypatch):
 
 def address(memory):
     return memory.device_ctypes_pointer.value
+
+
+def test_a_block_has_the_users_line(manager):
+    memory, place = manager.memalloc(MIB), here()
+    assert label(address(memory)) == ("", place)
 
 
 def test_memory_is_reused_only_after_the_work_on_every_stream(manager):

@@ -37,7 +37,7 @@ def shell(tmp_path):
 
 def steady(output):
     """Without the figures that depend on the machine."""
-    return re.sub(r"[\d.]+ (s|GB/s)\b|[\d.]+ \w+ pinned of [\d.]+ \w+", "...", output)
+    return re.sub(r"[\d.]+ (s|GB/s)\b|[\d.]+ \w+ pinned of [\d.]+ \w+|\+0x\w+", "...", output)
 
 
 def follow(text, env):

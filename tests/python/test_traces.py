@@ -3,6 +3,7 @@
 
 import gzip
 import random
+import re
 import subprocess
 from html.parser import HTMLParser
 from pathlib import Path
@@ -153,7 +154,7 @@ def report(cumoor, trace, *args):
 def test_a_report_lists_the_peak_by_tag(cumoor):
     trace = "a 1 1048576 tag=a\na 2 9 tag=gone\nf 2\na 3 1048576 tag=a\na 4 3145728 tag=b\nf 1\n"
     page = report(cumoor, trace + "a 5 9 tag=late\n")
-    start = page.texts.index("Blocks") + 1
+    start = page.texts.index("Blocks", page.texts.index("Live at the peak, by tag")) + 1
     assert page.texts[start : start + 8] == [
         "b",
         "3.0 MiB",
@@ -165,13 +166,51 @@ def test_a_report_lists_the_peak_by_tag(cumoor):
         "2",
     ]
     assert not {"gone", "late"} & set(page.texts)
-    assert {("class", "used"), ("class", "reserved")} <= set(page.attributes)
+    assert {("class", "layer0"), ("class", "reserved")} <= set(page.attributes)
     assert not {"src", "href"} & {name for name, _ in page.attributes}
     assert "8.0 MiB" in report(cumoor, trace, "--limit", "8M").texts
 
 
-def test_tags_stay_text(cumoor):
-    page = report(cumoor, "a 1 5 tag=<script>alert('&amp;')</script>%20%FF%1B%7F%C2%9B\n")
+def rows_after(page, heading, columns, count):
+    start = page.texts.index(heading) + 1
+    return [page.texts[start + i * columns :][:columns] for i in range(count)]
+
+
+def test_a_report_ranks_and_stacks_places(cumoor):
+    lines = ["# cumoor trace 2", "a 99 4194304 tag=w place=a.py:1%20(f)"]
+    for i in range(3):
+        lines += [f"a {i} 2097152 place=leak", "a 50 10485760 place=work", "f 50"]
+    page = report(cumoor, "\n".join(lines))
+    assert rows_after(page, "At the end", 6, 3) == [
+        ["work", "10.0 MiB", "10.0 MiB", "50.0%", "1", "0 bytes"],
+        ["leak", "6.0 MiB", "6.0 MiB", "30.0%", "3", "6.0 MiB"],
+        ["a.py:1 (f)", "4.0 MiB", "4.0 MiB", "20.0%", "1", "4.0 MiB"],
+    ]
+    assert rows_after(page, "Size of each", 17, 1)[0][7:] == [
+        *("a.py:1 (f)", "w", "4.0 MiB", "20.0%", "1"),
+        *("leak", "(no tag)", "2.0 MiB", "10.0%", "3"),
+    ]
+    areas = re.findall(r'<path class="layer\d" d="(.*?)"', Path("page.html").read_text())
+    heights = [312 - min(map(float, re.findall(r"V([\d.]+)", area))) for area in areas]
+    assert [round(20 * height / heights[0]) for height in heights] == [20, 10, 4]
+
+
+def test_a_report_sums_the_places_that_it_does_not_list(cumoor):
+    page = report(cumoor, "".join(f"a {i} 1024 place=p{i}\n" for i in range(9246)))
+    assert rows_after(page, "(all others)", 4, 1) == [["9.0 MiB", "99.7%", "9216", "9.0 MiB"]]
+
+
+def test_a_trace_of_format_1_is_stacked_by_tag(cumoor):
+    line = "a {} 1048576 0 tag={} device=0 reserved=2097152 time=1.000000\n"
+    page = report(cumoor, "# cumoor trace 1\n" + line.format(1, "kv") + line.format(2, "w"))
+    names = [row[0] for row in rows_after(page, "At the end", 6, 2)]
+    assert names == ["(no place) tagged kv", "(no place) tagged w"]
+    assert ("class", "layer1") in page.attributes
+
+
+@pytest.mark.parametrize("key", ["tag", "place"])
+def test_tags_and_places_stay_text(cumoor, key):
+    page = report(cumoor, f"a 1 5 {key}=<script>alert('&amp;')</script>%20%FF%1B%7F%C2%9B\n")
     assert "script" not in page.tags
     assert "<script>alert('&amp;')</script> \ufffd\u241b\ufffd\ufffd" in page.texts
 
@@ -200,12 +239,10 @@ def test_a_trace_of_any_length_replays_and_has_a_report(cumoor, long_trace):
     assert result["peak_reserved_bytes"] >= 4 << 20
     cumoor.run("report", long_trace, "-o", "page.html")
     texts = Page(Path("page.html").read_text()).texts
-    start = texts.index("Allocated on line") + 1
-    late, early = (
-        ["late", "3.0 MiB", "75.0%", str(2 * LONG + 2)],
-        ["early", "1.0 MiB", "25.0%", "1"],
-    )
-    assert texts[start : start + 8] == late + early and "6.0 MiB" in texts
+    start = texts.index("Allocated at") + 5
+    late = [f"(no place; line {2 * LONG + 2} of the trace)", "late", "3.0 MiB", "75.0%", "1"]
+    early = ["(no place; line 1 of the trace)", "early", "1.0 MiB", "25.0%", "1"]
+    assert texts[start : start + 10] == late + early and "6.0 MiB" in texts
 
 
 def test_only_a_short_trace_may_come_through_a_pipe(cumoor, long_trace):

@@ -31,7 +31,7 @@ static void record(void)
 TEST(a_trace_has_each_event_once)
 {
 	static const char *const expected[] = {
-		"# cumoor trace 1",
+		"# cumoor trace 2",
 		"a 1 1000 0 tag=kv%20cache%20%231%0A\u00e9%C2%9B device=0 reserved=2097152 time=",
 		"u 1 2 time=",
 		"f 1 0 time=",
@@ -94,7 +94,7 @@ static void assert_one_block(const char *path, size_t size)
 	const char *text = read_text(path);
 	char begins[64];
 
-	snprintf(begins, sizeof(begins), "# cumoor trace 1\na 1 %zu 0 ", size);
+	snprintf(begins, sizeof(begins), "# cumoor trace 2\na 1 %zu 0 ", size);
 	ck_assert_msg(!strncmp(text, begins, strlen(begins)), "%s has: %s", path, text);
 	ck_assert_str_eq(strchrnul(text + strlen(begins), '\n'), "\n");
 }

@@ -3,6 +3,7 @@
 """Run real jobs on PyTorch's allocator and on cumoor. Needs transformers and torchvision.
 
 steps     compare the bits and the time of a step
+places    compare the time of a step with CUMOOR_PLACES on and off
 limits    find the smallest memory limit under which each allocator completes the job
 overflow  time the job under a limit that it just fits, and under one that it needs 1.2 times of
 """
@@ -30,6 +31,7 @@ WARM_UP = 3  # steps
 # The jobs that each mode runs unless told, and their steps.
 STEPS = {
     "steps": {"gpt2": 50, "resnet50": 40, "llama": 24, "bert-streams": 30},
+    "places": {"gpt2": 50, "resnet50": 40, "llama": 12, "bert": 60},
     "limits": {"bert": 60, "llama": 8, "gpt2": 12, "resnet50": 3, "bert-streams": 12},
     "overflow": {"gpt2": 40, "resnet50": 12},
 }
@@ -163,6 +165,21 @@ def compare_steps(name: str, steps: int, copies: int) -> bool:
     return same
 
 
+def compare_places(name: str, steps: int, copies: int) -> bool:
+    """Processes differ by more than places cost, so each one's own median is shown too."""
+    kinds = ("off", "on") * copies
+    processes = [Process(name, "cumoor", CUMOOR_PLACES=kind) for kind in kinds]
+    times = take_turns(processes, steps)
+    end(processes)
+    runs = {kind: [t for k, t in zip(kinds, times, strict=True) if k == kind] for kind in kinds}
+    off, on = (list(map(statistics.median, zip(*each, strict=True))) for each in runs.values())
+    ratio = statistics.median(a / b for a, b in zip(on, off, strict=True))
+    print(f"{name}: with places, a step takes {ratio:.4f} times as long (median)")
+    for kind, each in runs.items():
+        print(f"  {kind:3} {', '.join(f'{1e3 * statistics.median(t):.2f}' for t in each)} ms")
+    return True
+
+
 def unlimited(name: str, steps: int) -> tuple[str, int]:
     """The job's digest and peak of live bytes, on PyTorch's allocator."""
     process = [Process(name, "default")]
@@ -214,7 +231,12 @@ def compare_overflow(name: str, steps: int, _: int) -> bool:
 
 
 def main() -> None:
-    modes = {"steps": compare_steps, "limits": compare_limits, "overflow": compare_overflow}
+    modes = {
+        "steps": compare_steps,
+        "places": compare_places,
+        "limits": compare_limits,
+        "overflow": compare_overflow,
+    }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )

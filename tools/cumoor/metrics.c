@@ -131,22 +131,30 @@ static void print_figure(const struct process *process, int index, size_t figure
 }
 
 /* One series twice would spoil the whole scrape, so names that print alike are summed. */
-static void print_tags(const struct process *process, int index, size_t unused)
+static void add_to_sums(json_t *sums, const char *name, uint64_t bytes)
+{
+	char *text = label_text(name);
+	json_int_t before = json_integer_value(json_object_get(sums, text));
+
+	json_object_set_new(sums, text, json_integer(before + (json_int_t)bytes));
+	free(text);
+}
+
+/* Its largest tags, or its largest places. */
+static void print_holders(const struct process *process, int index, size_t by_place)
 {
 	const struct cumoor_stats_tag *tags = process->area.devices[index].tags;
+	const struct cumoor_stats_place *places = process->places.devices[index];
 	json_t *sums = json_object(), *sum;
 	const char *name;
 
-	for (int i = 0; i < CUMOOR_STATS_TAGS && tags[i].bytes; i++) {
-		char *text = label_text(tags[i].name);
-		json_int_t before = json_integer_value(json_object_get(sums, text));
-
-		json_object_set_new(sums, text, json_integer(before + (json_int_t)tags[i].bytes));
-		free(text);
-	}
+	for (int i = 0; !by_place && i < CUMOOR_STATS_TAGS && tags[i].bytes; i++)
+		add_to_sums(sums, tags[i].name, tags[i].bytes);
+	for (int i = 0; by_place && i < CUMOOR_STATS_PLACES && places[i].bytes; i++)
+		add_to_sums(sums, places[i].name, places[i].bytes);
 	json_object_foreach(sums, name, sum) {
-		begin_sample("device_", "tag_bytes", process, index);
-		print_label("tag", name);
+		begin_sample("device_", by_place ? "place_bytes" : "tag_bytes", process, index);
+		print_label(by_place ? "place" : "tag", name);
 		end_sample(json_integer_value(sum));
 	}
 	json_decref(sums);
@@ -203,7 +211,10 @@ static int run(int argc, char **argv)
 	for (size_t i = 0; i < processes.count; i++)
 		print_cards(&processes.items[i]);
 	begin_family("device_", "tag_bytes", "Device memory in the live blocks of one tag.");
-	for_each_device(&processes, print_tags, 0);
+	for_each_device(&processes, print_holders, false);
+	begin_family("device_", "place_bytes",
+		     "Device memory in the live blocks that one line or function allocated.");
+	for_each_device(&processes, print_holders, true);
 	for (int time = 0; time < 2; time++) {
 		begin_family("traffic_", traffic_name(time),
 			     time ? "The time that transfers took." : "What transfers have moved.");

@@ -27,15 +27,29 @@ static json_t *describe_tags(const struct cumoor_stats_device *device)
 	return tags;
 }
 
-static json_t *describe_blocks(const struct cumoor_stats_device *device)
+static json_t *describe_places(const struct cumoor_stats_place *places)
+{
+	json_t *all = json_array();
+
+	for (int i = 0; i < CUMOOR_STATS_PLACES && places[i].bytes; i++)
+		json_array_append_new(all,
+				      json_pack("{so sI sI}", "place", json_text(places[i].name),
+						"bytes", (json_int_t)places[i].bytes, "blocks",
+						(json_int_t)places[i].blocks));
+	return all;
+}
+
+static json_t *describe_blocks(const struct cumoor_stats_device *device,
+			       const struct cumoor_stats_place *places)
 {
 	json_t *blocks = json_array();
 
 	for (int i = 0; i < CUMOOR_STATS_BLOCKS && device->blocks[i].bytes; i++)
 		json_array_append_new(
-			blocks, json_pack("{so sI sf}", "tag", json_text(device->blocks[i].tag),
-					  "bytes", (json_int_t)device->blocks[i].bytes,
-					  "age_seconds", block_age(&device->blocks[i])));
+			blocks, json_pack("{so so sI sf}", "tag", json_text(device->blocks[i].tag),
+					  "place", json_text(block_place(places, i)), "bytes",
+					  (json_int_t)device->blocks[i].bytes, "age_seconds",
+					  block_age(&device->blocks[i])));
 	return blocks;
 }
 
@@ -51,17 +65,21 @@ static json_t *describe_traffic(const struct cumoor_stats_traffic *traffic,
 	return all;
 }
 
-static json_t *describe_device(const struct cumoor_stats_device *device, int index)
+static json_t *describe_device(const struct process *process, int index)
 {
-	return json_pack("{si so sI sI sI sI sI sI sI so so so}", "index", index, "pci",
+	const struct cumoor_stats_device *device = &process->area.devices[index];
+	const struct cumoor_stats_place *places = process->places.devices[index];
+
+	return json_pack("{si so sI sI sI sI sI sI sI so so so so}", "index", index, "pci",
 			 json_text(device->pci), "used_bytes", (json_int_t)device->used_bytes,
 			 "reserved_bytes", (json_int_t)device->reserved_bytes, "peak_used_bytes",
 			 (json_int_t)device->peak_used_bytes, "peak_reserved_bytes",
 			 (json_int_t)device->peak_reserved_bytes, "limit_bytes",
 			 (json_int_t)device->limit_bytes, "overflow_bytes",
 			 (json_int_t)device->overflow_bytes, "managed_bytes",
-			 (json_int_t)device->managed_bytes, "tags", describe_tags(device), "blocks",
-			 describe_blocks(device), "traffic",
+			 (json_int_t)device->managed_bytes, "tags", describe_tags(device), "places",
+			 describe_places(places), "blocks", describe_blocks(device, places),
+			 "traffic",
 			 describe_traffic(device->traffic, device_ways, CUMOOR_STATS_DEVICE_WAYS));
 }
 
@@ -90,7 +108,7 @@ static json_t *describe(const struct process *process)
 
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if (has_device(process, i))
-			json_array_append_new(devices, describe_device(&area->devices[i], i));
+			json_array_append_new(devices, describe_device(process, i));
 	return json_pack("{si sI so so so sI sI so sI sI sI sb so so so}", "pid", process->pid,
 			 "uid", (json_int_t)process->uid, "command", json_text(process->command),
 			 "job", *area->job ? json_text(area->job) : json_null(), "rank",
@@ -205,7 +223,7 @@ const struct command ps_command = {
 	"  --job ID          only that job's processes, and their sum\n"
 	"  --sort pinned     put the most pinned memory first\n"
 	"  --sort reserved   put the most device memory first\n"
-	"  --details         also each device, its tags and its largest blocks\n"
+	"  --details         also each device, its tags, places and largest blocks\n"
 	"  --json            print one JSON object, with all details\n"
 	"\n"
 	"Example: cumoor ps --job 4411 --details\n",

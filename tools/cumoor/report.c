@@ -2,15 +2,19 @@
 /* cumoor report */
 
 #include <errno.h>
+#include <inttypes.h>
 #include <string.h>
 #include <sys/stat.h>
 
 #include "common/command.h"
 #include "trace/chart.h"
+#include "trace/holders.h"
 #include "trace/replayer.h"
 
 #define BLOCKS_LISTED 20
-#define CONTROL_PICTURES 0x2400 /* Unicode's, for the characters below the space */
+#define PLACES_LISTED 30
+#define OTHERS (CHART_LAYERS - 1) /* the layer of all places that have none of their own */
+#define CONTROL_PICTURES 0x2400	  /* Unicode's, for the characters below the space */
 
 static const char head[] =
 	"<!DOCTYPE html>\n<html lang=\"en\">\n<meta charset=\"utf-8\">\n"
@@ -18,7 +22,7 @@ static const char head[] =
 	"<meta http-equiv=\"Content-Security-Policy\" "
 	"content=\"default-src 'none'; style-src 'unsafe-inline'\">\n"
 	"<title>cumoor memory report</title>\n<style>\n"
-	":root { color-scheme: light dark; --used: #2f6fd0; --reserved: #f0b35a }\n"
+	":root { color-scheme: light dark }\n"
 	"body { font: 15px/1.5 system-ui, sans-serif; max-width: 960px; margin: 2em auto; "
 	"padding: 0 1em }\n"
 	"h1, td { overflow-wrap: anywhere } h1 { font-size: 1.4em } h2 { font-size: 1.1em }\n"
@@ -26,16 +30,21 @@ static const char head[] =
 	"dd { margin: 0; font-size: 1.4em }\n"
 	"svg text { font-size: 13px; fill: currentColor } .grid { stroke: #8884 }\n"
 	".peak { stroke: currentColor; stroke-dasharray: 3 }\n"
-	".used { fill: var(--used); background: var(--used) }\n"
-	".reserved { fill: var(--reserved); background: var(--reserved) }\n"
+	"i, svg path { fill: var(--color); background: var(--color) }\n"
+	".reserved { --color: #8883; shape-rendering: crispEdges }\n"
+	"[class^=layer] { shape-rendering: crispEdges } .layer0 { --color: #2f6fd0 }\n"
+	".layer1 { --color: #e8833a } .layer2 { --color: #2ca58d } .layer3 { --color: #d6455d }\n"
+	".layer4 { --color: #8e6bd0 } .layer5 { --color: #e6c229 } .layer6 { --color: #62bfe8 }\n"
+	".layer7 { --color: #96603c } .layer8 { --color: #8a8f98 }\n"
 	"i { display: inline-block; width: .8em; height: .8em; margin-right: .3em }\n"
 	"table { border-collapse: collapse; width: 100% }\n"
 	"th, td { padding: .2em .8em .2em 0; border-bottom: 1px solid #8884; text-align: right }\n"
-	"td + td { white-space: nowrap } tr > :first-child { text-align: left; width: 50% }\n"
+	"th, td + td { white-space: nowrap } tr > :first-child { text-align: left; width: 50% }\n"
+	".blocks tr > :nth-child(2) { text-align: left; white-space: normal }\n"
 	"</style>\n";
 
 struct entry {
-	const char *tag;
+	const char *tag, *place;
 	uint64_t bytes;
 	size_t blocks, line;
 };
@@ -45,6 +54,7 @@ struct report {
 	const char *limit;
 	bool recorded; /* else @replayer tells what is reserved */
 	struct replayer replayer;
+	struct holders holders;
 	struct sample sample; /* after the latest event */
 	struct chart *chart;
 	double peak_x;
@@ -53,7 +63,7 @@ struct report {
 	FILE *out;
 };
 
-/* Tags and paths are the user's text, and must stay text. */
+/* Tags, places and paths are the user's text, and must stay text. */
 static void write_text(FILE *out, const char *text)
 {
 	json_t *valid = json_text(text);
@@ -95,11 +105,13 @@ static void follow_event(struct report *report, size_t i)
 	const struct trace_event *event = &trace->events[i];
 	const struct trace_note *note = &trace->notes[i];
 	struct sample *sample = &report->sample;
+	uint64_t *layer = &sample->layers[holder_of(&report->holders, trace, i)->layer];
+	uint64_t change = event->kind == 'a' ? event->size : event->kind == 'f' ? -event->size : 0;
 	size_t number = trace->first + i;
 
 	sample->x = trace->total.timed ? note->time : (double)(number + 1);
-	sample->used += event->kind == 'a' ? event->size : 0;
-	sample->used -= event->kind == 'f' ? event->size : 0;
+	sample->used += change;
+	*layer += change;
 	if (!report->recorded) {
 		replayer_run(&report->replayer, i, i + 1);
 		sample->reserved = stats_of(report->replayer.dev).reserved_bytes;
@@ -112,8 +124,8 @@ static void follow_event(struct report *report, size_t i)
 		return;
 	report->peak_x = sample->x;
 	if (event->kind != 'u')
-		report->live[event->block] =
-			(struct entry){ note->tag, event->size, event->kind == 'a', note->line };
+		report->live[event->block] = (struct entry){ note->tag, note->place, event->size,
+							     event->kind == 'a', note->line };
 }
 
 static void follow_trace(struct report *report)
@@ -121,6 +133,7 @@ static void follow_trace(struct report *report)
 	struct trace *trace = &report->trace;
 	const struct trace_totals *total = &trace->total;
 
+	holders_find(&report->holders, trace, OTHERS);
 	report->recorded = total->has_reserved && !report->limit;
 	report->live = allocate(total->blocks, sizeof(*report->live));
 	report->sample.x = total->timed ? total->first_time : 0;
@@ -147,16 +160,17 @@ static int largest_first(const void *left, const void *right)
 
 	if (a->bytes != b->bytes)
 		return a->bytes < b->bytes ? 1 : -1;
-	return (a->line > b->line) - (a->line < b->line);
+	return strcmp(a->place, b->place) ?: (a->line > b->line) - (a->line < b->line);
 }
 
-static size_t live_at_peak(const struct report *report, struct entry *entries)
+/* Move them to the front. */
+static size_t live_at_peak(const struct report *report)
 {
 	size_t count = 0;
 
 	for (size_t i = 0; i < report->trace.total.blocks; i++)
 		if (report->live[i].blocks)
-			entries[count++] = report->live[i];
+			report->live[count++] = report->live[i];
 	return count;
 }
 
@@ -176,46 +190,120 @@ static size_t sum_by_tag(struct entry *entries, size_t count)
 	return tags;
 }
 
-static void write_table(const struct report *report, struct entry *entries, size_t count,
-			bool by_block)
+static void write_share(const struct report *report, uint64_t bytes)
 {
-	double peak = (double)larger(report->trace.total.peak_live, 1);
+	fprintf(report->out, "<td>%s<td>%.1f%%", SIZE(bytes),
+		100 * (double)bytes / (double)larger(report->trace.total.peak_live, 1));
+}
 
-	qsort(entries, count, sizeof(*entries), largest_first);
-	fprintf(report->out, "<h2>%s</h2>\n<table>\n<tr><th>Tag<th>Size<th>Share<th>%s\n",
-		by_block ? "Largest blocks at the peak" : "Live at the peak, by tag",
-		by_block ? "Allocated on line" : "Blocks");
-	for (size_t i = 0; i < (by_block ? smaller(count, BLOCKS_LISTED) : count); i++) {
-		fputs("<tr><td>", report->out);
-		write_text(report->out, *entries[i].tag ? entries[i].tag : "(no tag)");
-		fprintf(report->out, "<td>%s<td>%.1f%%<td>%zu\n", SIZE(entries[i].bytes),
-			100 * (double)entries[i].bytes / peak,
-			by_block ? entries[i].line : entries[i].blocks);
+static void write_holder(const struct report *report, const struct holder *holder)
+{
+	FILE *out = report->out;
+
+	fprintf(out, "<tr><td><i class=\"layer%zu\"></i>", holder->layer);
+	write_text(out, *holder->place ? holder->place : "(no place)");
+	fputs(*holder->tag ? " tagged " : "", out);
+	write_text(out, holder->tag);
+	fprintf(out, "<td>%s", SIZE(holder->most));
+	write_share(report, holder->at_peak);
+	fprintf(out, "<td>%" PRIu64 "<td>%s\n", holder->peak_blocks, SIZE(holder->bytes));
+}
+
+static void write_places(const struct report *report)
+{
+	const struct holders *holders = &report->holders;
+	uint64_t at_peak = holders->rest.at_peak, blocks = holders->rest.peak_blocks;
+	uint64_t at_end = holders->rest.bytes;
+
+	fputs("<h2>Places, by the most that each held</h2>\n<table>\n<tr><th>Place<th>Most"
+	      "<th>At the peak<th>Share<th>Blocks<th>At the end\n",
+	      report->out);
+	for (size_t i = 0; i < smaller(holders->count, PLACES_LISTED); i++)
+		write_holder(report, holders->ranked[i]);
+	for (size_t i = PLACES_LISTED; i < holders->count; i++) {
+		at_peak += holders->ranked[i]->at_peak;
+		blocks += holders->ranked[i]->peak_blocks;
+		at_end += holders->ranked[i]->bytes;
+	}
+	if (holders->count > PLACES_LISTED) {
+		fprintf(report->out, "<tr><td><i class=\"layer%d\"></i>(all others)<td>", OTHERS);
+		write_share(report, at_peak);
+		fprintf(report->out, "<td>%" PRIu64 "<td>%s\n", blocks, SIZE(at_end));
 	}
 	fputs("</table>\n", report->out);
+}
+
+/* How many of the @count entries are like the first. Equal names are one string. */
+static size_t count_alike(const struct entry *entries, size_t count)
+{
+	size_t n = 1;
+
+	while (n < count && *entries->place && entries[n].place == entries->place &&
+	       entries[n].bytes == entries->bytes && !by_tag(&entries[n], entries))
+		n++;
+	return n;
+}
+
+static void write_blocks(const struct report *report, struct entry *entries, size_t count)
+{
+	FILE *out = report->out;
+
+	qsort(entries, count, sizeof(*entries), largest_first);
+	fputs("<h2>Largest blocks at the peak</h2>\n<table class=\"blocks\">\n"
+	      "<tr><th>Allocated at<th>Tag<th>Size of each<th>Share<th>Blocks\n",
+	      out);
+	for (size_t i = 0, rows = 0, alike; i < count && rows < BLOCKS_LISTED; i += alike, rows++) {
+		alike = count_alike(&entries[i], count - i);
+		fputs("<tr><td>", out);
+		write_text(out, entries[i].place);
+		if (!*entries[i].place)
+			fprintf(out, "(no place; line %zu of the trace)", entries[i].line);
+		fputs("<td>", out);
+		write_text(out, *entries[i].tag ? entries[i].tag : "(no tag)");
+		write_share(report, entries[i].bytes);
+		fprintf(out, "<td>%zu\n", alike);
+	}
+	fputs("</table>\n", out);
+}
+
+static void write_tags(const struct report *report, struct entry *entries, size_t count)
+{
+	FILE *out = report->out;
+
+	count = sum_by_tag(entries, count);
+	qsort(entries, count, sizeof(*entries), largest_first);
+	fputs("<h2>Live at the peak, by tag</h2>\n<table>\n<tr><th>Tag<th>Size<th>Share<th>Blocks\n",
+	      out);
+	for (size_t i = 0; i < count; i++) {
+		fputs("<tr><td>", out);
+		write_text(out, *entries[i].tag ? entries[i].tag : "(no tag)");
+		write_share(report, entries[i].bytes);
+		fprintf(out, "<td>%zu\n", entries[i].blocks);
+	}
+	fputs("</table>\n", out);
 }
 
 static void write_page(const struct report *report)
 {
 	const struct trace *trace = &report->trace;
-	struct entry *entries = allocate(trace->total.blocks, sizeof(*entries));
+	size_t live = live_at_peak(report);
 	FILE *out = report->out;
 
 	fprintf(out, "%s<h1>Device memory in ", head);
 	write_text(out, basename(trace->path));
 	fprintf(out,
-		"</h1>\n<dl><div><dt><i class=\"used\"></i>Peak used<dd>%s</div>"
+		"</h1>\n<dl><div><dt>Peak used<dd>%s</div>"
 		"<div><dt><i class=\"reserved\"></i>Peak reserved<dd>%s</div>"
 		"<div><dt>Allocations<dd>%zu</div><div><dt>Streams<dd>%zu</div></dl>\n",
 		SIZE(trace->total.peak_live), SIZE(report->peak_reserved), trace->total.allocations,
 		trace->total.streams);
 	chart_write(out, report->chart, report->peak_x);
-	fprintf(out, "<p>Reserved memory is %s.\n",
+	fprintf(out, "<p>Used memory has the colour of its place. Reserved memory is %s.\n",
 		report->recorded ? "as the trace recorded it" : "from a replay on cumoor's pool");
-	write_table(report, entries, sum_by_tag(entries, live_at_peak(report, entries)), false);
-	write_table(report, entries, live_at_peak(report, entries), true);
+	write_places(report);
+	write_blocks(report, report->live, live);
+	write_tags(report, report->live, live);
 	fputs("</html>\n", out);
-	free(entries);
 }
 
 static bool same_file(const char *a, const char *b)
@@ -259,6 +347,7 @@ static int run(int argc, char **argv)
 	write_file(&report, output);
 	free(report.chart);
 	free(report.live);
+	holders_free(&report.holders);
 	trace_free(&report.trace);
 	return 0;
 }
@@ -268,8 +357,8 @@ const struct command report_command = {
 	"turn an allocation trace into a web page",
 	"[--limit SIZE] TRACE -o FILE.html\n"
 	"\n"
-	"Write one self-contained page that plots used and reserved memory, and lists\n"
-	"what was live at the peak. It needs no GPU.\n"
+	"Write one self-contained page that plots memory over time by the place that\n"
+	"allocated it, and lists what was live at the peak. It needs no GPU.\n"
 	"\n"
 	"  -o, --output FILE   the page to write\n"
 	"  --limit SIZE        plot what the pool would reserve under this limit: 20G, 1.02x\n"

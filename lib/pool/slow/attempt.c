@@ -36,7 +36,7 @@ struct attempt {
 
 int slow_alloc_finish(const struct slow_alloc *alloc, struct block *block)
 {
-	return alloc->ptr ? lane_take(block, alloc->asked, alloc->ptr) : 0;
+	return alloc->ptr ? lane_take(block, alloc->asked, alloc->place, alloc->ptr) : 0;
 }
 
 /* Get ready to hold one more block, so that holding it cannot fail. */

@@ -16,6 +16,7 @@ struct slow_alloc {
 	size_t asked;
 	size_t size; /* rounded */
 	void **ptr;  /* gets the block; if it is NULL, the memory stays free in the lane */
+	unsigned int place;
 	bool capturing;
 	bool impatient;	  /* near the limit, fail rather than wait or overflow: buffers can leave */
 	bool refused;	  /* the driver has refused memory that it reported as free */

@@ -61,7 +61,7 @@ static int range_take(const struct target *target, struct block *block, struct l
 	}
 	if (block->addr < target->start)
 		before = heap_hold(block, block->addr, target->start, &account->spares);
-	err = lane_take(before ? before->next : block, target->size, &ptr);
+	err = lane_take(before ? before->next : block, target->size, NO_PLACE, &ptr);
 	if (before)
 		heap_put(heap, before, before->seq);
 	return err;

@@ -11,6 +11,7 @@ from cumoor import _library
 from cumoor._array import Array, load
 from cumoor._device import stats, trim
 from cumoor._library import Error, OutOfMemoryError, include_dir, library_path
+from cumoor._tag import tag
 
 __all__ = [
     "Array",
@@ -20,6 +21,7 @@ __all__ = [
     "library_path",
     "load",
     "stats",
+    "tag",
     "trim",
 ]
 __version__: str = _library.VERSION

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Collection
 from typing import Any
 
-from cumoor import _abi
+from cumoor import _abi, _tag
 
 # A signal that lands on another thread does not end the main one's wait.
 _WAKE_SECONDS = 0.1
@@ -27,7 +27,9 @@ class Job:
         self._background = background
         self._ended = threading.Event()
         self._error: BaseException | None = None
-        self._thread = threading.Thread(target=self._run, name="cumoor", daemon=False)
+        self._thread = threading.Thread(
+            target=_tag.as_caller(self._run), name="cumoor", daemon=False
+        )
 
     def start(self) -> "Job":
         if self._background:

@@ -9,6 +9,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "cumoor_ioctl.h"
 #include "monitor/processes.h"
 
 #define LINK_TEXT "/memfd:" CUMOOR_STATS_MEMFD " (deleted)"
@@ -25,13 +26,18 @@ static uint32_t read_sequence(int fd)
 }
 
 /* Read, not mapped: its owner could truncate it under us. A stopped writer's last state will do. */
-static bool read_area(int fd, struct cumoor_stats_area *area)
+static bool read_area(int fd, struct process *process)
 {
+	struct cumoor_stats_places *places = &process->places;
+	struct cumoor_stats_area *area = &process->area;
+
 	for (int tries = 0; tries < TRIES; tries++) {
 		uint32_t before = read_sequence(fd);
 
 		if (pread(fd, area, sizeof(*area), 0) != sizeof(*area))
 			return false;
+		if (pread(fd, places, sizeof(*places), CUMOOR_MMAP_PLACES) != sizeof(*places))
+			memset(places, 0, sizeof(*places));
 		if (before % 2 == 0 && before == read_sequence(fd))
 			break;
 		usleep(100);
@@ -88,7 +94,7 @@ static bool read_process(DIR *descriptors, struct process *process)
 
 		if (fd < 0)
 			continue;
-		found = read_area(fd, &process->area);
+		found = read_area(fd, process);
 		close(fd);
 	}
 	snprintf(path, sizeof(path), "/proc/%d", process->pid);

@@ -69,6 +69,15 @@ static void sanitise_device(struct process *process, struct cumoor_stats_device 
 	}
 }
 
+static void sanitise_places(struct cumoor_stats_place *places)
+{
+	for (int i = 0; i < CUMOOR_STATS_PLACES; i++) {
+		terminate(places[i].name);
+		bound(&places[i].bytes);
+		bound(&places[i].blocks);
+	}
+}
+
 static void sanitise(struct process *process)
 {
 	terminate(process->area.job);
@@ -76,9 +85,12 @@ static void sanitise(struct process *process)
 	sanitise_traffic(process->area.traffic, CUMOOR_STATS_HOST_WAYS);
 	process->unaccounted_bytes = bound(&process->area.unaccounted_bytes);
 	process->pinned_bytes += process->unaccounted_bytes;
-	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
-		if (has_device(process, i))
-			sanitise_device(process, &process->area.devices[i]);
+	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++) {
+		if (!has_device(process, i))
+			continue;
+		sanitise_device(process, &process->area.devices[i]);
+		sanitise_places(process->places.devices[i]);
+	}
 }
 
 static int by_pid(const void *a, const void *b)
@@ -177,6 +189,14 @@ int process_rank(const struct process *process)
 	long rank = strtol(process->area.rank, &end, 10);
 
 	return end == process->area.rank || *end || rank < 0 || rank > INT_MAX ? -1 : (int)rank;
+}
+
+const char *block_place(const struct cumoor_stats_place *places, int block)
+{
+	for (int i = 0; i < CUMOOR_STATS_PLACES && places[i].bytes; i++)
+		if (places[i].block_mask >> block & 1)
+			return places[i].name;
+	return "";
 }
 
 double block_age(const struct cumoor_stats_block *block)

@@ -29,7 +29,8 @@ struct process {
 	uint64_t other_bytes; /* over all cards; UNKNOWN_BYTES if any card's is, or it has none */
 	struct card_use cards[2 * CUMOOR_STATS_DEVICES];
 	int card_count;
-	struct cumoor_stats_area area; /* every text ends with a NUL */
+	struct cumoor_stats_area area;	   /* every text ends with a NUL */
+	struct cumoor_stats_places places; /* likewise */
 };
 
 /* The module's totals, which every user may read. Zero without the module. */
@@ -81,9 +82,12 @@ int process_rank(const struct process *process);
 /* In seconds; 0 if it is not known. */
 double block_age(const struct cumoor_stats_block *block);
 
+/* Of the device's block number @block; "" unless it is among the largest places. */
+const char *block_place(const struct cumoor_stats_place *places, int block);
+
 enum {
 	SHOW_TRAFFIC = 1 << 0,
-	SHOW_DETAILS = 1 << 1, /* devices, tags and largest blocks */
+	SHOW_DETAILS = 1 << 1, /* devices, tags, places and largest blocks */
 };
 
 /* One line for each, and what @show asks for. */

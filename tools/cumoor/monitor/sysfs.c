@@ -53,6 +53,19 @@ static void read_lists(const char *folder, struct cumoor_stats_device *device)
 	}
 }
 
+static void read_places(const char *client, int index, struct cumoor_stats_place *places)
+{
+	char slot[FOLDER_SIZE + 32];
+
+	for (int i = 0; i < CUMOOR_STATS_PLACES && (!i || places[i - 1].bytes); i++) {
+		snprintf(slot, sizeof(slot), "%s/devices/%d/places/%d", client, index, i);
+		places[i].bytes = read_number(slot, "bytes");
+		places[i].blocks = read_number(slot, "blocks");
+		places[i].block_mask = read_number(slot, "block_mask");
+		read_text(places[i].name, slot, "name");
+	}
+}
+
 static bool read_device(const char *client, int index, struct cumoor_stats_device *device)
 {
 	char folder[FOLDER_SIZE];
@@ -87,6 +100,9 @@ static void read_client(const char *folder, struct process *process)
 	read_text(area->rank, folder, "rank");
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		area->device_mask |= (uint32_t)read_device(folder, i, &area->devices[i]) << i;
+	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
+		if (has_device(process, i))
+			read_places(folder, i, process->places.devices[i]);
 	/* Last, so that it is 0 if the client ended meanwhile. */
 	process->pid = (int)read_number(folder, "pid");
 }

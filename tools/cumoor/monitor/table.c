@@ -22,8 +22,11 @@ static void print_tag(FILE *out, const char *tag)
 	print_safely(out, *tag ? tag : "(no tag)");
 }
 
-static void print_device(FILE *out, const struct cumoor_stats_device *device, int index)
+static void print_device(FILE *out, const struct process *process, int index)
 {
+	const struct cumoor_stats_device *device = &process->area.devices[index];
+	const struct cumoor_stats_place *places = process->places.devices[index];
+
 	fprintf(out, "        device %d: %s used (peak %s), %s reserved, limit %s", index,
 		SIZE(device->used_bytes), SIZE(device->peak_used_bytes),
 		SIZE(device->reserved_bytes), SIZE(device->limit_bytes));
@@ -35,10 +38,19 @@ static void print_device(FILE *out, const struct cumoor_stats_device *device, in
 		print_tag(out, device->tags[i].name);
 		fputc('\n', out);
 	}
+	for (int i = 0; i < CUMOOR_STATS_PLACES && places[i].bytes; i++) {
+		fprintf(out, "          place %10s  ", SIZE(places[i].bytes));
+		print_safely(out, places[i].name);
+		fprintf(out, ", %llu block%s\n", places[i].blocks,
+			places[i].blocks == 1 ? "" : "s");
+	}
 	for (int i = 0; i < CUMOOR_STATS_BLOCKS && device->blocks[i].bytes; i++) {
 		fprintf(out, "          block %10s  ", SIZE(device->blocks[i].bytes));
 		print_tag(out, device->blocks[i].tag);
-		fprintf(out, ", %.0f s old\n", block_age(&device->blocks[i]));
+		fprintf(out, ", %.0f s old%s", block_age(&device->blocks[i]),
+			*block_place(places, i) ? ", from " : "");
+		print_safely(out, block_place(places, i));
+		fputc('\n', out);
 	}
 }
 
@@ -70,7 +82,7 @@ static void print_below(FILE *out, const struct process *process, unsigned int s
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++) {
 		snprintf(whose, sizeof(whose), "device %d:", i);
 		if (has_device(process, i) && show & SHOW_DETAILS)
-			print_device(out, &area->devices[i], i);
+			print_device(out, process, i);
 		if (has_device(process, i) && show & SHOW_TRAFFIC)
 			print_traffic(out, whose, area->devices[i].traffic, device_ways,
 				      CUMOOR_STATS_DEVICE_WAYS);

@@ -11,9 +11,9 @@
 #define BOTTOM 48
 #define COLUMNS (WIDTH - LEFT - RIGHT)
 
-/* Each column of pixels shows its highest value and then its last, so no peak is lost. */
+/* Each column of pixels shows its fullest moment and then its last, so no peak is lost. */
 struct column {
-	uint64_t most, last;
+	struct sample most, last;
 	bool filled;
 };
 
@@ -22,7 +22,7 @@ struct chart {
 	const char *unit;
 	double first_x, span_x, top_y;
 	uint64_t most;
-	struct column used[COLUMNS + 1], reserved[COLUMNS + 1];
+	struct column columns[COLUMNS + 1];
 };
 
 static double place_x(const struct chart *chart, double x)
@@ -45,28 +45,69 @@ struct chart *chart_new(double first_x, double last_x, const char *unit)
 	return chart;
 }
 
-static void column_add(struct column *column, uint64_t bytes)
-{
-	*column = (struct column){ larger(column->most, bytes), bytes, true };
-}
-
 void chart_add(struct chart *chart, const struct sample *sample)
 {
-	int column = (int)fmin(fmax(place_x(chart, sample->x) - LEFT, 0), COLUMNS);
+	struct column *column =
+		&chart->columns[(int)fmin(fmax(place_x(chart, sample->x) - LEFT, 0), COLUMNS)];
+	uint64_t reserved = larger(column->most.reserved, sample->reserved);
 
-	column_add(&chart->used[column], sample->used);
-	column_add(&chart->reserved[column], sample->reserved);
+	if (sample->used >= column->most.used)
+		column->most = *sample;
+	column->most.reserved = reserved;
+	column->last = *sample;
+	column->filled = true;
 	chart->most = larger(chart->most, larger(sample->used, sample->reserved));
 }
 
-static void write_area(const struct chart *chart, const char *class, const struct column *columns)
+/* Of @layer with those below it. Above the last comes what is reserved. */
+static double top_of(const struct chart *chart, const struct sample *sample, int layer)
 {
-	fprintf(chart->out, "<path class=\"%s\" d=\"M%d %d", class, LEFT, HEIGHT - BOTTOM);
+	uint64_t bytes = 0;
+
+	if (layer == CHART_LAYERS)
+		return place_y(chart, sample->reserved);
+	for (int i = 0; i <= layer; i++)
+		bytes += sample->layers[i];
+	return place_y(chart, bytes);
+}
+
+static bool is_empty(const struct chart *chart, int layer)
+{
 	for (int i = 0; i <= COLUMNS; i++)
-		if (columns[i].filled)
-			fprintf(chart->out, "H%dV%.1fh1V%.1f", LEFT + i,
-				place_y(chart, columns[i].most), place_y(chart, columns[i].last));
+		if (chart->columns[i].most.layers[layer] || chart->columns[i].last.layers[layer])
+			return false;
+	return true;
+}
+
+/* Down to the axis, since the layers below are painted over it. */
+static void write_area(const struct chart *chart, const char *class, int layer)
+{
+	double y = HEIGHT - BOTTOM;
+
+	fprintf(chart->out, "<path class=\"%s\" d=\"M%d %d", class, LEFT, HEIGHT - BOTTOM);
+	for (int i = 0; i <= COLUMNS; i++) {
+		const struct column *column = &chart->columns[i];
+		double most = top_of(chart, &column->most, layer);
+		double last = top_of(chart, &column->last, layer);
+
+		if (!column->filled || (most == y && last == y))
+			continue;
+		fprintf(chart->out, "H%dV%.1fh1V%.1f", LEFT + i, most, last);
+		y = last;
+	}
 	fprintf(chart->out, "H%dV%dZ\"/>\n", WIDTH - RIGHT + 1, HEIGHT - BOTTOM);
+}
+
+static void write_areas(const struct chart *chart)
+{
+	char class[24];
+
+	write_area(chart, "reserved", CHART_LAYERS);
+	for (int layer = CHART_LAYERS; layer--;) {
+		snprintf(class, sizeof(class), "layer%d", layer);
+		if (!is_empty(chart, layer))
+			write_area(chart, class, layer);
+	}
 }
 
 static void write_size_axis(struct chart *chart)
@@ -104,12 +145,11 @@ void chart_write(FILE *out, struct chart *chart, double peak_x)
 	chart->out = out;
 	fprintf(out,
 		"<svg viewBox=\"0 0 %d %d\" role=\"img\" "
-		"aria-label=\"Used and reserved memory over time\">\n",
+		"aria-label=\"Reserved memory, and used memory by place, over time\">\n",
 		WIDTH, HEIGHT);
 	write_size_axis(chart);
 	write_time_axis(chart);
-	write_area(chart, "reserved", chart->reserved);
-	write_area(chart, "used", chart->used);
+	write_areas(chart);
 	fprintf(out,
 		"<path class=\"peak\" d=\"M%.1f %dV%d\"/>"
 		"<text x=\"%.1f\" y=\"%d\" text-anchor=\"middle\">peak</text>\n</svg>\n",

@@ -34,7 +34,7 @@ struct live_block {
 struct reader {
 	const char *path;
 	gzFile file;
-	void **tags;
+	void **names;
 	struct trace_totals total;
 	size_t line;
 	bool recorded;	     /* every line so far ends as the library's do */
@@ -67,7 +67,8 @@ static void charge(struct reader *reader, size_t bytes)
 {
 	reader->memory += bytes;
 	if (reader->memory > MAX_MEMORY)
-		reject(reader, "too many blocks are live at once, or there are too many tags");
+		reject(reader,
+		       "too many blocks are live at once, or there are too many tags and places");
 }
 
 static void advance(struct reader *reader)
@@ -116,7 +117,7 @@ static int compare_ids(const void *a, const void *b)
 	return (left > right) - (left < right);
 }
 
-static int compare_tags(const void *a, const void *b)
+static int compare_names(const void *a, const void *b)
 {
 	return strcmp(a, b);
 }
@@ -136,17 +137,17 @@ static void percent_decode(char *text)
 	*to = '\0';
 }
 
-static const char *tag_store(struct reader *reader, char *tag)
+static const char *name_store(struct reader *reader, char *name)
 {
 	char **node;
 
-	percent_decode(tag);
-	node = tfind(tag, reader->tags, compare_tags);
+	percent_decode(name);
+	node = tfind(name, reader->names, compare_names);
 	if (!node) {
-		size_t size = strlen(tag) + 1;
+		size_t size = strlen(name) + 1;
 
 		charge(reader, NODE_BYTES + size);
-		node = tsearch(memcpy(allocate(size, 1), tag, size), reader->tags, compare_tags);
+		node = tsearch(memcpy(allocate(size, 1), name, size), reader->names, compare_names);
 	}
 	if (!node)
 		die("out of host memory");
@@ -165,7 +166,7 @@ static double time_parse(const struct reader *reader, const char *text)
 
 static struct trace_note take_note(struct reader *reader, struct trace_event *event)
 {
-	struct trace_note note = { reader->line, -1, -1, "" };
+	struct trace_note note = { reader->line, -1, -1, "", "" };
 	uint64_t device = 0, reserved = MAX_TOTAL;
 
 	event->cached = false;
@@ -176,7 +177,9 @@ static struct trace_note take_note(struct reader *reader, struct trace_event *ev
 			reject(reader, "\"%.40s\" is one word too many, and not key=value", key);
 		*value++ = '\0';
 		if (!strcmp(key, "tag"))
-			note.tag = tag_store(reader, value);
+			note.tag = name_store(reader, value);
+		else if (!strcmp(key, "place"))
+			note.place = name_store(reader, value);
 		else if (!strcmp(key, "time"))
 			note.time = time_parse(reader, value);
 		else if (!strcmp(key, "cached"))
@@ -393,13 +396,14 @@ bool reader_can_rewind(const struct reader *reader)
 void reader_rewind(struct reader *reader)
 {
 	forget_blocks(reader);
-	*reader =
-		(struct reader){ .path = reader->path, .file = reader->file, .tags = reader->tags };
+	*reader = (struct reader){ .path = reader->path,
+				   .file = reader->file,
+				   .names = reader->names };
 	if (gzrewind(reader->file))
 		die("%s: cannot read it again: %s", reader->path, strerror(errno));
 }
 
-struct reader *reader_open(const char *path, void **tags)
+struct reader *reader_open(const char *path, void **names)
 {
 	gzFile file = gzopen(path, "re");
 	struct reader *reader;
@@ -407,7 +411,7 @@ struct reader *reader_open(const char *path, void **tags)
 	if (!file)
 		die("%s: cannot open it: %s", path, strerror(errno));
 	reader = allocate(1, sizeof(*reader));
-	*reader = (struct reader){ .path = path, .file = file, .tags = tags };
+	*reader = (struct reader){ .path = path, .file = file, .names = names };
 	return reader;
 }
 

@@ -5,8 +5,8 @@
 
 #include "trace/trace.h"
 
-/* The notes' tags are kept in the tree @tags, which is the caller's to destroy. */
-struct reader *reader_open(const char *path, void **tags);
+/* The notes' tags and places are kept in the tree @names, which is the caller's to destroy. */
+struct reader *reader_open(const char *path, void **names);
 void reader_close(struct reader *reader);
 
 /* False at the end of the file. */

@@ -19,13 +19,13 @@ void trace_read(struct trace *trace, const char *path, size_t window)
 	struct trace_note note;
 
 	*trace = (struct trace){ .path = path, .window = window };
-	trace->reader = reader_open(path, &trace->tags);
+	trace->reader = reader_open(path, &trace->names);
 	while (reader_next(trace->reader, &event, &note)) {
 		if (trace->count < window)
 			append(trace, event, note);
 		else if (reader_totals(trace->reader)->events == window + 1 &&
 			 !reader_can_rewind(trace->reader))
-			die("%s: a trace of over %zu events is read twice, so it must be a file",
+			die("%s: a trace of over %zu events is read again, so it must be a file",
 			    path, window);
 	}
 	trace->total = *reader_totals(trace->reader);
@@ -69,7 +69,7 @@ void trace_invent(struct trace *trace)
 		STEPS = 40,
 		DEPTH = 200
 	};
-	const struct trace_note note = { 0, -1, -1, "" };
+	const struct trace_note note = { 0, -1, -1, "", "" };
 	struct trace_totals *total = &trace->total;
 	uint64_t state = 1, live = 0;
 
@@ -121,7 +121,7 @@ void trace_free(struct trace *trace)
 {
 	if (trace->reader)
 		reader_close(trace->reader);
-	tdestroy(trace->tags, free);
+	tdestroy(trace->names, free);
 	free(trace->events);
 	free(trace->notes);
 }

@@ -23,9 +23,9 @@ struct trace_event {
 /* What a replay's inner loop can do without. */
 struct trace_note {
 	size_t line;
-	double time;	  /* negative if the line has none */
-	int64_t reserved; /* summed over devices; likewise */
-	const char *tag;
+	double time;		 /* negative if the line has none */
+	int64_t reserved;	 /* summed over devices; likewise */
+	const char *tag, *place; /* "" for none */
 };
 
 struct trace_totals {
@@ -48,7 +48,7 @@ struct trace {
 	size_t first, count, window;
 
 	struct reader *reader; /* NULL if the window has every event */
-	void *tags;
+	void *names;
 };
 
 /* Check all of it, and count. A mistake ends the process with a message that names its line. */

@@ -1,0 +1,9 @@
+library_sources += files(
+  'cache.c',
+  'interpreter.c',
+  'names.c',
+  'native.c',
+  'place.c',
+  'python.c',
+  'symbol.c',
+)
