@@ -69,8 +69,10 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 *metrics*
 	Print what *ps* shows in Prometheus's text format.
 
-*budget* *set* _CGROUP_ _SIZE_ | *remove* _CGROUP_ | *list* [*--json*]
-	Bound what a cgroup and those below it may pin. This needs the kernel
+*budget* *set* [*--card* _CARD_] _CGROUP_ _SIZE_ | *remove* [*--card* _CARD_] _CGROUP_ | *list* [*--json*]
+	Bound what a cgroup and those below it may pin. With *--card*, bound
+	their device memory on the card at that PCI address, or on *each*;
+	_SIZE_ may then be a share such as 25%. This needs the kernel
 	module and root.
 
 *info* [*--json*]

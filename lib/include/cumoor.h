@@ -306,6 +306,24 @@ int cumoor_budget_remove(const char *cgroup);
 int cumoor_budgets_walk(int (*fn)(const char *cgroup, uint64_t limit, uint64_t used, void *data),
 			void *data);
 
+/* A bound on device memory. The lower of the two applies. */
+struct cumoor_card_budget {
+	size_t struct_size;
+	uint64_t bytes; /* UINT64_MAX for any number */
+	double share;	/* of the card's memory, from 0 to 1 */
+	bool keep;	/* leave a budget that is there already as it is */
+};
+
+/* Set @budget's two bounds from a size such as "20G", or a share such as "25%". */
+int cumoor_card_budget_parse(const char *text, struct cumoor_card_budget *budget);
+
+/*
+ * Likewise, bound what they hold on the card at a PCI address, or for a NULL @card on each card by
+ * itself. Past that, allocating is -ENOMEM. A NULL @budget removes the one that is there.
+ */
+int cumoor_card_budget_set(const char *cgroup, const char *card,
+			   const struct cumoor_card_budget *budget);
+
 /*
  * Limits, statistics and inspection
  *
@@ -361,6 +379,12 @@ struct cumoor_record {
 
 /* Of the programs that were started under @plan. -ENOENT if it has no ledger. */
 int cumoor_plan_record(const struct cumoor_plan *plan, struct cumoor_record *record);
+
+/*
+ * The kernel module's record of a cgroup and those below it. The first call begins it, and it lasts
+ * as long as the cgroup. This needs what cumoor_budget_set() does.
+ */
+int cumoor_job_record(const char *cgroup, struct cumoor_record *record);
 
 struct cumoor_stats {
 	size_t struct_size;

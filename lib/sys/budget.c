@@ -1,13 +1,17 @@
 // SPDX-License-Identifier: MIT
-/* An admin's budgets on cgroups. These calls need no device, and make the process no client. */
+/* An admin's budgets and records. These calls need no device, and make the process no client. */
 
+#include <ctype.h>
 #include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <unistd.h>
 
 #include "cumoor.h"
 #include "cumoor_ioctl.h"
 #include "sys/error.h"
+#include "sys/size.h"
 
 static int module_open(void)
 {
@@ -26,24 +30,26 @@ static int explain(int err, const char *cgroup)
 	if (err == -EBADF)
 		return fail(-EINVAL, "%s is not a folder of cgroup v2", cgroup);
 	if (err == -ENOENT)
-		return fail(err, "%s has no budget, or has been removed", cgroup);
+		return fail(err, "%s has no such budget, or has been removed", cgroup);
+	if (err == -ENOTTY)
+		return fail(err, "the kernel module refuses, since it is older than the library");
 	return fail_errno(err, "the kernel module refuses");
 }
 
-static int budget_change(const char *cgroup, unsigned long call, uint64_t bytes)
+/* @cgroup_fd is the field of @request that takes the open folder. */
+static int call_on(const char *cgroup, unsigned long call, void *request, int32_t *cgroup_fd)
 {
-	struct cumoor_ioc_budget budget = { .limit_bytes = bytes };
 	int err = 0, fd = cgroup ? module_open() : fail_null();
 
 	if (fd < 0)
 		return fd;
-	budget.cgroup_fd = open(cgroup, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	if (budget.cgroup_fd < 0) {
+	*cgroup_fd = open(cgroup, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+	if (*cgroup_fd < 0) {
 		err = fail_last_errno("cannot open the cgroup %s", cgroup);
 	} else {
-		if (ioctl(fd, call, &budget))
+		if (ioctl(fd, call, request))
 			err = explain(last_errno(), cgroup);
-		close(budget.cgroup_fd);
+		close(*cgroup_fd);
 	}
 	close(fd);
 	return err;
@@ -51,12 +57,91 @@ static int budget_change(const char *cgroup, unsigned long call, uint64_t bytes)
 
 int cumoor_budget_set(const char *cgroup, uint64_t bytes)
 {
-	return budget_change(cgroup, CUMOOR_IOC_BUDGET_SET, bytes);
+	struct cumoor_ioc_budget request = { .limit_bytes = bytes };
+
+	return call_on(cgroup, CUMOOR_IOC_BUDGET_SET, &request, &request.cgroup_fd);
 }
 
 int cumoor_budget_remove(const char *cgroup)
 {
-	return budget_change(cgroup, CUMOOR_IOC_BUDGET_REMOVE, 0);
+	struct cumoor_ioc_budget request = { 0 };
+
+	return call_on(cgroup, CUMOOR_IOC_BUDGET_REMOVE, &request, &request.cgroup_fd);
+}
+
+int cumoor_card_budget_parse(const char *text, struct cumoor_card_budget *budget)
+{
+	uint64_t value;
+	bool shared;
+	int err;
+
+	if (!text || !budget)
+		return fail_null();
+	err = size_parse_limit(text, CUMOOR_WHOLE_CARD, &value);
+	if (err)
+		return err;
+	shared = strchr(text, '%');
+	budget->bytes = shared ? UINT64_MAX : value;
+	budget->share = shared ? (double)value / CUMOOR_WHOLE_CARD : 1;
+	return 0;
+}
+
+/* As clients write it, or it would bind nobody. nvidia-smi has capitals and a longer domain. */
+static int name_card(const char *address, char name[CUMOOR_CARD_SIZE])
+{
+	static const unsigned long most[] = { UINT32_MAX, 0xff, 0x1f, 7 };
+	static const char after[] = "::.";
+	const char *at = address;
+	unsigned long parts[ARRAY_SIZE(most)];
+
+	for (size_t i = 0; i < ARRAY_SIZE(most); i++) {
+		char *end;
+
+		parts[i] = strtoul(at, &end, 16);
+		if (!isxdigit((unsigned char)*at) || parts[i] > most[i] || *end != after[i])
+			return fail(-EINVAL, "\"%s\" is not a PCI address such as 0000:81:00.0",
+				    address);
+		at = end + 1;
+	}
+	snprintf(name, CUMOOR_CARD_SIZE, "%04lx:%02lx:%02lx.%lx", parts[0], parts[1], parts[2],
+		 parts[3]);
+	return 0;
+}
+
+int cumoor_card_budget_set(const char *cgroup, const char *card,
+			   const struct cumoor_card_budget *budget)
+{
+	struct cumoor_ioc_card_budget request = { .card = CUMOOR_EACH_CARD };
+	int err = card ? name_card(card, request.card) : 0;
+
+	if (err)
+		return err;
+	if (!budget)
+		return call_on(cgroup, CUMOOR_IOC_CARD_BUDGET_REMOVE, &request, &request.cgroup_fd);
+	if (budget->struct_size < sizeof(*budget) || !(budget->share >= 0 && budget->share <= 1))
+		return fail(-EINVAL, "a budget needs its struct_size, and a share from 0 to 1");
+	request.flags = budget->keep ? CUMOOR_BUDGET_KEEP : 0;
+	request.limit_bytes = budget->bytes;
+	request.share_ppm =
+		((uint32_t)(budget->share * 2 * CUMOOR_WHOLE_CARD) + 1) / 2; /* rounded */
+	return call_on(cgroup, CUMOOR_IOC_CARD_BUDGET_SET, &request, &request.cgroup_fd);
+}
+
+int cumoor_job_record(const char *cgroup, struct cumoor_record *record)
+{
+	struct cumoor_ioc_record request = { 0 };
+	struct cumoor_record ours = { .struct_size = sizeof(ours) };
+	int err = call_on(cgroup, CUMOOR_IOC_RECORD, &request, &request.cgroup_fd);
+
+	if (err)
+		return err;
+	ours.peak_device_bytes = request.peak_device_bytes;
+	ours.peak_pinned_bytes = request.peak_pinned_bytes;
+	ours.device_refusals = request.counts.device_refusals;
+	ours.pinned_refusals = request.counts.pinned_refusals;
+	for (int i = 0; i < CUMOOR_DIRECTIONS; i++)
+		ours.moved_bytes[i] = request.counts.moved_bytes[i];
+	return struct_copy_out(record, &ours);
 }
 
 int cumoor_budgets_walk(int (*fn)(const char *cgroup, uint64_t limit, uint64_t used, void *data),

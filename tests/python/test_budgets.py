@@ -60,3 +60,19 @@ def test_the_plug_in_finds_the_jobs_cgroup_and_no_other(complaint, cgroup, found
     plugin = BUILD / "tools/slurm/cumoor.so"
     text = complaint(STEPD, plugin, "7", "pin_budget=1G", cgroup=cgroup)
     assert ("the kernel module refuses" if found else "not in a cgroup v2 of its job") in text
+
+
+@pytest.mark.parametrize(
+    "card, size, cause",
+    [
+        ("0", "1G", '"0" is not a PCI address'),
+        ("81:00.0", "1G", "is not a PCI address"),
+        ("0000:81:00.8", "1G", "is not a PCI address"),
+        ("0000:81:00.0/", "1G", "is not a PCI address"),
+        ("each", "101%", "not a share between 0% and 100%"),
+        ("each", "lots", '"lots" is not a size'),
+    ],
+)
+def test_a_bad_card_or_size_is_named(cumoor, card, size, cause):
+    result = cumoor.run("budget", "set", "--card", card, "/job", size, status=None)
+    assert result.returncode and cause in result.stderr

@@ -4,10 +4,10 @@
 #include <limits.h>
 #include <string.h>
 
+#include "common/budgets.h"
 #include "common/cgroup.h"
 #include "common/command.h"
-
-static const struct option no_options[] = { { 0 } };
+#include "cumoor_ioctl.h"
 
 /* A cgroup is named as /proc/PID/cgroup and `list` name it, or by its folder. */
 static const char *folder_of(const char *cgroup)
@@ -21,21 +21,51 @@ static const char *folder_of(const char *cgroup)
 	return folder;
 }
 
+/* The value of --card, or NULL. */
+static const char *card_option(int argc, char **argv)
+{
+	static const struct option options[] = { { "card", required_argument, NULL, 'c' }, { 0 } };
+	const char *card = NULL;
+
+	while (next_option(argc, argv, "", options) == 'c')
+		card = optarg;
+	return card;
+}
+
+static void set_on_card(const char *cgroup, const char *card,
+			const struct cumoor_card_budget *budget)
+{
+	check(cumoor_card_budget_set(folder_of(cgroup), strcmp(card, "each") ? card : NULL,
+				     budget));
+}
+
 static int run_set(int argc, char **argv)
 {
-	next_option(argc, argv, "", no_options);
+	struct cumoor_card_budget budget = { .struct_size = sizeof(budget) };
+	const char *card = card_option(argc, argv);
+
 	if (optind + 2 != argc || !*argv[optind])
 		usage_error("name a cgroup and a size");
-	check(cumoor_budget_set(folder_of(argv[optind]), size_argument("SIZE", argv[optind + 1])));
+	if (!card)
+		check(cumoor_budget_set(folder_of(argv[optind]),
+					size_argument("SIZE", argv[optind + 1])));
+	else if (cumoor_card_budget_parse(argv[optind + 1], &budget))
+		usage_error("SIZE: %s", cumoor_error());
+	else
+		set_on_card(argv[optind], card, &budget);
 	return 0;
 }
 
 static int run_remove(int argc, char **argv)
 {
-	next_option(argc, argv, "", no_options);
+	const char *card = card_option(argc, argv);
+
 	if (optind + 1 != argc || !*argv[optind])
 		usage_error("name a cgroup");
-	check(cumoor_budget_remove(folder_of(argv[optind])));
+	if (card)
+		set_on_card(argv[optind], card, NULL);
+	else
+		check(cumoor_budget_remove(folder_of(argv[optind])));
 	return 0;
 }
 
@@ -47,47 +77,105 @@ static int collect(const char *cgroup, uint64_t limit, uint64_t used, void *list
 					       "used_bytes", (json_int_t)used));
 }
 
-static void print_table(const json_t *list)
+static json_int_t number_in(const json_t *budget, const char *key)
+{
+	return json_integer_value(json_object_get(budget, key));
+}
+
+static const char *text_in(const json_t *budget, const char *key)
+{
+	return json_string_value(json_object_get(budget, key));
+}
+
+static json_t *card_budgets(void)
+{
+	json_t *list = budgets_read();
+
+	for (size_t i = json_array_size(list); i--;)
+		if (!strcmp(text_in(json_array_get(list, i), "card"), "pinned"))
+			json_array_remove(list, i);
+	return list;
+}
+
+static void print_pins(const json_t *list)
 {
 	json_t *budget;
 	size_t i;
 
 	printf("%10s %10s  %s\n", "PINNED", "BUDGET", "CGROUP");
 	json_array_foreach(list, i, budget) {
-		printf("%10s %10s  ",
-		       SIZE(json_integer_value(json_object_get(budget, "used_bytes"))),
-		       SIZE(json_integer_value(json_object_get(budget, "limit_bytes"))));
-		print_safely(stdout, json_string_value(json_object_get(budget, "cgroup")));
+		printf("%10s %10s  ", SIZE(number_in(budget, "used_bytes")),
+		       SIZE(number_in(budget, "limit_bytes")));
+		print_safely(stdout, text_in(budget, "cgroup"));
 		putchar('\n');
 	}
 }
 
+static void print_card(const json_t *budget)
+{
+	bool sized = json_is_integer(json_object_get(budget, "limit_bytes"));
+	json_int_t share = number_in(budget, "share_ppm");
+	const char *card = text_in(budget, "card");
+	char bound[48] = "";
+
+	if (sized)
+		snprintf(bound, sizeof(bound), "%s", SIZE(number_in(budget, "limit_bytes")));
+	if (!sized || share < CUMOOR_WHOLE_CARD)
+		snprintf(bound + strlen(bound), sizeof(bound) - strlen(bound), "%s%.4g%%",
+			 sized ? ", " : "", 100.0 * (double)share / CUMOOR_WHOLE_CARD);
+	printf("%10s %10s %10s %8lld  %-12s  ", SIZE(number_in(budget, "used_bytes")), bound,
+	       SIZE(number_in(budget, "peak_bytes")), number_in(budget, "refusals"),
+	       strcmp(card, CUMOOR_EACH_CARD) ? card : "each");
+	print_safely(stdout, text_in(budget, "cgroup"));
+	putchar('\n');
+}
+
+static void print_cards(const json_t *list)
+{
+	json_t *budget;
+	size_t i;
+
+	if (json_array_size(list))
+		printf("\n%10s %10s %10s %8s  %-12s  %s\n", "DEVICE", "BUDGET", "PEAK", "REFUSALS",
+		       "CARD", "CGROUP");
+	json_array_foreach(list, i, budget)
+		print_card(budget);
+}
+
+/* Those for pins come from a call, since an upgrade starts with listing an older module's. */
 static int run_list(int argc, char **argv)
 {
 	static const struct option options[] = { { "json", no_argument, NULL, 'j' }, { 0 } };
 	bool json = next_option(argc, argv, "", options) == 'j';
-	json_t *list = json_array();
+	json_t *pins = json_array(), *cards;
 
 	no_more_arguments(argc, argv);
-	check(cumoor_budgets_walk(collect, list));
-	if (json)
-		print_json(json_pack("{sO}", "budgets", list));
-	else
-		print_table(list);
-	json_decref(list);
+	check(cumoor_budgets_walk(collect, pins));
+	cards = card_budgets();
+	if (json) {
+		print_json(json_pack("{sO sO}", "budgets", pins, "card_budgets", cards));
+	} else {
+		print_pins(pins);
+		print_cards(cards);
+	}
+	json_decref(cards);
+	json_decref(pins);
 	return 0;
 }
 
 static int run(int argc, char **argv)
 {
 	static const struct command set = {
-		"set", "bound what a cgroup and those below it may pin",
-		"CGROUP SIZE\n"
+		"set", "bound what a cgroup and those below it may pin, or hold on a card",
+		"[--card CARD] CGROUP SIZE\n"
 		"\n"
 		"Set or replace a budget. It needs the kernel module and root. CGROUP is as in\n"
 		"/proc/PID/cgroup, or a folder under " CGROUPS ".\n"
 		"\n"
-		"Example: cumoor budget set /system.slice/trainer.service 32G\n",
+		"  --card CARD  bound device memory, not pinned memory: on the card at this PCI\n"
+		"               address, or on `each`. SIZE may then be a share, such as 25%.\n"
+		"\n"
+		"Example: cumoor budget set --card each /system.slice/trainer.service 25%\n",
 		run_set
 	};
 	static const struct command list = { "list", "show each budget and what counts against it",
@@ -95,7 +183,11 @@ static int run(int argc, char **argv)
 					     run_list };
 	static const struct command remove = {
 		"remove", "remove a budget",
-		"CGROUP\n\nExample: cumoor budget remove /system.slice/trainer.service\n",
+		"[--card CARD] CGROUP\n"
+		"\n"
+		"  --card CARD  the one for device memory, as it was set\n"
+		"\n"
+		"Example: cumoor budget remove /system.slice/trainer.service\n",
 		run_remove
 	};
 	static const struct command *const commands[] = { &set, &list, &remove, NULL };
@@ -103,5 +195,5 @@ static int run(int argc, char **argv)
 	return dispatch("cumoor budget", commands, argc, argv);
 }
 
-const struct command budget_command = { "budget", "set, list and remove budgets of pinned memory",
-					"", run };
+const struct command budget_command = { "budget", "set, list and remove budgets of memory", "",
+					run };
