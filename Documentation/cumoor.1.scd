@@ -66,6 +66,10 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 *top* [*--interval* _N_] [*--count* _N_]
 	Show what *ps* shows, live, with the bytes, time and rate of transfers.
 
+*trim* _PID_...
+	Make each process give its idle device memory back to the driver. Only its
+	user and root may ask.
+
 *metrics*
 	Print what *ps* shows in Prometheus's text format.
 

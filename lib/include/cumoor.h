@@ -336,11 +336,20 @@ int cumoor_card_budget_set(const char *cgroup, const char *card,
  */
 int cumoor_limit_set(struct cumoor_device *dev, uint64_t bytes);
 
-/* Take memory from the driver now, so that a block of @bytes is ready. Not for a NULL @dev. */
+/*
+ * Take memory from the driver now, so that a block of @bytes is ready. No other process gets it,
+ * until this one trims or limits the pool below that. Not for a NULL @dev.
+ */
 int cumoor_reserve(struct cumoor_device *dev, size_t bytes);
 
 /* Give idle memory back until at most @keep bytes are reserved. Waits for pending frees. */
 int cumoor_trim(struct cumoor_device *dev, uint64_t keep);
+
+/*
+ * Have the process @pid give back its idle device memory, and set @bytes to how much that was.
+ * -EPERM unless it is this user's or this is root, and -ETIMEDOUT if it is stopped.
+ */
+int cumoor_process_trim(int pid, uint64_t *bytes);
 
 /*
  * Call @fn, with no lock held, before an allocation of @size fails. If it freed something it
@@ -609,6 +618,18 @@ bool cumoor_cards_are_budgeted(void);
  * -1.
  */
 void cumoor_refusals_report(enum cumoor_charge_kind kind, int change);
+
+/*
+ * The driver has refused memory, since the card has @lacking bytes too few. Ask the other processes
+ * there for what they can spare, and wait for that. True if it is worth trying again.
+ */
+bool cumoor_neighbours_ask(int ordinal, uint64_t lacking);
+
+/*
+ * When another process asks, call @fn on a thread of the library, to give back all but @keep bytes
+ * of what the charges on a card reserve and do not use. It must not wait long for the device.
+ */
+void cumoor_idle_set(void (*fn)(int ordinal, uint64_t keep));
 
 /*
  * The first device on a card whose primary context the caller holds. Unlike cumoor_device_get(),

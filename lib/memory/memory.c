@@ -110,6 +110,8 @@ int memory_get_for_counting(struct cumoor_device *dev, struct memory **out)
 	mutex_lock(&memory->lock);
 	err = memory_configure(memory, dev);
 	mutex_unlock(&memory->lock);
+	if (dev && !err)
+		neighbours.join(dev);
 	return err;
 }
 

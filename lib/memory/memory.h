@@ -19,7 +19,8 @@ struct outside {
 	uint64_t used, reserved, managed;
 	uint64_t promised; /* is in `reserved`, but the driver has not given it yet */
 	uint64_t peak_used, peak_managed;
-	uint64_t peak_joint; /* of `reserved` and the pools' together */
+	uint64_t recent_peak; /* of `used`; see share/idle.c */
+	uint64_t peak_joint;  /* of `reserved` and the pools' together */
 	uint64_t changes;
 };
 

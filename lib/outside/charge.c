@@ -29,6 +29,7 @@ static void recount(struct cumoor_charge *charge, uint64_t used, uint64_t reserv
 		outside->used += used - charge->used;
 		outside->reserved += reserved - charge->reserved;
 		outside->promised += (reserved - given) - (charge->reserved - given_before);
+		outside->recent_peak = max_u64(outside->recent_peak, outside->used);
 		outside->peak_used = max_u64(outside->peak_used, outside->used);
 		memory_add(charge->memory, 0);
 		if (given != given_before)
@@ -133,6 +134,20 @@ static int fail_uncounted(enum cumoor_charge_kind kind, int err)
 			   "the job has a budget, so it gets no memory that cannot be counted");
 }
 
+/* With the memory locked, which this lets go meanwhile: make_room() with the others' help. */
+static bool make_room_among_siblings(struct cumoor_charge *charge, uint64_t bytes)
+{
+	struct memory *memory = charge->memory;
+	bool worth_trying;
+
+	if (!memory->dev || over_own_limit(charge, bytes))
+		return false;
+	mutex_unlock(&memory->lock);
+	worth_trying = neighbours.make_room(memory->dev, bytes);
+	mutex_lock(&memory->lock);
+	return worth_trying && make_room(charge, bytes);
+}
+
 static int set_aside(struct cumoor_charge *charge, uint64_t bytes)
 {
 	struct memory *memory = charge->memory;
@@ -142,7 +157,8 @@ static int set_aside(struct cumoor_charge *charge, uint64_t bytes)
 	mutex_lock(&memory->lock);
 	limit = bytes ? memory_joint_limit(memory) : UINT64_MAX;
 	/* A wish that the driver goes on to refuse would be the peak of the kernel's record. */
-	fits = limit == UINT64_MAX || make_room(charge, bytes);
+	fits = limit == UINT64_MAX || make_room(charge, bytes) ||
+	       make_room_among_siblings(charge, bytes);
 	list_append(&memory->outside.charges, &charge->link);
 	if (fits)
 		recount(charge, 0, bytes, true);

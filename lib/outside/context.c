@@ -4,6 +4,7 @@
 #include "memory/pinned.h"
 #include "memory/registry.h"
 #include "pool/arena.h"
+#include "share/control/server.h"
 #include "stage/stager.h"
 #include "sys/process.h"
 
@@ -38,25 +39,35 @@ static void device_forget(struct cumoor_device *dev)
 		cumoor_trim(dev, 0);
 }
 
-int cumoor_context_end(int ordinal, bool (*end)(void *data), void *data)
+static void end_and_forget(int ordinal, bool (*end)(void *data), void *data)
 {
-	bool ours = !process_check();
-
-	if (!end)
-		return fail_null();
-	for (int i = 0; ours && i < MAX_DEVICES; i++)
+	assert_held(&control_serving);
+	for (int i = 0; i < MAX_DEVICES; i++)
 		if (open_on_card(i, ordinal))
 			stager_wait_for_sleep(open_on_card(i, ordinal));
-	if (!end(data) || !ours)
-		return 0;
+	if (!end(data))
+		return;
 	for (int i = 0; i < MAX_DEVICES; i++)
 		if (open_on_card(i, ordinal))
 			device_forget(open_on_card(i, ordinal));
 	if (!pinned_has_unregistered)
-		return 0;
+		return;
 	cumoor_trim(NULL, 0);
 	/* Another device may be using what is left. */
 	if (device_first_open())
 		pinned_regions_register(pinned_account->memory);
+}
+
+int cumoor_context_end(int ordinal, bool (*end)(void *data), void *data)
+{
+	if (!end)
+		return fail_null();
+	if (process_check()) {
+		end(data);
+		return 0;
+	}
+	mutex_lock(&control_serving);
+	end_and_forget(ordinal, end, data);
+	mutex_unlock(&control_serving);
 	return 0;
 }

@@ -200,15 +200,23 @@ static int open_context(struct cumoor_device *dev, bool hold)
 	return 0;
 }
 
-int device_open(int index, bool hold)
+static int add_and_open(int index, bool hold)
 {
 	int err;
 
-	if (is_open_for(devices[index], hold))
-		return 0;
 	mutex_lock(&lock);
 	err = device_add(index) ?: open_context(devices[index], hold);
 	mutex_unlock(&lock);
+	return err;
+}
+
+/* A context takes memory of the card, but only the driver knows how much. */
+int device_open(int index, bool hold)
+{
+	int err = is_open_for(devices[index], hold) ? 0 : add_and_open(index, hold);
+
+	if (err == -ENOMEM && devices[index] && neighbours.make_room(devices[index], 1))
+		err = add_and_open(index, hold);
 	return err;
 }
 

@@ -133,6 +133,11 @@ struct account {
 	struct spares spares;
 
 	uint64_t pending_bytes, failures, pages_moved;
+	uint64_t kept; /* reserved on purpose, so that no other process gets it */
+
+	/* The statistics and pool/spare.h each lower the ceilings, and keep the other's peak here.
+	 */
+	uint64_t earlier_peak, recent_peak;
 
 	struct list pending; /* struct claims: freed blocks that wait */
 	struct list

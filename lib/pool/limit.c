@@ -10,6 +10,7 @@ static void trim(struct account *account, uint64_t keep)
 {
 	struct memory_wait wait = { 0 };
 
+	account->kept = min_u64(account->kept, keep);
 	do {
 		account_collect(account, NULL);
 		reclaim(account, keep, RECLAIM_OVERFLOW);
@@ -48,6 +49,18 @@ int cumoor_limit_set(struct cumoor_device *dev, uint64_t bytes)
 	return 0;
 }
 
+/* What must stay reserved for @size bytes to be ready beside the live blocks. */
+static uint64_t kept_for(struct account *account, uint64_t size)
+{
+	uint64_t used;
+
+	lanes_lock_all(account);
+	used = account_used(account);
+	lanes_unlock_all(account);
+	return min_u64(round_up(used + size, account->memory->page_size),
+		       account->memory->reserved);
+}
+
 int cumoor_reserve(struct cumoor_device *dev, size_t bytes)
 {
 	struct slow_alloc alloc = { .asked = bytes, .size = round_up(bytes, BLOCK_ALIGN) };
@@ -62,6 +75,8 @@ int cumoor_reserve(struct cumoor_device *dev, size_t bytes)
 				: lane_get(account->main, account->gc->legacy, &alloc.lane);
 	if (!err && bytes)
 		err = search_for_room(&alloc);
+	if (!err && bytes)
+		account->kept = max_u64(account->kept, kept_for(account, alloc.size));
 	account_unlock(account);
 	return err == -ENOSPC ? fail_full(account->main, bytes, alloc.over_budget) : err;
 }

@@ -15,6 +15,7 @@ library_sources += files(
   'slow/attempt.c',
   'slow/search.c',
   'slow/span.c',
+  'spare.c',
   'subpool/capture.c',
   'subpool/restore.c',
   'subpool/subpool.c',

@@ -209,7 +209,8 @@ static void retire_arena(struct arena *arena, struct quota *quota)
 		list_for_each(lane, &pool->lanes, link)
 			while (retire_idle(pool->account, &lane->heaps[arena->kind], NULL, quota))
 				;
-	} else if (arena_region_may_be_freed(pool->account)) {
+	} else if (!(quota->flags & RECLAIM_PAGES_ONLY) &&
+		   arena_region_may_be_freed(pool->account)) {
 		list_for_each(region, &arena->regions, link)
 			retire_idle(pool->account, NULL, region, quota);
 	}

@@ -18,8 +18,9 @@ void pool_shed_before_growth(struct pool *pool, size_t size);
 void account_collect(struct account *account, struct lane *taker);
 
 enum {
-	RECLAIM_OVERFLOW = 1 << 0, /* also every idle host page, and unused address space */
-	RECLAIM_BUSY = 1 << 1,	   /* also what has not passed, which then goes when it has */
+	RECLAIM_OVERFLOW = 1 << 0,   /* also every idle host page, and unused address space */
+	RECLAIM_BUSY = 1 << 1,	     /* also what has not passed, which then goes when it has */
+	RECLAIM_PAGES_ONLY = 1 << 2, /* no plain region */
 };
 
 /* Release idle memory whose fences have passed, until at most @keep is reserved. True if any. */

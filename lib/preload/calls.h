@@ -189,6 +189,13 @@ struct nvml_memory_v2;
 /* Contexts, captures, and finding the calls. */
 #define LIFETIME_CALLS(X)                                                                          \
 	X(cuInit, (unsigned int flags), (flags), layer_note_init(original(flags)))                 \
+	X(cuDevicePrimaryCtxRetain, (CUcontext * context, CUdevice card), (context, card),         \
+	  WITH_ROOM(card, SOME_BYTES, original(context, card)))                                    \
+	X(cuCtxCreate_v2, (CUcontext * context, unsigned int flags, CUdevice card),                \
+	  (context, flags, card), WITH_ROOM(card, SOME_BYTES, original(context, flags, card)))     \
+	X(cuCtxCreate_v4, (CUcontext * context, void *options, unsigned int flags, CUdevice card), \
+	  (context, options, flags, card),                                                         \
+	  WITH_ROOM(card, SOME_BYTES, original(context, options, flags, card)))                    \
 	X(cuCtxDestroy, (CUcontext context), (context), context_destroy(original, context))        \
 	X(cuDevicePrimaryCtxReset, (CUdevice card), (card), context_end_primary(original, card))   \
 	X(cuDevicePrimaryCtxRelease, (CUdevice card), (card), context_end_primary(original, card)) \

@@ -9,6 +9,7 @@
 /* A thread that has been waiting for this long is inside the driver, and past harming a capture. */
 #define PAUSES 10000
 #define PAUSE_US 100
+#define PAUSES_IN_MOMENT 100
 
 struct capture {
 	CUstream stream;
@@ -163,4 +164,39 @@ CUresult wait_unless_capturing(CUcontext context)
 		result = IN_CONTEXT(context, driver.cuCtxSynchronize());
 	waiters--;
 	return result;
+}
+
+/* Only the record would ruin a capture. */
+static CUresult record_unless_capturing(CUcontext context, CUevent event)
+{
+	CUresult result;
+
+	waiters++;
+	result = captures ? PASS : driver.cuCtxRecordEvent(context, event);
+	waiters--;
+	return result;
+}
+
+static CUresult wait_for_a_moment(CUcontext context)
+{
+	CUevent event;
+	CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+
+	if (result)
+		return result;
+	result = record_unless_capturing(context, event) ?: driver.cuEventQuery(event);
+	for (int i = 0; result == CUDA_ERROR_NOT_READY && i < PAUSES_IN_MOMENT; i++) {
+		usleep(PAUSE_US);
+		result = driver.cuEventQuery(event);
+	}
+	if (!result)
+		result = driver.cuEventSynchronize(event);
+	driver.cuEventDestroy_v2(event);
+	return result;
+}
+
+void wait_if_nearly_idle(CUcontext context)
+{
+	if (driver.cuCtxRecordEvent)
+		IN_CONTEXT(context, RELAXED(wait_for_a_moment(context)));
 }

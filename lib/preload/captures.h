@@ -30,4 +30,7 @@ bool stream_is_capturing(CUstream s);
 /* Wait for all the work in @context. PASS, with no wait, if a capture is under way. */
 CUresult wait_unless_capturing(CUcontext context);
 
+/* The same if that takes only a moment, so that the driver sees what has been freed. */
+void wait_if_nearly_idle(CUcontext context);
+
 #endif

@@ -7,6 +7,10 @@
 
 #include "preload/calls.h"
 
+#if CUDA_VERSION < 12050
+CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
+#endif
+
 /* Those that the layer calls, but does not answer. */
 #define DRIVER_HELPERS(X)                 \
 	X(cuCtxGetCurrent)                \
@@ -14,6 +18,7 @@
 	X(cuCtxGetFlags)                  \
 	X(cuCtxPopCurrent_v2)             \
 	X(cuCtxPushCurrent_v2)            \
+	X(cuCtxRecordEvent)               \
 	X(cuCtxSetFlags)                  \
 	X(cuDeviceGet)                    \
 	X(cuDeviceGetAttribute)           \
@@ -23,9 +28,9 @@
 	X(cuDeviceGetGraphMemAttribute)   \
 	X(cuDeviceGetMemPool)             \
 	X(cuDevicePrimaryCtxGetState)     \
-	X(cuDevicePrimaryCtxRetain)       \
 	X(cuEventCreate)                  \
 	X(cuEventDestroy_v2)              \
+	X(cuEventQuery)                   \
 	X(cuEventRecord)                  \
 	X(cuMemAddressFree)               \
 	X(cuMemAddressReserve)            \

@@ -7,6 +7,7 @@
 #include "preload/captures.h"
 #include "preload/contexts.h"
 #include "preload/copy.h"
+#include "preload/count/claim.h"
 #include "preload/count/count.h"
 #include "preload/layer.h"
 #include "preload/limit.h"

@@ -24,6 +24,8 @@
 	X(error)               \
 	X(export)              \
 	X(free)                \
+	X(idle_set)            \
+	X(neighbours_ask)      \
 	X(peer_enable)         \
 	X(pinned_alloc_shared) \
 	X(pinned_free)         \

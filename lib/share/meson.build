@@ -1,5 +1,9 @@
 library_sources += files(
+  'control/client.c',
+  'control/server.c',
   'export.c',
+  'idle.c',
   'import.c',
+  'neighbours.c',
   'peer.c',
 )

@@ -3,6 +3,7 @@
 
 #include "gc/meter.h"
 #include "pool/reclaim.h"
+#include "pool/spare.h"
 #include "stats/census.h"
 
 static void add_account(struct account *account, struct cumoor_stats *stats)
@@ -21,6 +22,7 @@ static void add_account(struct account *account, struct cumoor_stats *stats)
 		stats->allocations += lane->allocations;
 	}
 	lanes_unlock_all(account);
+	stats->peak_used_bytes = max_u64(stats->peak_used_bytes, account->earlier_peak);
 }
 
 static void read_counters(const struct memory *memory, struct cumoor_stats *stats)
@@ -88,18 +90,14 @@ int cumoor_stats_get(struct cumoor_device *dev, struct cumoor_stats *stats)
 
 int cumoor_peaks_reset(struct cumoor_device *dev)
 {
-	struct pool *pool;
 	struct account *account;
-	struct lane *lane;
 	int err = account_get(dev, &account);
 
 	if (err)
 		return err;
 	account_lock(account);
-	lanes_lock_all(account);
-	account_for_each_lane(pool, lane, account)
-		lane->ceiling = lane->used;
-	lanes_unlock_all(account);
+	account->recent_peak = account_demand(account, true).peak;
+	account->earlier_peak = 0;
 	account->memory->peak_reserved = 0;
 	account->memory->outside.peak_used = account->memory->outside.used;
 	account->memory->outside.peak_joint = 0;

@@ -267,10 +267,13 @@ static uint64_t advise_card(struct usage *device, uint64_t size)
 	if (total > card) {
 		append("There is only %s free on the card%s.", SIZE(card - busy(device)),
 		       device->idle ? ", with the pool's idle memory" : "");
+		neighbours.name(dev);
 	} else if (total > device->limit) {
 		total += busy_overflow(device);
 		append("%s makes room.",
 		       higher_limit(device, total + margin_for(total), dev->info.memory_bytes).s);
+		if (bound_is_the_cause(device) && device->bound.others)
+			neighbours.name(dev);
 	} else {
 		append("The driver refused, though it reports %s free on the card.",
 		       SIZE(available));
@@ -391,4 +394,6 @@ void explain_refused_charge(struct memory *memory, uint64_t size, uint64_t limit
 	else
 		append("%s makes room.",
 		       higher_bound(&bound, !memory->dev, total + margin_for(total), most).s);
+	if (memory->dev && size > bound.room && bound.others)
+		neighbours.name(memory->dev);
 }

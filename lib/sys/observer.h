@@ -5,6 +5,7 @@
 
 #include "sys/util.h"
 
+struct cumoor_device;
 struct pool;
 
 /* None of these is called with a lock of the pool. */
@@ -23,7 +24,21 @@ struct observer {
 	void (*freed)(uint64_t id, unsigned int stream, bool cached);
 };
 
+/* Likewise, how they reach the other processes on the card of @dev, which share/ knows. */
+struct neighbours {
+	/* This one is about to hold memory there. This may come again. */
+	void (*join)(struct cumoor_device *dev);
+	/*
+	 * Ask for idle memory, so that the card, and any limit that they share, have @size bytes
+	 * free. True if it is worth trying again.
+	 */
+	bool (*make_room)(struct cumoor_device *dev, uint64_t size);
+	/* Add those that this user may see to the thread's message, with what they hold. */
+	void (*name)(struct cumoor_device *dev);
+};
+
 /* Set when the library is loaded. */
 extern struct observer observer;
+extern struct neighbours neighbours;
 
 #endif

@@ -7,6 +7,7 @@
 
 atomic_uint process_flags;
 struct observer observer;
+struct neighbours neighbours;
 
 static void (*_Atomic exit_handlers[EXIT_STEPS])(void);
 

@@ -24,6 +24,7 @@ extern atomic_uint process_flags;
 void process_watch(void);
 
 enum exit_step {
+	EXIT_CONTROL,
 	EXIT_STAGING,
 	EXIT_PAGE_CACHE,
 	EXIT_SUMMARY,

@@ -5,6 +5,12 @@ to_driver = ['-L' + meson.project_build_root() / 'tests/standin', '-l:libcuda.so
 programs = [
   executable('idle', 'programs/idle.c', dependencies: libdl),
   executable('allocate', 'programs/allocate.c', c_args: cuda_args, link_args: to_driver, link_depends: standin),
+  executable('tenant', 'programs/tenant.c',
+    c_args: cuda_args,
+    dependencies: [cumoor_shared, threads],
+    link_args: to_driver,
+    link_depends: standin,
+  ),
 ]
 asan = '-fsanitize=address'
 if get_option('b_sanitize') == 'none' and cc.links('int main(void) { return 0; }', args: asan, name: 'ASan')

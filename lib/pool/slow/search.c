@@ -3,6 +3,7 @@
 
 #include "pool/pending.h"
 #include "pool/reclaim.h"
+#include "sys/observer.h"
 #include "sys/settings.h"
 
 /* Idle pinned memory beyond this, and beyond what is in use, goes back before more is pinned. */
@@ -146,6 +147,27 @@ static int take_within_limit(struct slow_alloc *alloc)
 	return err;
 }
 
+/* The pool's own idle memory has gone back by now, so all of the request must be new. */
+static int take_from_neighbours(struct slow_alloc *alloc)
+{
+	struct account *account = account_of(alloc);
+	size_t step = arena_page_size(
+		&alloc->lane->pool->arenas[arena_for(alloc->lane->pool, alloc->size)]);
+	uint64_t size = round_up(alloc->size, step);
+	bool worth_trying;
+
+	if (!account->dev || alloc->impatient ||
+	    size > excess(memory_pool_limit(account->memory), account->memory->reserved))
+		return -ENOSPC;
+	account_unlock(account);
+	worth_trying = neighbours.make_room(account->dev, size);
+	account_lock(account);
+	if (!worth_trying)
+		return -ENOSPC;
+	alloc->refused = alloc->over_budget = false;
+	return take_within_limit(alloc);
+}
+
 static int take_from_overflow(struct slow_alloc *alloc)
 {
 	struct memory_wait wait = { 0 };
@@ -176,6 +198,8 @@ int search_for_room(struct slow_alloc *alloc)
 	alloc->impatient = alloc->impatient && err == -ENOSPC && is_near_limit(alloc);
 	if (err == -ENOSPC && could_fit(alloc, account_of(alloc)->memory->overflow))
 		err = take_within_limit(alloc);
+	if (err == -ENOSPC)
+		err = take_from_neighbours(alloc);
 	if (err == -ENOSPC && may_overflow(alloc) && could_fit(alloc, settings.overflow))
 		err = take_from_overflow(alloc);
 	return err;

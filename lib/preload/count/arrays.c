@@ -83,7 +83,7 @@ CUresult array_create(CUarray *array, const CUDA_ARRAY_DESCRIPTOR *shape)
 
 	if (result)
 		return result;
-	result = WITH_ROOM(record->card, driver.cuArrayCreate_v2(array, shape));
+	result = WITH_ROOM(record->card, bytes, driver.cuArrayCreate_v2(array, shape));
 	return finish(record, result, (void **)array, bytes);
 }
 
@@ -95,7 +95,7 @@ CUresult array_create_3d(CUarray *array, const CUDA_ARRAY3D_DESCRIPTOR *shape)
 
 	if (result)
 		return result;
-	result = WITH_ROOM(record->card, driver.cuArray3DCreate_v2(array, shape));
+	result = WITH_ROOM(record->card, bytes, driver.cuArray3DCreate_v2(array, shape));
 	return finish(record, result, (void **)array, bytes);
 }
 
@@ -108,7 +108,8 @@ CUresult array_create_mipmapped(CUmipmappedArray *array, const CUDA_ARRAY3D_DESC
 
 	if (result)
 		return result;
-	result = WITH_ROOM(record->card, driver.cuMipmappedArrayCreate(array, shape, levels));
+	result =
+		WITH_ROOM(record->card, bytes, driver.cuMipmappedArrayCreate(array, shape, levels));
 	return finish(record, result, (void **)array, bytes);
 }
 

@@ -28,6 +28,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, cache) all;
 static _Atomic bool any_idle;
 
+static void spare(int card, uint64_t keep);
+
 static struct cache *find(CUmemoryPool pool, int card)
 {
 	struct cache *cache;
@@ -68,6 +70,7 @@ static struct cache *add_pool(CUmemoryPool pool, CUdeviceptr ptr)
 	else
 		like.kind =
 			type == CU_MEMORYTYPE_HOST ? CUMOOR_CHARGE_PINNED : CUMOOR_CHARGE_DEVICE;
+	cumoor.idle_set(spare);
 	return add(like, NULL);
 }
 
@@ -212,6 +215,21 @@ CUresult cache_claim_growth(CUmemoryPool pool, int card, bool named, size_t size
 						 : CUDA_SUCCESS;
 }
 
+uint64_t cache_card_growth(CUmemoryPool pool, size_t size)
+{
+	const struct cache *cache;
+	uint64_t growth = size;
+
+	pthread_mutex_lock(&lock);
+	cache = find(pool, -1);
+	if (cache && cache->kind != CUMOOR_CHARGE_DEVICE)
+		growth = 0;
+	else if (cache)
+		growth = excess(size, excess(cache->reserved, cache->live)) ?: SOME_BYTES;
+	pthread_mutex_unlock(&lock);
+	return growth;
+}
+
 static bool has_idle(const struct cache *cache, enum cumoor_charge_kind kind, int card)
 {
 	return cache->kind == kind && (kind == CUMOOR_CHARGE_PINNED || cache->card == card) &&
@@ -244,6 +262,47 @@ bool caches_give_way(enum cumoor_charge_kind kind, int card)
 	recount_all();
 	pthread_mutex_unlock(&lock);
 	return true;
+}
+
+static uint64_t idle_in_pool(const struct cache *cache, int card)
+{
+	return cache->pool && has_idle(cache, CUMOOR_CHARGE_DEVICE, card)
+		       ? cache->reserved - cache->live
+		       : 0;
+}
+
+static uint64_t idle_in_pools(int card)
+{
+	const struct cache *cache;
+	uint64_t idle = 0;
+
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(cache, &all, link)
+		idle += idle_in_pool(cache, card);
+	pthread_mutex_unlock(&lock);
+	return idle;
+}
+
+/* For another process. Graphs' memory stays, since nothing shows whether they are still in use. */
+static void spare(int card, uint64_t keep)
+{
+	uint64_t surplus = excess(idle_in_pools(card), keep);
+	struct cache *cache;
+
+	if (!surplus)
+		return;
+	if (card_primary(card))
+		wait_if_nearly_idle(card_primary(card));
+	pthread_mutex_lock(&lock);
+	LIST_FOREACH(cache, &all, link) {
+		uint64_t share = smaller(idle_in_pool(cache, card), surplus);
+
+		if (share)
+			RELAXED(driver.cuMemPoolTrimTo(cache->pool, cache->reserved - share));
+		surplus -= share;
+	}
+	recount_all();
+	pthread_mutex_unlock(&lock);
 }
 
 void cache_drop_block_and_trim(struct cache *cache, size_t size)

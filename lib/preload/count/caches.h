@@ -35,6 +35,9 @@ bool caches_of_graphs_fit(void);
 CUresult cache_claim_growth(CUmemoryPool pool, int card, bool named, size_t size,
 			    struct cumoor_charge **charge);
 
+/* The least that @pool must take of a card for a block of @size; 0 if its memory is elsewhere. */
+uint64_t cache_card_growth(CUmemoryPool pool, size_t size);
+
 /* Have the driver give back what is idle. False if nothing was. */
 bool caches_give_way(enum cumoor_charge_kind kind, int card);
 

@@ -67,6 +67,19 @@ bool claim_from_pool(int card)
 	return borrowed && !cumoor.trim(borrowed->dev, 0) && allowance_on(card).pool_bytes < before;
 }
 
+/* Only a context can say how much is free. */
+bool claim_from_neighbours(int card, uint64_t bytes)
+{
+	size_t available = bytes, total = 0;
+	struct place place;
+
+	if (!bytes || driver.cuDeviceTotalMem_v2(&total, card) || bytes > total)
+		return false;
+	if (place_of_thread(&place) && place.card == card)
+		RELAXED(driver.cuMemGetInfo_v2(&available, &total));
+	return cumoor.neighbours_ask(card, excess(bytes, available));
+}
+
 CUresult claim_begin(enum record_kind record_kind, enum cumoor_charge_kind kind, const char *tag,
 		     uint64_t bytes, struct record **record)
 {

@@ -28,14 +28,22 @@ CUresult claim_refuse(enum cumoor_charge_kind kind);
 /* Whether the pool had idle memory on @card, and has given it back. */
 bool claim_from_pool(int card);
 
-/* Make an allocating @call of the driver, and once more if the pool can make room for it. */
-#define WITH_ROOM(card, call)                                                   \
-	({                                                                      \
-		CUresult made_ = (call);                                        \
-                                                                                \
-		if (made_ == CUDA_ERROR_OUT_OF_MEMORY && claim_from_pool(card)) \
-			made_ = (call);                                         \
-		claim_note(CUMOOR_CHARGE_DEVICE, made_);                        \
+/* Whether other processes may have made room for @bytes on @card. They are not asked for 0. */
+bool claim_from_neighbours(int card, uint64_t bytes);
+
+/* In place of a size that only the driver knows. */
+#define SOME_BYTES 1
+
+/* Make a @call of the driver that takes @bytes of @card, and again if room can be made for it. */
+#define WITH_ROOM(card, bytes, call)                                                         \
+	({                                                                                   \
+		CUresult made_ = (call);                                                     \
+                                                                                             \
+		if (made_ == CUDA_ERROR_OUT_OF_MEMORY && claim_from_pool(card))              \
+			made_ = (call);                                                      \
+		if (made_ == CUDA_ERROR_OUT_OF_MEMORY && claim_from_neighbours(card, bytes)) \
+			made_ = (call);                                                      \
+		claim_note(CUMOOR_CHARGE_DEVICE, made_);                                     \
 	})
 
 /* claim_room() for a new record, which goes with the thread's context. */

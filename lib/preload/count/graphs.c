@@ -40,10 +40,12 @@ CUresult graphs_admit_node(const CUgraphNodeParams *params)
  */
 CUresult graphs_upload(CUgraphExec graph, CUstream s)
 {
-	if (!caches_have_graphs)
+	struct place place;
+
+	if (!caches_have_graphs || !place_of_stream(s, &place))
 		return PASS;
 	for (int tries = 0; tries < 2; tries++) {
-		CUresult result = driver.cuGraphUpload(graph, s);
+		CUresult result = WITH_ROOM(place.card, SOME_BYTES, driver.cuGraphUpload(graph, s));
 
 		if (caches_of_graphs_fit())
 			return result;
@@ -63,5 +65,5 @@ CUresult graphs_launch(CUgraphExec graph, CUstream s)
 	if (limited_cards && graphs_upload(graph, s) == CUDA_ERROR_OUT_OF_MEMORY &&
 	    (!claim_from_pool(place.card) || graphs_upload(graph, s)))
 		return CUDA_ERROR_OUT_OF_MEMORY;
-	return caches_recount(WITH_ROOM(place.card, driver.cuGraphLaunch(graph, s)));
+	return caches_recount(WITH_ROOM(place.card, SOME_BYTES, driver.cuGraphLaunch(graph, s)));
 }

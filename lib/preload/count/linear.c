@@ -30,7 +30,8 @@ CUresult linear_alloc(CUdeviceptr *ptr, size_t size)
 			     device_footprint(size), &record);
 	if (result)
 		return result;
-	return finish(record, WITH_ROOM(record->card, driver.cuMemAlloc_v2(ptr, size)), ptr, size);
+	return finish(record, WITH_ROOM(record->card, size, driver.cuMemAlloc_v2(ptr, size)), ptr,
+		      size);
 }
 
 CUresult linear_alloc_pitched(CUdeviceptr *ptr, size_t *pitch, size_t width, size_t height,
@@ -46,7 +47,7 @@ CUresult linear_alloc_pitched(CUdeviceptr *ptr, size_t *pitch, size_t width, siz
 			     device_footprint(size), &record);
 	if (result)
 		return result;
-	result = WITH_ROOM(record->card,
+	result = WITH_ROOM(record->card, size,
 			   driver.cuMemAllocPitch_v2(ptr, pitch, width, height, element));
 	return finish(record, result, ptr, result ? 0 : *pitch * height);
 }

@@ -71,7 +71,8 @@ CUresult mapped_create(CUmemGenericAllocationHandle *handle, size_t size,
 	result = claim_room(device ? CUMOOR_CHARGE_DEVICE : CUMOOR_CHARGE_PINNED, card,
 			    "cuMemCreate", size, &physical->charge);
 	if (!result)
-		result = WITH_ROOM(card, driver.cuMemCreate(handle, size, prop, flags));
+		result = WITH_ROOM(card, device ? size : 0,
+				   driver.cuMemCreate(handle, size, prop, flags));
 	if (result) {
 		physical_put(physical);
 		return result;

@@ -7,6 +7,8 @@
 #include "preload/count/count.h"
 #include "preload/pool/pooled.h"
 
+#define POOL_STEP (32 * MIB) /* by which the driver's pools grow */
+
 struct request {
 	CUdeviceptr *ptr;
 	size_t size;
@@ -34,7 +36,7 @@ static CUresult allocate(const struct request *r)
 	CUresult result = cache_claim_growth(r->pool, r->card, r->named, r->size, &growth);
 
 	if (!result)
-		result = WITH_ROOM(r->card, ask_driver(r));
+		result = WITH_ROOM(r->card, cache_card_growth(r->pool, r->size), ask_driver(r));
 	cumoor.charge_destroy(growth);
 	return result;
 }
@@ -64,6 +66,17 @@ static void give_back(const struct request *r, struct cache *cache)
 	cache_drop_block_and_trim(cache, r->size);
 }
 
+/* Setting it aside for a moment has the processes that share the limit make room. */
+static void claim_whole_steps(const struct request *r)
+{
+	struct cumoor_charge *charge;
+
+	if (cache_card_growth(r->pool, r->size) &&
+	    !cumoor.charge_create(CUMOOR_CHARGE_DEVICE, r->card, NULL, round_up(r->size, POOL_STEP),
+				  &charge))
+		cumoor.charge_destroy(charge);
+}
+
 /* The pool may grow by more than that: in large steps, or because its idle memory is still busy. */
 static CUresult allocate_within_limit(const struct request *r)
 {
@@ -78,6 +91,8 @@ static CUresult allocate_within_limit(const struct request *r)
 			return result;
 		}
 		give_back(r, cache);
+		if (!tries)
+			claim_whole_steps(r);
 	}
 	return claim_refuse(CUMOOR_CHARGE_DEVICE);
 }

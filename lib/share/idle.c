@@ -1,0 +1,204 @@
+// SPDX-License-Identifier: MIT
+/*
+ * A job that is at work frees and allocates the same memory at every step. Were that taken in
+ * between, its next step would fail, or take it back. So it keeps what it has needed lately, and
+ * only a job that is at rest gives all.
+ */
+#include "share/idle.h"
+
+#include "pool/spare.h"
+
+#define REST_NS (300 * NS_PER_MS) /* with no allocation and no free */
+#define PERIOD_NS (5 * NS_PER_S)  /* "lately" is this period and the last */
+#define MARGIN_SHARE 8		  /* of that need, for the gaps between its blocks */
+
+#define GLANCE_NS (2 * NS_PER_MS)
+#define SETTLE_NS (20 * NS_PER_MS) /* queued work that takes longer shows a job at work */
+#define RESUME_NS                                                                       \
+	(10 * NS_PER_MS) /* in which a thread that waited for that work allocates again \
+			  */
+#define YIELD_NS (200 * NS_PER_MS)
+#define TRIM_NS NS_PER_S
+
+/* Of the pools, and of the other allocators. */
+struct peaks {
+	uint64_t pool, outside;
+};
+
+struct watch {
+	struct memory *memory; /* NULL until the device is in use */
+	uint64_t changes, changed_ns;
+	uint64_t period_ns; /* when the present one began */
+	struct peaks present, last;
+	uint64_t held, idle, outside_used;
+};
+
+static struct watch watches[MAX_DEVICES];
+static void (*_Atomic trim_outside)(int ordinal, uint64_t keep);
+
+#define for_each_watch(watch)                                               \
+	for ((watch) = watches; (watch) < watches + MAX_DEVICES; (watch)++) \
+		if ((watch)->memory)
+
+void cumoor_idle_set(void (*fn)(int ordinal, uint64_t keep))
+{
+	trim_outside = fn;
+}
+
+/* Whether anything has been allocated or freed since the last look. */
+static bool look(struct watch *watch)
+{
+	struct memory *memory = watch->memory;
+	struct outside *outside = &memory->outside;
+	uint64_t now = now_ns(), outside_held;
+	bool period_ends = now - watch->period_ns >= PERIOD_NS, changed;
+	struct demand pool = { 0 };
+
+	mutex_lock(&memory->lock);
+	if (account_over(memory))
+		pool = account_demand(account_over(memory), period_ends);
+	watch->present = (struct peaks){ pool.peak, outside->recent_peak };
+	if (period_ends) {
+		watch->last = watch->present;
+		watch->period_ns = now;
+		outside->recent_peak = outside->used;
+	}
+	outside_held = outside->reserved - outside->promised;
+	watch->held = memory->reserved + outside_held;
+	watch->idle = excess(memory->reserved, pool.least) + excess(outside_held, outside->used);
+	watch->outside_used = outside->used;
+	changed = watch->changes != pool.changes + outside->changes;
+	watch->changes = pool.changes + outside->changes;
+	mutex_unlock(&memory->lock);
+	if (changed)
+		watch->changed_ns = now;
+	return changed;
+}
+
+void idle_watch(void)
+{
+	for (int i = 0; i < MAX_DEVICES; i++) {
+		const struct cumoor_device *dev = device_if_known(i);
+
+		watches[i].memory = dev ? memory_if_known(dev) : NULL;
+		if (watches[i].memory)
+			look(&watches[i]);
+	}
+}
+
+static bool is_unchanged_until(struct watch *watch, uint64_t end_ns)
+{
+	while (!look(watch)) {
+		if (now_ns() >= end_ns)
+			return true;
+		sleep_ns(GLANCE_NS);
+	}
+	return false;
+}
+
+/* NULL unless its context is there, which a program without the layer may reset unseen. */
+static struct account *usable_account(const struct watch *watch)
+{
+	struct cumoor_device *dev = watch->memory->dev;
+	uint64_t available;
+
+	return dev->open && dev->account && !dev->ops->available(dev->ctx, &available)
+		       ? dev->account
+		       : NULL;
+}
+
+/* A job that has only just stopped is watched for the rest of the time. */
+static bool is_at_rest(struct watch *watch, struct account *account)
+{
+	if (!is_unchanged_until(watch, watch->changed_ns + REST_NS))
+		return false;
+	return !account || (account_settle(account, SETTLE_NS) &&
+			    is_unchanged_until(watch, now_ns() + RESUME_NS));
+}
+
+static uint64_t with_margin(uint64_t present, uint64_t last)
+{
+	uint64_t peak = max_u64(present, last);
+
+	return peak + peak / MARGIN_SHARE;
+}
+
+/* The pools keep @keep.pool in all, and the other allocators @keep.outside of what is idle. */
+static uint64_t give(struct watch *watch, struct account *account, struct peaks keep, bool settled)
+{
+	void (*trim)(int ordinal, uint64_t keep) = trim_outside;
+	uint64_t before = watch->held;
+
+	if (account)
+		account_spare(account, keep.pool, settled, YIELD_NS);
+	if (trim)
+		trim(watch->memory->dev->info.ordinal, keep.outside);
+	look(watch);
+	return excess(before, watch->held);
+}
+
+static uint64_t yield(struct watch *watch)
+{
+	struct account *account = usable_account(watch);
+	struct peaks keep = { 0 };
+	bool at_rest = is_at_rest(watch, account);
+
+	if (!at_rest) {
+		keep.pool = with_margin(watch->present.pool, watch->last.pool);
+		keep.outside = excess(with_margin(watch->present.outside, watch->last.outside),
+				      watch->outside_used);
+	}
+	return give(watch, account, keep, at_rest);
+}
+
+static bool may_give(const struct watch *watch, int ordinal)
+{
+	bool keeps;
+
+	settings_lock();
+	keeps = settings.keep_idle;
+	settings_unlock();
+	return !keeps && watch->idle && watch->memory->dev->info.ordinal == ordinal;
+}
+
+uint64_t idle_offer(int ordinal, uint64_t *held)
+{
+	const struct watch *watch;
+	uint64_t idle = 0;
+
+	*held = 0;
+	idle_watch();
+	for_each_watch(watch)
+	{
+		*held += watch->memory->dev->info.ordinal == ordinal ? watch->held : 0;
+		idle += may_give(watch, ordinal) ? watch->idle : 0;
+	}
+	return idle;
+}
+
+uint64_t idle_yield(int ordinal)
+{
+	struct watch *watch;
+	uint64_t given = 0;
+
+	idle_watch();
+	for_each_watch(watch) given += may_give(watch, ordinal) ? yield(watch) : 0;
+	return given;
+}
+
+uint64_t idle_trim(void)
+{
+	struct watch *watch;
+	uint64_t given = 0;
+
+	idle_watch();
+	for_each_watch(watch)
+	{
+		struct account *account = usable_account(watch);
+		bool settled = account && account_settle(account, TRIM_NS);
+
+		look(watch);
+		given += give(watch, account, (struct peaks){ 0 }, settled);
+	}
+	return given;
+}
