@@ -22,10 +22,12 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 	Slurm, Open MPI, MPICH, PALS, Flux, jsrun and torchrun.
 
 	*--device-limit* _SIZE_
-		For each card, divided among the ranks on it.
+		For all of _COMMAND_'s processes together, on each card. Where a
+		launcher starts *run* for each rank, it is divided among the ranks
+		on the card.
 
 	*--pinned-limit* _SIZE_
-		For each machine, divided among its ranks.
+		The same for pinned memory, on each machine.
 
 	*--gpus-per-rank* _N_
 		Give each rank _N_ GPUs.
@@ -35,7 +37,11 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 		or also hide the others.
 
 	*--summary*
-		Have the library print each rank's peaks and transfer rates at exit.
+		Have each process print its peaks and transfer rates at exit. The
+		peaks and refusals of them all are printed even after a kill.
+
+	*--record* _FILE_
+		Append those figures to _FILE_ as one line of JSON.
 
 	*--layer* *on*|*off*|*pool*
 		With *on*, the default, *LD_PRELOAD* starts with a layer that counts

@@ -146,12 +146,18 @@ static int row_lock(int fd, int row, enum row_lock which)
 	return fcntl(fd, F_OFD_SETLK, &lock) ? last_errno() : 0;
 }
 
-static bool row_counts(const struct ledger *ledger, int row)
+static bool row_seems_dead(const struct ledger *ledger, int row)
 {
 	struct flock lock = lock_of(row, ROW_COUNTS);
 
-	return row == ledger->row || fcntl(ledger->fd, F_OFD_GETLK, &lock) ||
-	       lock.l_type != F_UNLCK;
+	return !fcntl(ledger->fd, F_OFD_GETLK, &lock) && lock.l_type == F_UNLCK;
+}
+
+/* If its own row seems dead too, the program has put another file in the descriptor's place. */
+static bool row_counts(const struct ledger *ledger, int row)
+{
+	return row == ledger->row || !row_seems_dead(ledger, row) ||
+	       (ledger->row >= 0 && row_seems_dead(ledger, ledger->row));
 }
 
 static int row_take(struct ledger_table *table, int fd)

@@ -52,9 +52,9 @@ struct ledger_table {
 /* One process's handle. */
 struct ledger {
 	uint64_t id;
-	int number; /* of the descriptor that the command inherits */
-	int fd;	    /* holds no lock, so a forked child may keep it */
-	int row;    /* -1 until it has joined */
+	int number;	 /* of the descriptor that the command inherits */
+	int fd;		 /* holds no lock, so a forked child may keep it */
+	_Atomic int row; /* -1 until it has joined; another thread may be reading meanwhile */
 	struct ledger_table *table;
 };
 

@@ -362,7 +362,7 @@ static void say_full(struct memory *memory, uint64_t size, uint64_t limit)
 	error_set("out of memory %s: asked for %s; %s in use of a %s limit", memory_where(memory).s,
 		  SIZE(size), SIZE(used), SIZE(limit ?: stats.limit_bytes));
 	append_largest_tags(&census);
-	if (size <= excess(limit ?: stats.limit_bytes, used))
+	if (size <= excess(limit ?: stats.limit_bytes, used + bound.others))
 		error_set("%s, with %s reserved", cumoor_error(), SIZE(stats.reserved_bytes));
 	error_set("%s.", cumoor_error());
 	if (size > bound.room)

@@ -186,6 +186,27 @@ def test_the_plug_in_and_the_wrapper_together_divide_once(cluster):
     assert apart(got["cpus"])
 
 
+@pytest.mark.parametrize(
+    "line",
+    [
+        "cumoor run --device-limit=64M mpirun -n 2 sh both",
+        "srun -n1 --cumoor-device-limit=64M sh -c "
+        "'OMPI_COMM_WORLD_RANK=0 sh both & OMPI_COMM_WORLD_RANK=1 sh both; wait'",
+    ],
+    ids=["mpirun", "plug-in"],
+)
+def test_what_a_command_starts_shares_its_limit(cluster, line):
+    os.mkfifo("hold")
+    os.mkfifo("held")
+    holder = f"{BUILD}/tests/slurm/holder 40M"
+    Path("both").write_text(
+        f"[ $OMPI_COMM_WORLD_RANK = 1 ] || exec {holder} <hold >held\n"
+        f"exec 3>hold; read -r _ <held; {holder} </dev/null || true\n"
+    )
+    result = cluster.run(line, CUMOOR_HOST_DEVICES=1)
+    assert "share a limit of 64.0 MiB, of which the others hold 40.0 MiB" in result.stdout
+
+
 def test_the_wrappers_limits_are_divided_under_a_sites_default_too(cluster):
     cluster.plug_in("default=on")
     line = f"{SRUN} cumoor run --pinned-limit=2M --device-limit=2M"

@@ -11,6 +11,7 @@
 #include <poll.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/utsname.h>
@@ -206,6 +207,7 @@ static void keep(const struct keeper *keeper)
 	if (keeper->summary && is_news(&record))
 		emit(STDERR_FILENO, print_summary, keeper, &record);
 	close(STDERR_FILENO);
+	flock(keeper->log, LOCK_UN);
 
 	/* A daemon's workers must still find the ledger. One in mid-exec shows no variables. */
 	for (int empty = 0; empty < 2; poll(NULL, 0, 50))
@@ -256,6 +258,20 @@ static const char *spawn(struct keeper *keeper, char **command)
 	return WEXITSTATUS(status) ? strerror(WEXITSTATUS(status)) : NULL;
 }
 
+/* Not in the place of a standard stream that is closed, or messages would end up in it. */
+static int log_open(const char *path)
+{
+	int low = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
+	int fd = low < 0 ? low : fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+	if (fd < 0)
+		die("cannot append records to %s: %s", path, strerror(errno));
+	close(low);
+	/* So that a script can wait for the line with flock(1). */
+	flock(fd, LOCK_SH | LOCK_NB);
+	return fd;
+}
+
 void keeper_start(const struct cumoor_plan *plan, bool summary, const char *log, char **command)
 {
 	struct keeper keeper = {
@@ -269,11 +285,8 @@ void keeper_start(const struct cumoor_plan *plan, bool summary, const char *log,
 	if (plan->ledger < 0)
 		return;
 	keeper.id = ledger_id(plan);
-	if (*log) {
-		keeper.log = open(log, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
-		if (keeper.log < 0)
-			die("cannot append records to %s: %s", log, strerror(errno));
-	}
+	if (*log)
+		keeper.log = log_open(log);
 	/* The limits hold without it, for as long as the command keeps its own descriptor. */
 	obstacle = spawn(&keeper, command);
 	if (obstacle && *log)

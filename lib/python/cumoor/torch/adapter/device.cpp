@@ -83,8 +83,13 @@ uint64_t Device::free_bytes(const cumoor_stats &stats)
 size_t Device::room()
 {
 	cumoor_stats stats = pages.pool_stats();
-	uint64_t most = std::min(stats.limit_bytes, stats.reserved_bytes + free_bytes(stats));
+	uint64_t available = free_bytes(stats), most;
+	cumoor_allowance allowance = {};
 
+	allowance.struct_size = sizeof(allowance);
+	if (!cumoor_allowance_get(index, total_bytes, &allowance))
+		available = std::min(available, allowance.room_bytes);
+	most = std::min(stats.limit_bytes, stats.reserved_bytes + available);
 	return most - std::min(most, stats.used_bytes);
 }
 
