@@ -17,7 +17,7 @@ import pytest
 import safetensors
 import safetensors.torch
 import torch
-from cumoor import _abi, _device, _patches
+from cumoor import _abi, _patches
 from cumoor.torch import _tensors
 from cumoor.torch.fast_load import _one_by_one, _reads
 from package import write_raw
@@ -32,7 +32,6 @@ def folder():
     """An empty one, with cumoor's sizes scaled down to suit small files."""
     _reads.WORTH_STARTING, _reads.BATCH_BYTES = 0, MIB
     _one_by_one.LEAST_READ, _one_by_one.AHEAD_BYTES = 64 * KIB, MIB
-    _device.system().cpus = 2
     read = _abi.read_async
 
     def counted(device, segments, *rest):
@@ -279,11 +278,9 @@ def scene_a_load_is_over_on_return_for_every_stream():
 
 
 @folder()
-def scene_one_processor_or_a_small_model_leaves_safetensors_alone():
+def scene_a_small_model_leaves_safetensors_alone():
     save_experts()
-    _device.system().cpus = 1
-    assert not any(requests for _, requests in compare(load(), one_by_one()))
-    _device.system().cpus, _reads.WORTH_STARTING = 2, 64 * MIB
+    _reads.WORTH_STARTING = 64 * MIB
     assert not any(requests for _, requests in compare(load(), one_by_one()))
 
 

@@ -14,7 +14,7 @@ torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 
 import cumoor  # noqa: E402
-from cumoor import _abi, _device, _patches  # noqa: E402
+from cumoor import _abi, _patches  # noqa: E402
 from cumoor.torch import _queues  # noqa: E402
 from cumoor.torch.fast_load import _reads, _transformers  # noqa: E402
 from transformers import core_model_loading, modeling_utils  # noqa: E402
@@ -36,7 +36,6 @@ def restored(tmp_path, monkeypatch):
     monkeypatch.setattr(modeling_utils.PreTrainedModel, "_apply", torch.nn.Module._apply)
     monkeypatch.setattr(_reads, "WORTH_STARTING", 0)
     monkeypatch.setattr(_reads, "BATCH_BYTES", 1 << 20)
-    monkeypatch.setattr(_device.system(), "cpus", 2)
 
 
 @pytest.fixture

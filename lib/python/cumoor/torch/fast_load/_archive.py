@@ -107,8 +107,7 @@ class _Archive:
         # PyTorch numbers the storages in the order in which the pickle names them.
         count = sum(name.startswith("data/") for name in theirs.get_all_records())
         order = [f"data/{number}" for number in range(count)]
-        # Even one processor gains, by not filling fresh memory.
-        self._reader = _one_by_one.Reader(device, 1, self._records.find, [order])
+        self._reader = _one_by_one.Reader(device, self._records.find, [order])
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._theirs, name)

@@ -103,7 +103,7 @@ def _read(parameters: list[torch.Tensor], move: Move, device: torch.device) -> P
     # Finding the mappings takes milliseconds, and a small model may be moved to and fro.
     if sum(one.nbytes for one in parameters) <= _reads.WORTH_STARTING:
         return {}
-    queue = _reads.queue_of(device, _reads.LEAST_CPUS)
+    queue = _reads.queue_of(device)
     if not queue:
         return {}
     pipeline = _reads.Pipeline(device, queue)

@@ -42,11 +42,10 @@ class Reader:
     def __init__(
         self,
         device: torch.device,
-        least_cpus: int,
         find: Callable[[str], Range | None],
         orders: Sequence[Sequence[str]],
     ) -> None:
-        self._device, self._least_cpus = device, least_cpus
+        self._device = device
         self._find = find
         self._successors = [dict(zip(order, order[1:], strict=False)) for order in orders]
         self._lock = threading.Lock()
@@ -74,15 +73,15 @@ class Reader:
         self._run += 1
 
     def _read_ahead(self, name: str, queue: _queues.Queue) -> None:
-        """From `name` on. It waits until half is used up, so that batches are large."""
+        """From `name` on, in batches of a quarter: large, yet others run while one is awaited."""
         wanted = min(AHEAD_GROWTH * self._run_bytes, AHEAD_BYTES)
-        if self._run <= LEAST_RUN or wanted < LEAST_READ or self._ahead_bytes > wanted // 2:
+        if self._run <= LEAST_RUN or wanted < LEAST_READ or self._ahead_bytes > wanted * 3 // 4:
             return
         following = self._frontier if self._ahead else name
         if following is None:
             return
         wanted = min(wanted, _spare_bytes(self._device, queue))
-        if wanted < LEAST_READ or self._ahead_bytes > wanted // 2:
+        if wanted < LEAST_READ or self._ahead_bytes > wanted * 3 // 4:
             return
         if not self._pipeline:
             if len(_reading_ahead) >= READERS_AHEAD:
@@ -110,7 +109,7 @@ class Reader:
     def read(self, name: str, source: Range | None) -> torch.Tensor | None:
         """`source` is None for a tensor that the loader must read, which keeps the run going."""
         worth_it = source and _reads.is_worth_starting(source.size)
-        queue = _reads.queue_of(self._device, self._least_cpus) if worth_it else None
+        queue = _reads.queue_of(self._device) if worth_it else None
         with self._lock:
             if queue:
                 # A tensor belongs to the stream and the mode that it was made in.

@@ -25,9 +25,6 @@ BATCH_BYTES = 128 << 20
 BATCH_TENSORS = 1024
 BATCHES_UNDER_WAY = 3
 
-# With one processor, cumoor would do just what safetensors or the driver does.
-LEAST_CPUS = 2
-
 _asked = 0
 
 
@@ -38,10 +35,9 @@ def is_worth_starting(size: int) -> bool:
     return _asked >= WORTH_STARTING
 
 
-def queue_of(device: torch.device, least_cpus: int) -> _queues.Queue | None:
+def queue_of(device: torch.device) -> _queues.Queue | None:
     try:
-        system = _device.system()
-        return _queues.queue_of(device) if system.pinning and system.cpus >= least_cpus else None
+        return _queues.queue_of(device) if _device.system().pinning else None
     except (RuntimeError, AssertionError):  # PyTorch's ways to say that there is no such GPU
         return None
 

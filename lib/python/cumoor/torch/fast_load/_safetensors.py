@@ -86,7 +86,7 @@ class _File(NamedFile):
         if not self._closed and type(name) is str:
             header = header_of(self)
             reader = self._reader = self._reader or _one_by_one.Reader(
-                self._device, _reads.LEAST_CPUS, header.find, header.orders()
+                self._device, header.find, header.orders()
             )
             tensor = reader.read(name, header.find(name))
         return self._cumoor_stands_for.get_tensor(name) if tensor is None else tensor
@@ -94,7 +94,7 @@ class _File(NamedFile):
     def _get_tensors(self) -> dict[str, torch.Tensor]:
         theirs = self._cumoor_stands_for
         worth_it = self.status and _reads.is_worth_starting(self.status.st_size)
-        queue = _reads.queue_of(self._device, _reads.LEAST_CPUS) if worth_it else None
+        queue = _reads.queue_of(self._device) if worth_it else None
         if self._closed or not queue:
             return dict(theirs.get_tensors())
         try:

@@ -48,7 +48,7 @@ def _new_pipeline(place: Any) -> Pipeline | None:
         return None
     if device.type == "cuda":
         device = torch.device("cuda", device.index or 0)
-    queue = _reads.queue_of(device, _reads.LEAST_CPUS)
+    queue = _reads.queue_of(device)
     if not queue or torch.is_inference_mode_enabled() or (device.type == "cuda" and queue.stream):
         return None
     return Pipeline(device, queue)
