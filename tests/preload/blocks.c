@@ -30,6 +30,7 @@ static CUdeviceptr begin_with_block(enum mode chosen)
 {
 	CUdeviceptr ptr;
 
+	setenv("CUMOOR_DEVICE_LIMIT", "128M", 1); /* which makes the pages 2 MiB */
 	mode = chosen;
 	begin(mode);
 	start();

@@ -238,7 +238,7 @@ def test_every_query_gives_the_limit(runner, run):
 @each(
     ALLOCATORS,
     {"llama": (*JOBS, "device_map", "./llama")},
-    "--device-limit=1G",
+    "--device-limit=2G",  # transformers fails on any card of under 1.2 GiB
     needs=("torch", "transformers", "accelerate"),
 )
 def test_device_map_leaves_on_the_host_what_does_not_fit(runner, run):

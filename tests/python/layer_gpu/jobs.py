@@ -143,11 +143,11 @@ def memory_queries():
 
 
 def make_model(folder):
-    """A Llama of 1.25 GiB."""
+    """A Llama of 2.25 GiB."""
     from transformers import LlamaConfig, LlamaForCausalLM
 
     shape = {"hidden_size": 1024, "intermediate_size": 4096, "num_attention_heads": 8}
-    config = LlamaConfig(**shape, num_hidden_layers=20, vocab_size=256)
+    config = LlamaConfig(**shape, num_hidden_layers=36, vocab_size=256)
     LlamaForCausalLM(config).save_pretrained(folder)
 
 
