@@ -12,7 +12,7 @@
 #define WORTH_STAGING (8 * MIB)
 
 /* Starting them and pinning their slots takes about as long as the driver needs for this much. */
-#define WORTH_STARTING (64 * MIB)
+#define WORTH_STARTING (128 * MIB)
 
 struct memory {
 	unsigned int type; /* 0 if it is pageable */
@@ -76,7 +76,7 @@ static bool is_on_card(CUdeviceptr ptr, size_t size, int card)
 	       is_mapped(ptr, size);
 }
 
-/* With one processor, staging does just what the driver does. */
+/* With one processor, staging is no faster than the driver. */
 static bool is_worth_starting(size_t size)
 {
 	static _Atomic uint64_t copied;

@@ -7,7 +7,7 @@ library_sources += files(
   'cache/page_cache.c',
   'cache/residency.c',
   'copy.c',
-  'cpu/nontemporal.c',
+  'cpu/line_copy.c',
   'cpu/sigbus.c',
   'file_version.c',
   'io_file.c',

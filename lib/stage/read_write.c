@@ -93,6 +93,8 @@ static int start_after_stream(struct transfer *transfer, cumoor_stream s)
 {
 	int err = 0;
 
+	transfer->async = true;
+	transfer->stream = s;
 	for (size_t i = 0; i < transfer->count && !err; i++)
 		err = block_refs_add(&transfer->refs, transfer->segments[i].ptr);
 	if (!err && transfer->count)

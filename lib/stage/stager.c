@@ -6,7 +6,7 @@
 #include "sys/settings.h"
 #include "sys/topology.h"
 
-/* Together, threads copy 3 to 5 GB/s each out of the page cache, so this many fill PCIe 5. */
+/* Together, threads copy as little as 3 GB/s each out of the page cache, and these fill PCIe 5. */
 #define DEFAULT_WORKERS 14
 
 #define SLEEP_POLL_NS (50 * NS_PER_US)

@@ -36,6 +36,8 @@ struct transfer {
 	struct cumoor_device *dev;
 	enum direction direction;
 	uint64_t total;
+	bool async;
+	cumoor_stream stream; /* of an async one; it is only compared */
 	struct io_file *files;
 	struct block_refs refs;
 	struct dispatcher *dispatcher; /* NULL unless the workers were given it */
@@ -43,6 +45,7 @@ struct transfer {
 	/* Guarded by the dispatcher's lock, as is the request's result. */
 	struct list link;
 	struct fence start;
+	uint64_t number; /* in the order in which they came */
 	uint64_t ready_ns;
 	size_t allowed; /* segments whose address is known; the rest must wait */
 	struct cursor cursor;

@@ -88,6 +88,32 @@ TEST(a_stalled_stream_starves_no_other)
 	assert_holds(theirs, bytes, SIZE, stalled);
 }
 
+/* With one worker, a later request that took turns with an earlier one would overtake it. */
+TEST(the_requests_of_a_stream_end_in_their_order)
+{
+	struct cumoor_request *large, *small;
+	struct cumoor_segment segment;
+	struct gate *gate;
+	cumoor_stream s;
+	uint64_t moved;
+	char *block;
+
+	configure("CUMOOR_IO_THREADS", "1");
+	configure("CUMOOR_IO_SLOT", "256K");
+	prepare();
+	s = new_stream(true);
+	block = alloc(2 * SIZE, s);
+	segment = (struct cumoor_segment){ block + SIZE, 512 * KIB, 0, fd };
+	gate = gate_close(s);
+	large = read_all(block, s);
+	OK(cumoor_read_async(dev, &segment, 1, s, &small));
+	gate_open(gate);
+	OK(poll_until_done(small, &moved));
+	OK(cumoor_request_poll(large, &moved));
+	OK(cumoor_request_wait(large, s));
+	OK(cumoor_request_wait(small, s));
+}
+
 TEST(a_request_that_is_cancelled_before_it_starts_writes_nothing)
 {
 	struct gate *gate;

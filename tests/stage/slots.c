@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The slots of all but the first few workers are pinned while the first transfer runs. */
+/* The slots of all but the first few workers are pinned while a transfer runs. */
 
 #include "rig/spy.h"
 
@@ -32,13 +32,13 @@ static bool all_are_pinned(void)
 	return pinned_stats().reserved_bytes > 16 * MIB;
 }
 
-TEST(only_a_transfer_for_many_workers_pins_all_their_slots)
+TEST(all_slots_are_pinned_only_once_much_has_been_moved)
 {
 	unsigned char *back = random_bytes(SIZE, 2);
 	uint64_t reserved;
 
 	set_up();
-	OK(cumoor_copy(dev, block, bytes, 512 * KIB, NULL));
+	OK(cumoor_copy(dev, block, bytes, SIZE, NULL));
 	ck_assert(!all_are_pinned());
 	copy_until(all_are_pinned);
 	reserved = pinned_stats().reserved_bytes;

@@ -12,6 +12,7 @@ import os
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -110,6 +111,7 @@ def serve() -> None:
     transformers.GPT2LMHeadModel, transformers.AutoModelForCausalLM  # noqa: B018
     if "cumoor.torch" in sys.modules:
         sys.modules["cumoor.torch"].load_file  # noqa: B018
+    warnings.filterwarnings("ignore", ".* is multi-threaded, use of fork")  # its threads are idle
     gc.freeze()
     while line := sys.stdin.readline():
         if not (pid := os.fork()):

@@ -3,7 +3,6 @@
 
 #include <string.h>
 
-#include "stage/cpu/nontemporal.h"
 #include "stage/pieces.h"
 #include "stage/workers/mapped.h"
 
@@ -168,12 +167,12 @@ void batch_copy(const struct batch *batch)
 void batch_copy_pageable(const struct batch *batch)
 {
 	if (batch->transfer->direction == HOST_TO_DEVICE)
-		nontemporal_copy(batch->memory, batch->host, batch->bytes);
+		line_copy(batch->memory, batch->host, batch->bytes, batch->stores);
 	else if (batch->transfer->total >= UNCACHED_DOWNLOAD)
-		nontemporal_copy(batch->host, batch->memory, batch->bytes);
+		line_copy(batch->host, batch->memory, batch->bytes, STORES_NONTEMPORAL);
 	else
 		memcpy(batch->host, batch->memory, batch->bytes);
-	nontemporal_fence();
+	line_copy_fence();
 }
 
 /*

@@ -3,6 +3,7 @@
 #ifndef CUMOOR_STAGE_WORKERS_BATCH_H
 #define CUMOOR_STAGE_WORKERS_BATCH_H
 
+#include "stage/cpu/line_copy.h"
 #include "stage/transfer.h"
 #include "stage/workers/ring.h"
 
@@ -12,6 +13,7 @@
 struct batch {
 	struct transfer *transfer;
 	char *memory;		     /* pinned, aligned to DIRECT_ALIGN */
+	enum stores stores;	     /* that fill it */
 	struct cumoor_piece *pieces; /* pinned too, for scatter(); in the order of the slot */
 	size_t piece_count;
 	bool continues[BATCH_PIECES]; /* a file's piece is not its segment's first */

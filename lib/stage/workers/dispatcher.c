@@ -6,6 +6,12 @@
 #define LONGEST_POLL_PAUSE_NS (500 * NS_PER_US)
 #define POLL_REST 10 /* times as long as a poll of the waiting transfers took */
 
+/* By then staging has gained more time than pinning the other workers' slots will take. */
+#define WORTH_ALL_WORKERS (256 * MIB)
+
+/* A stream may have thousands of transfers ready, and they are searched for every batch. */
+#define OLDER_SEARCHED 8
+
 /* Small transfers get small batches, so that every worker helps. */
 static size_t batch_room(const struct dispatcher *dispatcher, const struct transfer *transfer)
 {
@@ -72,6 +78,8 @@ void dispatcher_add(struct dispatcher *dispatcher, struct transfer *transfer)
 {
 	assert_held(&dispatcher->lock);
 	transfer->dispatcher = dispatcher;
+	transfer->number = dispatcher->added++;
+	dispatcher->asked += transfer->total;
 	transfer->queued = true;
 	list_append(&dispatcher->waiting, &transfer->link);
 	if (fence_passed(transfer->start)) {
@@ -160,7 +168,8 @@ static bool claim_pinning(struct dispatcher *dispatcher, unsigned int worker,
 			  struct transfer *transfer, struct batch *batch)
 {
 	assert_held(&dispatcher->lock);
-	if (!dispatcher->slots.rest_is_due || worker >= workers_for(dispatcher, transfer))
+	if (!dispatcher->slots.rest_is_due || dispatcher->asked < WORTH_ALL_WORKERS ||
+	    worker >= workers_for(dispatcher, transfer))
 		return false;
 	dispatcher->slots.rest_is_due = false;
 	batch->transfer = transfer;
@@ -170,30 +179,58 @@ static bool claim_pinning(struct dispatcher *dispatcher, unsigned int worker,
 	return true;
 }
 
+static bool can_give_batch(const struct transfer *transfer)
+{
+	return transfer->request.result || transfer->cursor.segment != transfer->allowed;
+}
+
+/*
+ * A request gives its turn to an older one of its stream. They then end one by one, and the caller
+ * can queue another before the workers run dry.
+ */
+static struct transfer *oldest_of_stream(struct dispatcher *dispatcher, struct transfer *turn)
+{
+	struct transfer *oldest = turn, *other;
+	unsigned int searched = 0;
+
+	assert_held(&dispatcher->lock);
+	list_for_each(other, &dispatcher->ready, link) {
+		if (!turn->async || turn->request.result || searched++ == OLDER_SEARCHED)
+			break;
+		if (other->async && other->stream == turn->stream &&
+		    other->number < oldest->number && can_give_batch(other))
+			oldest = other;
+	}
+	return oldest;
+}
+
 static bool try_claim(struct dispatcher *dispatcher, unsigned int worker, unsigned int index,
 		      struct batch *batch)
 {
-	struct transfer *transfer;
+	struct transfer *turn;
 
 	assert_held(&dispatcher->lock);
 	poll_waiting(dispatcher);
-	list_for_each(transfer, &dispatcher->ready, link) {
+	list_for_each(turn, &dispatcher->ready, link) {
+		struct transfer *transfer;
 		size_t room;
 
 		if (worker >= dispatcher->slots.equipped) {
-			if (claim_pinning(dispatcher, worker, transfer, batch))
+			if (claim_pinning(dispatcher, worker, turn, batch))
 				return true;
 			continue;
 		}
-		if (!transfer->request.result && transfer->cursor.segment == transfer->allowed)
+		if (!can_give_batch(turn))
 			continue;
+		transfer = oldest_of_stream(dispatcher, turn);
 		room = slots_assign(&dispatcher->slots, worker, index, batch);
 		batch_take(batch, transfer, min_u64(room, batch_room(dispatcher, transfer)));
 		transfer->batches++;
-		list_remove(&transfer->link);
+		list_remove(&turn->link);
+		list_append(&dispatcher->ready, &turn->link);
 		transfer->queued = !is_all_claimed(transfer);
-		if (transfer->queued)
-			list_append(&dispatcher->ready, &transfer->link);
+		if (!transfer->queued)
+			list_remove(&transfer->link);
 		return true;
 	}
 	return false;

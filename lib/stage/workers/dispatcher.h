@@ -18,7 +18,8 @@ struct dispatcher {
 	struct mutex lock;
 	struct list waiting, ready;
 	pthread_cond_t wake[MAX_WORKERS];
-	uint64_t asleep; /* a bit for each worker */
+	uint64_t asleep;       /* a bit for each worker */
+	uint64_t added, asked; /* its transfers so far, and their bytes */
 	uint64_t poll_pause_ns, poll_due_ns;
 	bool stopping;
 };

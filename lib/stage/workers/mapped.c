@@ -3,7 +3,6 @@
 
 #include <sys/mman.h>
 
-#include "stage/cpu/nontemporal.h"
 #include "stage/cpu/sigbus.h"
 
 /* Dropping pages interrupts every processor that runs one of our threads, so it must be rare. */
@@ -26,11 +25,11 @@ struct run {
  * Map the pages first, since a prefetch of an unmapped one does nothing. MADV_POPULATE_READ is no
  * faster, and holds the lock that every mmap() of the process needs, the driver's among them.
  */
-static void run_copy(const struct run *run)
+static void run_copy(const struct run *run, enum stores stores)
 {
 	for (size_t at = 0; at < run->size; at += FAULT_AROUND)
 		(void)*(const volatile char *)(run->src + at);
-	nontemporal_copy(run->dst, run->src, run->size);
+	line_copy(run->dst, run->src, run->size, stores);
 }
 
 /* Gaps are skipped, and a slice's rows go straight to where they are sent from. */
@@ -51,12 +50,12 @@ static void copy_pieces(void *data)
 			io++;
 		src = map + io->start + (place - io->buffer);
 		if (dst != after || src != run.src + run.size) {
-			run_copy(&run);
+			run_copy(&run, batch->stores);
 			run = (struct run){ dst, src, 0 };
 		}
 		run.size += piece->size;
 	}
-	run_copy(&run);
+	run_copy(&run, batch->stores);
 }
 
 /*
@@ -98,7 +97,7 @@ bool mapped_fill(struct batch *batch)
 	if (end - start < SMALLEST_SPAN || end - start > SPARSEST * batch->bytes)
 		return false;
 	copied = sigbus_guard((char *)file->map + start, end - start, copy_pieces, batch);
-	nontemporal_fence();
+	line_copy_fence();
 	drop_pages(file, start, end);
 	batch->packed = copied && still_reaches(file, end);
 	return batch->packed;

@@ -22,6 +22,15 @@
 /* This many fill half of a link, and their slots are quick to pin. */
 #define FIRST_WORKERS 4
 
+/*
+ * Up to this many workers are each as fast as their own core, and non-temporal stores suit that
+ * best. More are as fast as main memory, which those stores cross three times for each byte.
+ */
+#define NONTEMPORAL_WORKERS 4
+
+/* Other programs use the level 3 cache too, so even a large one keeps no more of the slots. */
+#define MOST_CACHED (64 * MIB)
+
 /* Another thread may take the room that was made before the slots do. */
 #define ROOM_ATTEMPTS 100
 
@@ -105,20 +114,20 @@ void slots_pin_rest(struct slots *slots, struct cumoor_device *dev)
 
 /*
  * Large slots hide a copy's fixed cost. Non-temporal stores fill them at one speed whatever their
- * size, but pread() slows down once they outgrow the cache.
+ * size, but other stores, and pread(), slow down once they outgrow the cache.
  */
-static size_t slot_size(unsigned int count, bool mapping)
+static size_t slot_size(unsigned int count, enum stores stores)
 {
 	static _Atomic uint64_t cache = UINT64_MAX;
 	size_t size = LARGE_SLOT;
 
 	if (settings.io_slot)
 		return round_down(settings.io_slot, DIRECT_ALIGN);
-	if (mapping)
+	if (stores == STORES_NONTEMPORAL)
 		return size;
 	if (cache == UINT64_MAX)
 		cache = topology_cache();
-	while (cache && size > SMALL_SLOT && size * count > cache / 2)
+	while (cache && size > SMALL_SLOT && size * count > min_u64(cache / 2, MOST_CACHED))
 		size /= 2;
 	return size;
 }
@@ -130,7 +139,10 @@ static void slots_plan(struct slots *slots, unsigned int workers)
 
 	for (slots->each = 2; slots->each < MAX_SLOTS && slots->each * workers < WANTED_SLOTS;)
 		slots->each++;
-	all.size = slot_size(slots->each * workers, slots->pinned && settings.io_map);
+	slots->stores = slots->pinned && settings.io_map && workers <= NONTEMPORAL_WORKERS
+				? STORES_NONTEMPORAL
+				: STORES_CACHED;
+	all.size = slot_size(slots->each * workers, slots->stores);
 	while (block_bytes(&all, slots->each) > excess(BUDGET, spent) / 8 * 5 && block_shrink(&all))
 		;
 	slots->size = all.size;
@@ -225,6 +237,7 @@ size_t slots_assign(const struct slots *slots, unsigned int worker, unsigned int
 	size_t slot = (in_first ? worker : worker - slots->first.workers) * slots->each + index;
 
 	batch->memory = base + slot * block->size;
+	batch->stores = slots->stores;
 	batch->pieces = (struct cumoor_piece *)(base + count * block->size + slot * BATCH_TABLE);
 	return block->size;
 }

@@ -4,7 +4,8 @@
  * freed after the last, so an idle process can trim it away.
  *
  * Pinning it all takes about a tenth as long as a load. So it comes in two blocks: a process's
- * first transfer waits only for the first few workers' slots, and runs while the rest are pinned.
+ * first transfer waits only for the first few workers' slots. The rest are pinned while those work,
+ * once enough has been asked of them.
  */
 #ifndef CUMOOR_STAGE_WORKERS_SLOTS_H
 #define CUMOOR_STAGE_WORKERS_SLOTS_H
@@ -26,7 +27,8 @@ struct slots {
 	struct mutex lock;
 	unsigned int clients;
 	/* Constant while there are clients. */
-	bool pinned;  /* false without a device */
+	bool pinned; /* false without a device */
+	enum stores stores;
 	size_t size;  /* that no slot exceeds */
 	size_t bytes; /* that the blocks together do not exceed */
 	unsigned int workers, each;

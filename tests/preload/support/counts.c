@@ -5,7 +5,7 @@
 
 #include "preload/support/kinds.h"
 
-#define UNSTAGED_BYTES (64 * MIB)
+#define UNSTAGED_BYTES (128 * MIB)
 
 struct cumoor_stats stats_on(int card)
 {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * Check each non-temporal copy that this processor has, and print its name. It needs only the C
- * library, so that test_nontemporal.py can build it for another processor.
+ * Check each method of copying that this processor has, and print its name. It needs only the C
+ * library, so that test_line_copy.py can build it for another processor.
  */
-#include "stage/cpu/nontemporal.h"
+#include "stage/cpu/line_copy.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -13,7 +13,8 @@
 #define MARGIN (2UL * CACHE_LINE)
 #define UNTOUCHED 0xee
 
-static const struct nontemporal_method *method;
+static const struct line_copy_method *method;
+static enum stores stores;
 static bool interleave;
 static char *source, *target, margin[MARGIN];
 
@@ -34,13 +35,14 @@ static void check(size_t to, size_t from, size_t size)
 	char *dst = target + MARGIN + to;
 
 	memset(dst - MARGIN, UNTOUCHED, size + 2 * MARGIN);
-	nontemporal_copy_by(method, interleave, dst, source + from, size);
-	nontemporal_fence();
+	line_copy_by(method, interleave, dst, source + from, size, stores);
+	line_copy_fence();
 	if (!memcmp(dst, source + from, size) && !memcmp(dst - MARGIN, margin, MARGIN) &&
 	    !memcmp(dst + size, margin, MARGIN))
 		return;
-	fprintf(stderr, "%s, interleave %d: %zu bytes from offset %zu to offset %zu are wrong\n",
-		method->name, interleave, size, from, to);
+	fprintf(stderr,
+		"%s, stores %d, interleave %d: %zu bytes from offset %zu to offset %zu are wrong\n",
+		method->name, stores, interleave, size, from, to);
 	exit(1);
 }
 
@@ -68,17 +70,18 @@ int main(void)
 	memset(margin, UNTOUCHED, MARGIN);
 	for (size_t i = 0; i < ROOM; i++)
 		source[i] = (char)random_next(&state);
-	for (size_t i = 0; i < nontemporal_method_count; i++) {
-		method = &nontemporal_methods[i];
+	for (size_t i = 0; i < line_copy_method_count; i++) {
+		method = &line_copy_methods[i];
 		if (!method->is_usable())
 			continue;
-		for (int way = 0; way < 2; way++) {
-			interleave = way;
+		for (int way = 0; way < 4; way++) {
+			interleave = way % 2;
+			stores = way / 2 ? STORES_CACHED : STORES_NONTEMPORAL;
 			check_all();
 		}
 		puts(method->name);
 	}
-	nontemporal_copy(target, source, ROOM);
-	nontemporal_fence();
+	line_copy(target, source, ROOM, STORES_NONTEMPORAL);
+	line_copy_fence();
 	return memcmp(target, source, ROOM) != 0;
 }

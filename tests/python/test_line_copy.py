@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 from conftest import BUILD, ROOT
 
-PROGRAM = BUILD / "tests/cpu/nontemporal"
+PROGRAM = BUILD / "tests/cpu/line_copy"
 
 
 def methods_that_pass(*command):
@@ -19,10 +19,10 @@ def methods_that_pass(*command):
 def build_with(compiler, emulator, folder):
     if not shutil.which(compiler) or not shutil.which(emulator):
         pytest.skip(f"it needs {compiler} and {emulator}")
-    sources = [ROOT / "tests/cpu/nontemporal.c", ROOT / "lib/stage/cpu/nontemporal.c"]
+    sources = [ROOT / "tests/cpu/line_copy.c", ROOT / "lib/stage/cpu/line_copy.c"]
     flags = ["-O2", "-static", "-D_GNU_SOURCE", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/lib"]
-    subprocess.run([compiler, *flags, *sources, "-o", folder / "nontemporal"], check=True)
-    return folder / "nontemporal"
+    subprocess.run([compiler, *flags, *sources, "-o", folder / "line_copy"], check=True)
+    return folder / "line_copy"
 
 
 def test_every_copy_that_this_processor_has_gives_equal_bytes():
