@@ -113,16 +113,25 @@ TEST(workers_keep_to_the_affinity)
 	ck_assert(CPU_EQUAL(&one, &theirs));
 }
 
-/* 14 workers have two slots each. */
-TEST_LOOP(slots_are_sized_by_the_processors_cache, 2)
+static const struct {
+	const char *workers, *cache;
+	size_t slots, size; /* of the first four workers, which are all that a small copy pins */
+} slot_cases[] = {
+	{ "8", "307200K\n", 8, 4 * MIB },
+	{ "14", "307200K\n", 8, 2 * MIB },
+	{ "14", "107520K\n", 8, MIB },
+	{ "4", "32768K\n", 16, 4 * MIB }, /* which bypass it */
+};
+
+TEST_LOOP(slots_are_sized_by_the_processors_cache, ARRAY_SIZE(slot_cases))
 {
 	fake_machine();
 	capture_log();
-	write_text("root/sys/devices/system/cpu/cpu0/cache/index3/size",
-		   _i ? "107520K\n" : "307200K\n");
-	configure("CUMOOR_IO_THREADS", "14");
+	write_text("root/sys/devices/system/cpu/cpu0/cache/index3/size", slot_cases[_i].cache);
+	configure("CUMOOR_IO_THREADS", slot_cases[_i].workers);
 	copy_something();
-	ck_assert_uint_eq(pinned_stats().peak_reserved_bytes, _i ? 30 * MIB : 114 * MIB);
+	ck_assert_uint_eq(pinned_stats().peak_reserved_bytes,
+			  slot_cases[_i].slots * slot_cases[_i].size + 2 * MIB);
 }
 
 #define HUGE_PAGES "root/sys/kernel/mm/transparent_hugepage/"
