@@ -429,7 +429,7 @@ int cumoor_tag_set(const char *tag);
 /*
  * A block of 1 MiB or more also has a place: the line of Python, or else the function, that
  * allocated it. This is the place that the caller's block would have, such as "train.py:42 (step)"
- * or "grow+0x2a (solver)". It is "" if that is not known, and valid for good.
+ * or "grow+0x2a (solver)". It is valid for good, and "" if it is not known or places are off.
  */
 const char *cumoor_place_get(void);
 

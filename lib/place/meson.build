@@ -1,5 +1,6 @@
 library_sources += files(
   'cache.c',
+  'demangle.c',
   'interpreter.c',
   'names.c',
   'native.c',

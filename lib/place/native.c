@@ -14,6 +14,7 @@
 #include <unwind.h>
 
 #include "place/cache.h"
+#include "place/demangle.h"
 #include "place/interpreter.h"
 #include "place/names.h"
 #include "place/symbol.h"
@@ -111,7 +112,7 @@ static void notice_unloads(const struct object *object)
 /* @call is within the calling instruction, where addr2line and gdb give the right line. */
 static noinline uint32_t describe_frame(uintptr_t call)
 {
-	char name[2 * PLACE_SIZE];
+	char name[2 * PLACE_SIZE], function[LONGEST_FUNCTION];
 	struct object object;
 	struct symbol symbol;
 
@@ -128,9 +129,9 @@ static noinline uint32_t describe_frame(uintptr_t call)
 		return UNNAMED;
 	if (passes_on(symbol.name))
 		return PASSES_ON;
-	symbol_simplify(&symbol);
-	snprintf(name, sizeof(name), "%.*s+%#" PRIxPTR " (%s)", LONGEST_FUNCTION, symbol.name,
-		 call - symbol.start, object_name(&object));
+	demangle(symbol.name, function, sizeof(function));
+	snprintf(name, sizeof(name), "%s+%#" PRIxPTR " (%s)", function, call - symbol.start,
+		 object_name(&object));
 	return frame_of(NAMED, place_get(name));
 }
 
@@ -170,8 +171,14 @@ static uintptr_t stack_end(uintptr_t stack)
 	return stack - (uintptr_t)own.start < own.size ? (uintptr_t)own.start + own.size : 0;
 }
 
-/* False if the cache does not lead all the way. A wrong hop may land on any word of the stack. */
-__attribute__((no_sanitize("address", "thread"))) static noinline bool hop(struct walk *walk)
+/* A wrong hop may land on any word of the stack. */
+__attribute__((no_sanitize("address", "thread"))) static uintptr_t word_below(uintptr_t stack)
+{
+	return ((const uintptr_t *)stack)[-1];
+}
+
+/* False if the cache does not lead all the way. */
+static bool hop(struct walk *walk)
 {
 	uintptr_t end = CAN_HOP ? stack_end(walk->stack) : 0;
 
@@ -181,7 +188,7 @@ __attribute__((no_sanitize("address", "thread"))) static noinline bool hop(struc
 		walk->stack += number_of(walk->frame) * sizeof(uintptr_t);
 		if (!number_of(walk->frame) || walk->stack >= end)
 			break;
-		walk->address = ((const uintptr_t *)walk->stack)[-1];
+		walk->address = word_below(walk->stack);
 		walk->frame = cache_get(key_of_address(walk->address));
 	}
 	return false;

@@ -28,7 +28,7 @@ unsigned int place_find(const void *address, const void *stack)
 
 const char *cumoor_place_get(void)
 {
-	return place_name(place_find(__builtin_return_address(0), __builtin_dwarf_cfa()));
+	return place_name(place_of_caller(GIB));
 }
 
 int cumoor_place_set(const char *place)

@@ -3,18 +3,12 @@
 
 #include <errno.h>
 #include <fcntl.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "sys/util.h"
 
 #define SYMBOLS_AT_ONCE 256
-#define ANONYMOUS "(anonymous namespace)::"
-
-/* A program with mangled names has brought this along. */
-char *demangle(const char *name, char *buffer, size_t *size, int *status) __asm__("__cxa_demangle")
-	__attribute__((weak));
 
 struct search {
 	uintptr_t address;
@@ -140,36 +134,4 @@ bool symbol_find(const struct object *object, uintptr_t address, struct symbol *
 	found = read_symbol(fd, object, address, symbol);
 	close(fd);
 	return found;
-}
-
-/* "void grid<float>::grow<3>(int) const" becomes "grid::grow". */
-static void keep_names(char *to, size_t room, const char *from)
-{
-	size_t length = 0, depth = 0;
-
-	for (; *from && length < room - 1; from++) {
-		if (!strncmp(from, ANONYMOUS, strlen(ANONYMOUS)))
-			from += strlen(ANONYMOUS) - 1;
-		else if (strchr("<([", *from))
-			depth++;
-		else if (depth)
-			depth -= strchr(">)]", *from) != NULL;
-		else if (*from != ' ' || (length >= 8 && !memcmp(to + length - 8, "operator", 8)))
-			to[length++] = *from;
-		else if (strchr(from, '('))
-			length = 0; /* that was the type of its result */
-		else
-			break;
-	}
-	to[length] = '\0';
-}
-
-void symbol_simplify(struct symbol *symbol)
-{
-	autofree char *plain = demangle && !strncmp(symbol->name, "_Z", 2)
-				       ? demangle(symbol->name, NULL, NULL, NULL)
-				       : NULL;
-
-	if (plain)
-		keep_names(symbol->name, sizeof(symbol->name), plain);
 }

@@ -31,7 +31,4 @@ const char *object_name(const struct object *object);
  */
 bool symbol_find(const struct object *object, uintptr_t address, struct symbol *symbol);
 
-/* Demangle its name, and drop its parameters and its templates' arguments. */
-void symbol_simplify(struct symbol *symbol);
-
 #endif

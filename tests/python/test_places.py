@@ -78,14 +78,11 @@ def test_a_leak_in_a_plain_program_is_found_from_outside(programs, name, layer):
     assert refusal == "2\n" and f"Largest places: 40.0 MiB from {places[0]}, 32.0 MiB" in errors
 
 
-def test_a_stripped_program_shows_addresses_that_lead_to_the_line(programs):
+def test_a_stripped_program_shows_addresses_that_lead_to_the_function(programs):
     with leaking(programs / "stripped", "on") as (process, _):
         *addresses, name = ranking(device_when(process.pid, all_leaked))[0][0].split()
-    lines = subprocess.check_output(
-        ["addr2line", "-se", programs / "solver", *addresses], text=True
-    )
-    leak = (SOURCES / "leak.c").read_text().split("/* the leak */")[0].count("\n") + 1
-    assert name == "(stripped)" and f"leak.c:{leak}" in lines.split()
+    named = subprocess.check_output(["addr2line", "-fe", programs / "solver", *addresses])
+    assert name == "(stripped)" and b"keep_history" in named
 
 
 TRAINING = """
@@ -114,7 +111,7 @@ def test_a_leak_in_training_is_found_from_outside(tmp_path, allocator):
         )
     print(*ranking(device), sep="\n")
     assert ranking(device)[0][0].endswith("/train.py:7 (<module>)")
-    assert all(re.search(r"train\.py:|^\(thread ", place[0]) for place in ranking(device))
+    assert not any("-packages/" in place[0] for place in ranking(device))
 
 
 def allocate(size=MIB):

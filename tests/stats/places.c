@@ -62,6 +62,39 @@ TEST(a_large_block_has_the_function_that_called_the_library)
 	}
 }
 
+/* A function with this symbol, which gives the place of its own call. */
+#define FUNCTION(name, symbol)                                               \
+	static void name(const char **place) __asm__(symbol);                \
+	static __attribute__((noinline, used)) void name(const char **place) \
+	{                                                                    \
+		*place = cumoor_place_get();                                 \
+	}
+
+FUNCTION(file_scope, "_ZL9make_gridv")
+FUNCTION(of_template, "_ZNK3sim4GridISt6vectorIfSaIfEELi3EE4growILb1EEEv5Shape")
+FUNCTION(anonymous, "_ZN12_GLOBAL__N_16hiddenEv")
+FUNCTION(lambda, "_ZZ5solvevENKUlvE_clEv")
+FUNCTION(cut_short, "_ZN3sim99ab")
+FUNCTION(of_thrust, "_ZN6thrust8cuda_cub6mallocEm")
+
+TEST(mangled_names_are_made_plain_and_containers_are_passed_over)
+{
+	const struct {
+		void (*function)(const char **place);
+		const char *name;
+	} cases[] = {
+		{ file_scope, "make_grid+" }, { of_template, "sim::Grid::grow+" },
+		{ anonymous, "hidden+" },     { lambda, "solve+" },
+		{ cut_short, "sim::ab+" },    { of_thrust, "mangled_names_are" },
+	};
+	const char *place;
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		cases[i].function(&place);
+		ck_assert_msg(!strncmp(place, cases[i].name, strlen(cases[i].name)), "%s", place);
+	}
+}
+
 TEST(a_thread_can_be_given_a_place)
 {
 	void *ptr;
