@@ -64,10 +64,11 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 		Print the plan, and run nothing.
 
 *ps* [*--job* _ID_] [*--details*] [*--json*]
-	List cumoor processes and their device and pinned memory. With *--job*,
-	list one job's processes on this machine, and their sum. OTHER is what NVML
-	counts beyond cumoor's figures, or ? if that is unknown. MANAGED appears
-	where a process has managed memory.
+	List the cards, and each process with its card, memory, limit and command.
+	With *--job*, list one job's or cgroup's processes, and their sum. OTHER is
+	what NVML counts beyond cumoor's figures, or ? if that is unknown; for a
+	process that cumoor does not cover, that is all. MANAGED appears where a
+	process has managed memory.
 
 *top* [*--interval* _N_] [*--count* _N_]
 	Show what *ps* shows, live, with the bytes, time and rate of transfers.
@@ -86,7 +87,7 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 	module and root.
 
 *info* [*--json*]
-	Show devices, NUMA nodes, io_uring, huge pages and limits, with advice.
+	Show devices, NUMA nodes, io_uring, huge pages, limits and budgets, with advice.
 
 *replay* [*--limit* _SIZE_] [*--device* _N_] [*--json*] _TRACE_
 	Run an allocation trace through the pool.

@@ -16,6 +16,7 @@ static struct attribute *device_files[] = {
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, limit_bytes),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, overflow_bytes),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, managed_bytes),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_device, card_bytes),
 	TRAFFIC("host_to_device", HOST_TO_DEVICE, bytes),
 	TRAFFIC("host_to_device", HOST_TO_DEVICE, ns),
 	TRAFFIC("device_to_host", DEVICE_TO_HOST, bytes),

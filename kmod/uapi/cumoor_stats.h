@@ -97,6 +97,7 @@ struct cumoor_stats_block {
  * @overflow_bytes: host memory that backs device addresses
  * @traffic: by direction
  * @managed_bytes: managed memory, which is in none of the other figures
+ * @card_bytes: the size of its card
  * @spare: zero
  * @tags: the largest totals, largest first
  * @blocks: the largest live blocks, largest first
@@ -111,7 +112,8 @@ struct cumoor_stats_device {
 	__u64 overflow_bytes;
 	struct cumoor_stats_traffic traffic[CUMOOR_STATS_DEVICE_WAYS];
 	__u64 managed_bytes;
-	__u64 spare[11];
+	__u64 card_bytes;
+	__u64 spare[10];
 	struct cumoor_stats_tag tags[CUMOOR_STATS_TAGS];
 	struct cumoor_stats_block blocks[CUMOOR_STATS_BLOCKS];
 };

@@ -80,7 +80,8 @@ void idle_watch(void)
 	for (int i = 0; i < MAX_DEVICES; i++) {
 		const struct cumoor_device *dev = device_if_known(i);
 
-		watches[i].memory = dev ? memory_if_known(dev) : NULL;
+		if (dev && !watches[i].memory)
+			watches[i] = (struct watch){ memory_if_known(dev), .period_ns = now_ns() };
 		if (watches[i].memory)
 			look(&watches[i]);
 	}

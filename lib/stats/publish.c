@@ -95,6 +95,7 @@ static void measure(struct subject *subject)
 	figures->limit_bytes = stats.limit_bytes;
 	figures->overflow_bytes = stats.overflow_bytes;
 	figures->managed_bytes = stats.managed_bytes;
+	figures->card_bytes = dev->info.memory_bytes;
 	show_traffic(figures->traffic, dev->traffic, CUMOOR_STATS_DEVICE_WAYS);
 	if ((stats.allocations == subject->allocations && stats.blocks == subject->blocks) ||
 	    now_ns() < subject->census_due_ns)

@@ -4,6 +4,7 @@
  * FAKE_NVML_1 give each card's as "PID BYTES PID BYTES ...". A card with no variable refuses.
  */
 
+#include <stdio.h>
 #include <stdlib.h>
 
 #define NO_PERMISSION 4
@@ -13,6 +14,10 @@ struct pci {
 	char short_address[16];
 	unsigned int domain, bus, device, ids[2];
 	char address[32];
+};
+
+struct memory {
+	unsigned long long total, free, used;
 };
 
 struct user {
@@ -48,6 +53,18 @@ int nvmlDeviceGetPciInfo_v3(const char *const *card, struct pci *pci)
 {
 	*pci = (struct pci){ .bus = FIRST_BUS + (card - variables) };
 	return 0;
+}
+
+int nvmlDeviceGetName(const char *const *card, char *name, unsigned int size)
+{
+	snprintf(name, size, "Fake GPU");
+	return 0;
+}
+
+int nvmlDeviceGetMemoryInfo(const char *const *card, struct memory *memory)
+{
+	*memory = (struct memory){ 80ULL << 30, 77ULL << 30, 3ULL << 30 };
+	return getenv(*card) ? 0 : NO_PERMISSION;
 }
 
 int nvmlDeviceGetComputeRunningProcesses(const char *const *card, unsigned int *count,

@@ -121,7 +121,7 @@ def test_ps_shows_what_a_process_holds(holder):
 def test_names_stay_text_in_the_tables(cumoor, holder):
     for command in ["ps", "--details"], ["top", "--count=1"]:
         text = cumoor.run(*command).stdout
-        assert re.search(rf"{holder['pid']} .* 44\\x1b11 +2 +12.0 MiB .* 6.0 MiB", text)
+        assert re.search(rf"{holder['pid']} .* 44\\x1b11 +2 +\d+ +12.0 MiB .* 6.0 MiB", text)
         assert "\x1b" not in text and "\ufffd" not in text
 
 
@@ -259,7 +259,7 @@ def test_what_nvml_counts_beyond_cumoor_is_shown_for_each_card(cumoor, spawn, nv
     assert others(listed(cumoor, **env)[pid]) == (800 * MIB, {FIRST: 500 * MIB, SECOND: 300 * MIB})
     for command in ["top", "--count=1"], ["ps", "--details"]:
         text = cumoor.run(*command, **env).stdout
-        assert " OTHER " in text and re.search(rf"{pid} .* 100.0 MiB +800.0 MiB", text)
+        assert " OTHER " in text and re.search(rf"{pid} .* 100.0 MiB .* 800.0 MiB", text)
     assert f"card {SECOND}: 300.0 MiB of other memory" in text
     sample = rf'cumoor_card_other_bytes{{pid="{pid}",.*pci="{FIRST}"}} {500 * MIB}\n'
     assert re.search(sample, cumoor.run("metrics", **env).stdout)
@@ -285,8 +285,67 @@ def test_what_nvml_cannot_tell_is_unknown_and_never_a_number(cumoor, spawn, nvml
         assert others(listed(cumoor, **env)[pid]) == (None, {FIRST: None}), case
     env["FAKE_NVML_1"] = listing
     assert others(listed(cumoor, **env)[pid]) == (None, {FIRST: None, SECOND: 600 * MIB})
-    assert re.search(rf"{pid} .* 100.0 MiB +\? ", cumoor.run("ps", **env).stdout)
+    assert re.search(rf"{pid} .* 100.0 MiB +- +\? ", cumoor.run("ps", **env).stdout)
     samples = re.findall(
         rf'other_bytes{{pid="{pid}".*pci="(.*)"', cumoor.run("metrics", **env).stdout
     )
     assert samples == [SECOND]
+
+
+def test_ps_and_top_show_cards_limits_and_enough_of_each_command(cumoor, spawn):
+    env = {"CUMOOR_HOST_PCI": "0000:2c:00.0", "CUMOOR_HOST_MEMORY": "40G"}
+    free, _ = spawn(HOLDER, "--lr", "1\n\x1b[2J", **env)
+    limited, _ = spawn(HOLDER, "--lr", "2", CUMOOR_DEVICE_LIMIT="8G", **env)
+    while not all(listed(cumoor)[pid]["used_bytes"] == 12 * MIB for pid in (free, limited)):
+        time.sleep(0.05)
+    listing = listed(cumoor)
+    assert [listing[pid]["limit_bytes"] for pid in (free, limited)] == [None, 8 << 30]
+    for command in ["ps"], ["top", "--count=1"]:
+        text = cumoor.run(*command).stdout
+        card = re.search(r"Card (\d+) \(0000:2c:00.0\): 40.0 GiB in all, .* reserved", text)[1]
+        row = r" {} .* {} +12.0 MiB +\S+ MiB +{} .*  python\S* -c .* \.\.\. .* --lr {}\n"
+        assert re.search(row.format(free, card, "-", r"1\\x0a\\x1b\[2J")[1:], text)
+        assert re.search(row.format(limited, card, "8.0 GiB", 2)[1:], text)
+        assert "\x1b" not in text
+
+
+def test_processes_that_cumoor_does_not_cover_come_from_nvml(cumoor, spawn, nvml):
+    waits = "import sys; print(0, flush=True); sys.stdin.read()"
+    bare, _ = spawn(waits, "\x1b[2J")
+    early, _ = spawn(f"import ctypes; ctypes.CDLL({str(BUILD / 'lib/libcumoor.so.0')!r}); {waits}")
+    unseen = 2**31 - 1
+    env = {**nvml, "FAKE_NVML_1": f"{bare} {2048 * MIB} {early} {500 * MIB} {unseen} {MIB}"}
+    listing = cumoor.json("ps", **env)
+    uncovered = {one["pid"]: (one["hidden"], one["other_bytes"]) for one in listing["uncovered"]}
+    assert uncovered == {bare: (False, 2048 * MIB), unseen: (True, MIB)}
+    assert others(listed(cumoor, **env)[early]) == (500 * MIB, {SECOND: 500 * MIB})
+    assert [card["total_bytes"] for card in listing["cards"][:2]] == [None, 80 << 30]
+    for command in ["ps"], ["top", "--count=1"]:
+        text = cumoor.run(*command, **env).stdout
+        assert f"Card 1 (Fake GPU at {SECOND}): 80.0 GiB in all, 3.0 GiB taken, " in text
+        assert re.search(rf"{bare} .* 1 +- +- +- +2.0 GiB .* \[not covered\] python.*x1b\[2J", text)
+        assert re.search(rf"{unseen} - .* 1.0 MiB .* \[hidden\]", text)
+    metrics = cumoor.run("metrics", **env).stdout
+    assert re.search(rf'cumoor_card_uncovered_bytes{{pid="{bare}",.*}} {2048 * MIB}\n', metrics)
+    assert f'cumoor_card_total_bytes{{card="1",pci="{SECOND}"}} {80 << 30}\n' in metrics
+    text = cumoor.run("ps", **{**env, "CUMOOR_SYSROOT": "nowhere"}).stdout
+    assert "pid namespace" in text and "[not covered]" not in text and "80.0 GiB in all" in text
+
+
+def test_a_job_is_known_by_its_cgroup_where_only_root_can_have_named_that(cumoor, spawn):
+    pid, _ = spawn(PINNER, "1", SLURM_JOB_ID="claimed")
+    Path(f"proc/{pid}").mkdir(parents=True)
+    for cgroup, job in {
+        "/user.slice/slurmstepd.scope/job_7/step_0": "claimed",
+        "/system.slice/other.service/job_7": "claimed",
+        "/system.slice/slurmstepd.scope/job_7x": "claimed",
+        "/system.slice/n1_slurmstepd.scope/job_7/step_0/\x1b": "7",
+    }.items():
+        Path(f"proc/{pid}/cgroup").write_text(f"1:name=systemd:/\n0::{cgroup}\n")
+        process = listed(cumoor, CUMOOR_SYSROOT=".")[pid]
+        assert (process["cgroup"], process["job"]) == (cgroup, job)
+        assert process["job_from_cgroup"] == (job == "7")
+    scope = "/system.slice/n1_slurmstepd.scope"
+    for job, found in ("7", 1), (f"{scope}/job_7/", 1), (f"{scope}/job", 0), ("claimed", 0):
+        assert len(cumoor.json("ps", "--job", job, CUMOOR_SYSROOT=".")["processes"]) == found
+    assert "step_0/\\x1b\n" in cumoor.run("ps", "--details", CUMOOR_SYSROOT=".").stdout

@@ -77,22 +77,12 @@ static int collect(const char *cgroup, uint64_t limit, uint64_t used, void *list
 					       "used_bytes", (json_int_t)used));
 }
 
-static json_int_t number_in(const json_t *budget, const char *key)
-{
-	return json_integer_value(json_object_get(budget, key));
-}
-
-static const char *text_in(const json_t *budget, const char *key)
-{
-	return json_string_value(json_object_get(budget, key));
-}
-
 static json_t *card_budgets(void)
 {
 	json_t *list = budgets_read();
 
 	for (size_t i = json_array_size(list); i--;)
-		if (!strcmp(text_in(json_array_get(list, i), "card"), "pinned"))
+		if (!strcmp(budget_text(json_array_get(list, i), "card"), "pinned"))
 			json_array_remove(list, i);
 	return list;
 }
@@ -104,29 +94,21 @@ static void print_pins(const json_t *list)
 
 	printf("%10s %10s  %s\n", "PINNED", "BUDGET", "CGROUP");
 	json_array_foreach(list, i, budget) {
-		printf("%10s %10s  ", SIZE(number_in(budget, "used_bytes")),
-		       SIZE(number_in(budget, "limit_bytes")));
-		print_safely(stdout, text_in(budget, "cgroup"));
+		printf("%10s %10s  ", SIZE(budget_number(budget, "used_bytes")),
+		       SIZE(budget_number(budget, "limit_bytes")));
+		print_safely(stdout, budget_text(budget, "cgroup"));
 		putchar('\n');
 	}
 }
 
 static void print_card(const json_t *budget)
 {
-	bool sized = json_is_integer(json_object_get(budget, "limit_bytes"));
-	json_int_t share = number_in(budget, "share_ppm");
-	const char *card = text_in(budget, "card");
-	char bound[48] = "";
+	const char *card = budget_text(budget, "card");
 
-	if (sized)
-		snprintf(bound, sizeof(bound), "%s", SIZE(number_in(budget, "limit_bytes")));
-	if (!sized || share < CUMOOR_WHOLE_CARD)
-		snprintf(bound + strlen(bound), sizeof(bound) - strlen(bound), "%s%.4g%%",
-			 sized ? ", " : "", 100.0 * (double)share / CUMOOR_WHOLE_CARD);
-	printf("%10s %10s %10s %8lld  %-12s  ", SIZE(number_in(budget, "used_bytes")), bound,
-	       SIZE(number_in(budget, "peak_bytes")), number_in(budget, "refusals"),
-	       strcmp(card, CUMOOR_EACH_CARD) ? card : "each");
-	print_safely(stdout, text_in(budget, "cgroup"));
+	printf("%10s %10s %10s %8lld  %-12s  ", SIZE(budget_number(budget, "used_bytes")),
+	       budget_bound(budget).s, SIZE(budget_number(budget, "peak_bytes")),
+	       budget_number(budget, "refusals"), strcmp(card, CUMOOR_EACH_CARD) ? card : "each");
+	print_safely(stdout, budget_text(budget, "cgroup"));
 	putchar('\n');
 }
 

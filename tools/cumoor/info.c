@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: MIT
 /* cumoor info */
 
+#include <inttypes.h>
 #include <stdarg.h>
 #include <string.h>
 
+#include "common/budgets.h"
 #include "common/command.h"
 #include "monitor/processes.h"
 
@@ -25,6 +27,15 @@ static struct cumoor_node_info node_info(int node)
 
 	check(cumoor_node_info(node, &info));
 	return info;
+}
+
+/* Under the limits and budgets of whoever runs this. */
+static struct cumoor_allowance allowance_on(const struct cumoor_device_info *info)
+{
+	struct cumoor_allowance allowance = { .struct_size = sizeof(allowance) };
+
+	check(cumoor_allowance_get(info->ordinal, info->memory_bytes, &allowance));
+	return allowance;
 }
 
 /* Of the module that is loaded, which need not be the one that is installed. */
@@ -104,13 +115,16 @@ static json_t *describe(const struct cumoor_system_info *system)
 
 	for (int i = 0; i < system->devices; i++) {
 		struct cumoor_device_info info = device_info(i);
+		uint64_t limit = allowance_on(&info).limit_bytes;
 
-		json_array_append_new(devices,
-				      json_pack("{si si so so si sI sb}", "index", i, "ordinal",
-						info.ordinal, "name", json_text(info.name), "pci",
-						json_text(info.pci), "node", info.node,
-						"memory_bytes", (json_int_t)info.memory_bytes,
-						"virtual_memory", info.granularity != 0));
+		json_array_append_new(
+			devices,
+			json_pack("{si si so so si sI so sb}", "index", i, "ordinal", info.ordinal,
+				  "name", json_text(info.name), "pci", json_text(info.pci), "node",
+				  info.node, "memory_bytes", (json_int_t)info.memory_bytes,
+				  "limit_bytes",
+				  limit > INT64_MAX ? json_null() : json_integer((json_int_t)limit),
+				  "virtual_memory", info.granularity != 0));
 	}
 	for (int i = 0; i < system->nodes; i++) {
 		struct cumoor_node_info info = node_info(i);
@@ -120,15 +134,16 @@ static json_t *describe(const struct cumoor_system_info *system)
 						"memory_bytes", (json_int_t)info.memory_bytes,
 						"usable", info.usable));
 	}
-	return json_pack("{ss ss so so sb ss? ss si sI sb so so}", "version", cumoor_version(),
-			 "platform", system->platform, "devices", devices, "nodes", nodes, "module",
-			 system->module, "module_version", system->module ? module_version() : NULL,
-			 "io", system->io, "cpus", system->cpus, "memory_bytes",
-			 (json_int_t)system->memory_bytes, "huge_pages", system->huge_pages,
-			 "memlock_bytes",
+	return json_pack("{ss ss so so sb ss? ss si sI sb so so sI so}", "version",
+			 cumoor_version(), "platform", system->platform, "devices", devices,
+			 "nodes", nodes, "module", system->module, "module_version",
+			 system->module ? module_version() : NULL, "io", system->io, "cpus",
+			 system->cpus, "memory_bytes", (json_int_t)system->memory_bytes,
+			 "huge_pages", system->huge_pages, "memlock_bytes",
 			 system->memlock_bytes == UINT64_MAX
 				 ? json_null()
 				 : json_integer((json_int_t)system->memlock_bytes),
+			 "budgets", budgets_read(), "refusals", (json_int_t)machine_read().refusals,
 			 "advice", advice_for(system));
 }
 
@@ -136,11 +151,15 @@ static void print_places(const struct cumoor_system_info *system)
 {
 	for (int i = 0; i < system->devices; i++) {
 		struct cumoor_device_info info = device_info(i);
+		struct cumoor_allowance allowance = allowance_on(&info);
 
 		printf("device %-4d %s, %s%s%s", i, info.name, SIZE(info.memory_bytes),
 		       *info.pci ? ", at " : "", info.pci);
 		if (info.node >= 0)
 			printf(", on node %d", info.node);
+		if (allowance.limit_bytes != UINT64_MAX)
+			printf("; this job may hold %s, of which %s is left",
+			       SIZE(allowance.limit_bytes), SIZE(allowance.room_bytes));
 		putchar('\n');
 	}
 	for (int i = 0; i < system->nodes; i++) {
@@ -149,6 +168,26 @@ static void print_places(const struct cumoor_system_info *system)
 		printf("node %-6d %d CPU(s) for this process, %s%s\n", i, info.cpus,
 		       SIZE(info.memory_bytes), info.usable ? "" : ", not usable");
 	}
+}
+
+static void print_budgets(void)
+{
+	json_t *budgets = budgets_read(), *budget;
+	size_t i;
+
+	printf("refusals    %" PRIu64 " by all budgets\n", machine_read().refusals);
+	json_array_foreach(budgets, i, budget) {
+		const char *card = budget_text(budget, "card");
+
+		fputs("budget      ", stdout);
+		print_safely(stdout, budget_text(budget, "cgroup"));
+		fputs(strcmp(card, "pinned") ? ", on card " : ", ", stdout);
+		print_safely(stdout, card);
+		printf(": %s used of %s, %lld refusal(s)\n",
+		       SIZE(budget_number(budget, "used_bytes")), budget_bound(budget).s,
+		       budget_number(budget, "refusals"));
+	}
+	json_decref(budgets);
 }
 
 static void print_text(const struct cumoor_system_info *system)
@@ -164,10 +203,12 @@ static void print_text(const struct cumoor_system_info *system)
 	printf("huge pages  %s\n", system->huge_pages ? "yes" : "no");
 	printf("memlock     %s\n",
 	       system->memlock_bytes == UINT64_MAX ? "unlimited" : SIZE(system->memlock_bytes));
-	if (system->module)
+	if (system->module) {
 		printf("module      loaded, version %s\n", module_version());
-	else
+		print_budgets();
+	} else {
 		puts("module      not loaded");
+	}
 	json_array_foreach(advice, i, item)
 		printf("%s- %s\n", i ? "" : "\nAdvice\n", json_string_value(item));
 	json_decref(advice);
@@ -192,7 +233,7 @@ static int run(int argc, char **argv)
 
 const struct command info_command = {
 	"info",
-	"show devices, NUMA nodes and I/O, with advice",
+	"show devices, NUMA nodes, I/O and budgets, with advice",
 	"[--json]\n"
 	"\n"
 	"Show what cumoor finds on this machine, and what will be slow there.\n"

@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "common/budgets.h"
 #include "common/command.h"
 #include "monitor/processes.h"
 
@@ -77,7 +78,7 @@ static void end_sample(uint64_t value)
 	printf("} %" PRIu64 "\n", value);
 }
 
-static void print_gauge(const char *name, const char *help, uint64_t value)
+static void print_sole_sample(const char *name, const char *help, uint64_t value)
 {
 	begin_family("", name, help);
 	printf("cumoor_%s %" PRIu64 "\n", name, value);
@@ -85,13 +86,75 @@ static void print_gauge(const char *name, const char *help, uint64_t value)
 
 static void print_machine(const struct machine *machine)
 {
-	print_gauge("machine_pinned_bytes", "Host memory that all of the module's clients pin.",
-		    machine->pinned_bytes);
-	print_gauge("machine_unaccounted_bytes",
-		    "The part of the clients' pinned memory that the module does not count.",
-		    machine->unaccounted_bytes);
-	print_gauge("hidden_clients", "Clients that the user who ran this may not read.",
-		    machine->hidden_clients);
+	print_sole_sample("machine_pinned_bytes",
+			  "Host memory that all of the module's clients pin.",
+			  machine->pinned_bytes);
+	print_sole_sample("machine_unaccounted_bytes",
+			  "The part of the clients' pinned memory that the module does not count.",
+			  machine->unaccounted_bytes);
+	print_sole_sample("hidden_clients", "Clients that the user who ran this may not read.",
+			  machine->hidden_clients);
+	print_sole_sample("machine_refusals_total", "Pins and charges that budgets have refused.",
+			  machine->refusals);
+}
+
+/* Of two whose names print alike, only the older is given. */
+static void print_budgets(const json_t *budgets, const char *key, const char *name,
+			  const char *help)
+{
+	json_t *seen = json_object(), *budget;
+	size_t i;
+
+	begin_family("budget_", name, help);
+	json_array_foreach(budgets, i, budget) {
+		const char *cgroup = budget_text(budget, "cgroup");
+		const char *card = budget_text(budget, "card");
+		json_t *value = json_object_get(budget, key);
+		json_t *series = json_sprintf("%s %s", card, cgroup);
+
+		if (json_is_integer(value) && !json_object_get(seen, json_string_value(series))) {
+			printf("cumoor_budget_%s{kind=\"%s\"", name,
+			       strcmp(card, "pinned") ? "device" : "pinned");
+			print_label("cgroup", cgroup);
+			print_label("card", card);
+			end_sample(json_integer_value(value));
+		}
+		json_object_set_new(seen, json_string_value(series), json_true());
+		json_decref(series);
+	}
+	json_decref(seen);
+}
+
+static void print_all_budgets(void)
+{
+	json_t *budgets = budgets_read();
+
+	print_budgets(budgets, "limit_bytes", "limit_bytes", "A budget's size, if it has one.");
+	print_budgets(budgets, "share_ppm", "share_ppm", "A budget, in millionths of a card.");
+	print_budgets(budgets, "used_bytes", "used_bytes", "What counts against a budget.");
+	print_budgets(budgets, "peak_bytes", "peak_bytes",
+		      "The most that counted against a budget.");
+	print_budgets(budgets, "refusals", "refusals_total", "What a budget has refused.");
+	json_decref(budgets);
+}
+
+/* Only NVML's, since a process may claim any card. */
+static void print_cards(const struct processes *processes, bool taken)
+{
+	const char *name = taken ? "taken_bytes" : "total_bytes";
+
+	begin_family("card_", name,
+		     taken ? "What all processes and the driver hold of a card."
+			   : "A card's size.");
+	for (size_t i = 0; i < processes->card_count; i++) {
+		const struct card *card = &processes->cards[i];
+
+		if (card->taken_bytes == UNKNOWN_BYTES)
+			continue;
+		printf("cumoor_card_%s{card=\"%zu\"", name, i);
+		print_label("pci", card->pci);
+		end_sample(taken ? card->taken_bytes : card->total_bytes);
+	}
 }
 
 static void print_pinned(const struct processes *processes, bool unaccounted)
@@ -111,12 +174,12 @@ static void print_pinned(const struct processes *processes, bool unaccounted)
 }
 
 /* A figure that is unknown has no sample. */
-static void print_cards(const struct process *process)
+static void print_card_uses(const struct process *process, const char *name)
 {
 	for (int i = 0; i < process->card_count; i++) {
 		if (process->cards[i].other_bytes == UNKNOWN_BYTES)
 			continue;
-		begin_sample("card_", "other_bytes", process, -1);
+		begin_sample("card_", name, process, -1);
 		print_label("pci", process->cards[i].pci);
 		end_sample(process->cards[i].other_bytes);
 	}
@@ -198,9 +261,11 @@ static int run(int argc, char **argv)
 	next_option(argc, argv, "", (const struct option[]){ { 0 } });
 	no_more_arguments(argc, argv);
 	processes_read(&processes);
-	print_gauge("processes", "Processes that use cumoor.", processes.count);
-	if (processes.machine.has_module)
+	print_sole_sample("processes", "Processes that use cumoor.", processes.count);
+	if (processes.machine.has_module) {
 		print_machine(&processes.machine);
+		print_all_budgets();
+	}
 	print_pinned(&processes, false);
 	print_pinned(&processes, true);
 	for (size_t i = 0; i < ARRAY_SIZE(figures); i++) {
@@ -209,7 +274,13 @@ static int run(int argc, char **argv)
 	}
 	begin_family("card_", "other_bytes", "Device memory that NVML counts and cumoor does not.");
 	for (size_t i = 0; i < processes.count; i++)
-		print_cards(&processes.items[i]);
+		print_card_uses(&processes.items[i], "other_bytes");
+	begin_family("card_", "uncovered_bytes",
+		     "Device memory of a process that only NVML shows.");
+	for (size_t i = 0; i < processes.uncovered_count; i++)
+		print_card_uses(&processes.uncovered[i], "uncovered_bytes");
+	print_cards(&processes, false);
+	print_cards(&processes, true);
 	begin_family("device_", "tag_bytes", "Device memory in the live blocks of one tag.");
 	for_each_device(&processes, print_holders, false);
 	begin_family("device_", "place_bytes",
@@ -222,7 +293,7 @@ static int run(int argc, char **argv)
 		for (size_t i = 0; i < processes.count; i++)
 			print_traffic(&processes.items[i], -1, time);
 	}
-	free(processes.items);
+	processes_free(&processes);
 	return 0;
 }
 

@@ -6,14 +6,14 @@
 #include "common/command.h"
 #include "monitor/processes.h"
 
-static void keep_job(struct processes *processes, const char *job)
+static void keep_job(struct process *items, size_t *count, const char *job)
 {
 	size_t kept = 0;
 
-	for (size_t i = 0; i < processes->count; i++)
-		if (process_in_job(&processes->items[i], job))
-			processes->items[kept++] = processes->items[i];
-	processes->count = kept;
+	for (size_t i = 0; i < *count; i++)
+		if (process_in_job(&items[i], job))
+			items[kept++] = items[i];
+	*count = kept;
 }
 
 static json_t *describe_tags(const struct cumoor_stats_device *device)
@@ -88,39 +88,92 @@ static json_t *bytes_or_null(uint64_t bytes)
 	return bytes == UNKNOWN_BYTES ? json_null() : json_integer((json_int_t)bytes);
 }
 
-static json_t *describe_cards(const struct process *process)
+static json_t *text_or_null(const char *text)
+{
+	return *text ? json_text(text) : json_null();
+}
+
+static json_t *describe_card_uses(const struct process *process)
 {
 	json_t *cards = json_array();
 
-	for (int i = 0; i < process->card_count; i++)
-		json_array_append_new(cards,
-				      json_pack("{so so}", "pci", json_text(process->cards[i].pci),
-						"other_bytes",
-						bytes_or_null(process->cards[i].other_bytes)));
+	for (int i = 0; i < process->card_count; i++) {
+		const struct card_use *use = &process->cards[i];
+
+		if (*use->pci)
+			json_array_append_new(cards,
+					      json_pack("{si so so}", "card", use->number, "pci",
+							json_text(use->pci), "other_bytes",
+							bytes_or_null(use->other_bytes)));
+	}
 	return cards;
+}
+
+/* What is known of any process, covered or not. */
+static json_t *describe_who(const struct process *process)
+{
+	return json_pack("{si so so so so so sb so so}", "pid", process->pid, "uid",
+			 process->uid == UNKNOWN_UID ? json_null() : json_integer(process->uid),
+			 "command", json_text(process->command), "command_line",
+			 json_text(process->command_line), "cgroup", text_or_null(process->cgroup),
+			 "job", text_or_null(process->area.job), "job_from_cgroup",
+			 process->job_is_cgroups, "other_bytes",
+			 bytes_or_null(process->other_bytes), "cards", describe_card_uses(process));
 }
 
 static json_t *describe(const struct process *process)
 {
 	const struct cumoor_stats_area *area = &process->area;
-	json_t *devices = json_array();
+	json_t *object = describe_who(process), *devices = json_array(), *figures;
 	int rank = process_rank(process);
 
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if (has_device(process, i))
 			json_array_append_new(devices, describe_device(process, i));
-	return json_pack("{si sI so so so sI sI so sI sI sI sb so so so}", "pid", process->pid,
-			 "uid", (json_int_t)process->uid, "command", json_text(process->command),
-			 "job", *area->job ? json_text(area->job) : json_null(), "rank",
-			 rank < 0 ? json_null() : json_integer(rank), "used_bytes",
-			 (json_int_t)process->used_bytes, "reserved_bytes",
-			 (json_int_t)process->reserved_bytes, "other_bytes",
-			 bytes_or_null(process->other_bytes), "managed_bytes",
-			 (json_int_t)process->managed_bytes, "pinned_bytes",
-			 (json_int_t)process->pinned_bytes, "unaccounted_bytes",
-			 (json_int_t)process->unaccounted_bytes, "module", process->in_module,
-			 "devices", devices, "cards", describe_cards(process), "traffic",
-			 describe_traffic(area->traffic, host_ways, CUMOOR_STATS_HOST_WAYS));
+	figures = json_pack("{so sI sI so sI sI sI sb so so}", "rank",
+			    rank < 0 ? json_null() : json_integer(rank), "used_bytes",
+			    (json_int_t)process->used_bytes, "reserved_bytes",
+			    (json_int_t)process->reserved_bytes, "limit_bytes",
+			    bytes_or_null(process_limit(process)), "managed_bytes",
+			    (json_int_t)process->managed_bytes, "pinned_bytes",
+			    (json_int_t)process->pinned_bytes, "unaccounted_bytes",
+			    (json_int_t)process->unaccounted_bytes, "module", process->in_module,
+			    "devices", devices, "traffic",
+			    describe_traffic(area->traffic, host_ways, CUMOOR_STATS_HOST_WAYS));
+	json_object_update(object, figures);
+	json_decref(figures);
+	return object;
+}
+
+static json_t *describe_uncovered(const struct processes *processes)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < processes->uncovered_count; i++) {
+		json_t *object = describe_who(&processes->uncovered[i]);
+
+		json_object_set_new(object, "hidden",
+				    json_boolean(processes->uncovered[i].coverage == HIDDEN));
+		json_array_append_new(list, object);
+	}
+	return list;
+}
+
+static json_t *describe_cards(const struct processes *processes)
+{
+	json_t *list = json_array();
+
+	for (size_t i = 0; i < processes->card_count; i++) {
+		const struct card *card = &processes->cards[i];
+
+		json_array_append_new(
+			list, json_pack("{so so so so sI}", "pci", text_or_null(card->pci), "name",
+					text_or_null(card->name), "total_bytes",
+					bytes_or_null(card->total_bytes ?: UNKNOWN_BYTES),
+					"taken_bytes", bytes_or_null(card->taken_bytes),
+					"reserved_bytes", (json_int_t)card->reserved_bytes));
+	}
+	return list;
 }
 
 static json_t *describe_machine(const struct machine *machine)
@@ -135,8 +188,10 @@ static json_t *describe_machine(const struct machine *machine)
 static void print_as_json(const struct processes *processes, const char *job)
 {
 	json_t *list = json_array();
-	json_t *result = json_pack("{so so}", "processes", list, "machine",
-				   describe_machine(&processes->machine));
+	json_t *result =
+		json_pack("{so so so so}", "processes", list, "uncovered",
+			  describe_uncovered(processes), "cards", describe_cards(processes),
+			  "machine", describe_machine(&processes->machine));
 	struct total total = processes_total(processes);
 
 	for (size_t i = 0; i < processes->count; i++)
@@ -156,6 +211,7 @@ static void print_as_table(const struct processes *processes, const char *job, b
 	struct total total = processes_total(processes);
 
 	processes_print(stdout, processes, details ? SHOW_DETAILS | SHOW_TRAFFIC : 0);
+	cards_print(stdout, processes);
 	if (!job)
 		return;
 	fputs("Job ", stdout);
@@ -198,29 +254,32 @@ static int run(int argc, char **argv)
 	if (job && !*job)
 		usage_error("--job needs a value");
 	processes_read(&processes);
-	if (job)
-		keep_job(&processes, job);
+	if (job) {
+		keep_job(processes.items, &processes.count, job);
+		keep_job(processes.uncovered, &processes.uncovered_count, job);
+	}
 	if (sort)
 		processes_sort(&processes, sort_key_argument(sort));
 	if (json)
 		print_as_json(&processes, job);
 	else
 		print_as_table(&processes, job, details);
-	free(processes.items);
+	processes_free(&processes);
 	return 0;
 }
 
 const struct command ps_command = {
 	"ps",
-	"list cumoor processes and the memory that they hold",
+	"list the cards, and the processes that hold memory",
 	"[OPTIONS]\n"
 	"\n"
-	"List each process's device memory, used and reserved, and its pinned memory.\n"
-	"OTHER is what NVML counts beyond that: contexts, modules and libraries.\n"
+	"List each card, and each process's device memory, limit and pinned memory.\n"
+	"OTHER is what NVML counts beyond that: contexts, modules and libraries, and\n"
+	"all that a process holds if cumoor does not cover it.\n"
 	"You see your own processes. Root sees all, and the kernel module's monitoring\n"
 	"group sees all of the module's clients.\n"
 	"\n"
-	"  --job ID          only that job's processes, and their sum\n"
+	"  --job ID          only that job's or cgroup's processes, and their sum\n"
 	"  --sort pinned     put the most pinned memory first\n"
 	"  --sort reserved   put the most device memory first\n"
 	"  --details         also each device, its tags, places and largest blocks\n"

@@ -66,12 +66,14 @@ static void write_frame(FILE *out, struct view *view)
 	processes_read(&processes);
 	total = processes_total(&processes);
 	processes_sort(&processes, view->sort_by);
-	fprintf(out, "%zu process(es): %s used, %s reserved, %s pinned\n%s\n", processes.count,
-		SIZE(total.used_bytes), SIZE(total.reserved_bytes), SIZE(total.pinned_bytes),
+	fprintf(out, "%zu process(es): %s used, %s reserved, %s pinned\n", processes.count,
+		SIZE(total.used_bytes), SIZE(total.reserved_bytes), SIZE(total.pinned_bytes));
+	cards_print(out, &processes);
+	fprintf(out, "%s\n",
 		view->terminal ? "q: quit   d: details   p: sort by pinned   r: sort by reserved"
 			       : "");
 	processes_print(out, &processes, SHOW_TRAFFIC | (view->details ? SHOW_DETAILS : 0));
-	free(processes.items);
+	processes_free(&processes);
 }
 
 /* As many lines as fit, in one write. */

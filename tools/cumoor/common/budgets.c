@@ -3,6 +3,7 @@
 
 #include <dirent.h>
 #include <limits.h>
+#include <string.h>
 
 #include "cumoor_ioctl.h"
 #include "monitor/processes.h"
@@ -56,4 +57,18 @@ json_t *budgets_read(void)
 	}
 	free(entries);
 	return list;
+}
+
+struct bound_text budget_bound(const json_t *budget)
+{
+	bool sized = json_is_integer(json_object_get(budget, "limit_bytes"));
+	json_int_t share = budget_number(budget, "share_ppm");
+	struct bound_text text = { "" };
+
+	if (sized)
+		snprintf(text.s, sizeof(text.s), "%s", SIZE(budget_number(budget, "limit_bytes")));
+	if (!sized || share < CUMOOR_WHOLE_CARD)
+		snprintf(text.s + strlen(text.s), sizeof(text.s) - strlen(text.s), "%s%.4g%%",
+			 sized ? ", " : "", 100.0 * (double)share / CUMOOR_WHOLE_CARD);
+	return text;
 }

@@ -11,4 +11,21 @@
  */
 json_t *budgets_read(void);
 
+static inline json_int_t budget_number(const json_t *budget, const char *key)
+{
+	return json_integer_value(json_object_get(budget, key));
+}
+
+static inline const char *budget_text(const json_t *budget, const char *key)
+{
+	return json_string_value(json_object_get(budget, key));
+}
+
+struct bound_text {
+	char s[48];
+};
+
+/* Its size, its share of a card, or both. */
+struct bound_text budget_bound(const json_t *budget);
+
 #endif

@@ -1,13 +1,10 @@
 // SPDX-License-Identifier: MIT
-/* What NVML says that each process holds of each card, beyond what cumoor counts. */
+#include "monitor/nvml.h"
 
 #include <dlfcn.h>
 #include <limits.h>
 #include <string.h>
-#include <strings.h>
 #include <unistd.h>
-
-#include "monitor/processes.h"
 
 /* The kernel gives the machine's own pid namespace this fixed number. */
 #define FIRST_PID_NAMESPACE "pid:[4026531836]"
@@ -22,9 +19,8 @@ struct nvml_pci {
 	char address[32];
 };
 
-struct nvml_user {
-	unsigned int pid;
-	unsigned long long bytes; /* all ones if NVML cannot tell */
+struct nvml_memory {
+	unsigned long long total, free, used;
 };
 
 /* Each returns 0 for success. */
@@ -34,6 +30,8 @@ struct nvml {
 	int (*count)(unsigned int *count);
 	int (*card)(unsigned int index, void **card);
 	int (*pci)(void *card, struct nvml_pci *pci);
+	int (*name)(void *card, char *name, unsigned int size);
+	int (*memory)(void *card, struct nvml_memory *memory);
 	int (*users)(void *card, unsigned int *count, struct nvml_user *users);
 };
 
@@ -49,14 +47,15 @@ static bool nvml_open(struct nvml *nvml)
 	nvml->count = dlsym(library, "nvmlDeviceGetCount_v2");
 	nvml->card = dlsym(library, "nvmlDeviceGetHandleByIndex_v2");
 	nvml->pci = dlsym(library, "nvmlDeviceGetPciInfo_v3");
+	nvml->name = dlsym(library, "nvmlDeviceGetName");
+	nvml->memory = dlsym(library, "nvmlDeviceGetMemoryInfo");
 	/* The first version has all that is needed, in the smallest record. */
 	nvml->users = dlsym(library, "nvmlDeviceGetComputeRunningProcesses");
 	return nvml->init && nvml->shutdown && nvml->count && nvml->card && nvml->pci &&
-	       nvml->users && !nvml->init();
+	       nvml->name && nvml->memory && nvml->users && !nvml->init();
 }
 
-/* NVML may give the machine's pids, which in another namespace are other processes' numbers. */
-static bool pids_are_the_machines(void)
+bool nvml_pids_are_ours(void)
 {
 	char path[PATH_MAX], name[sizeof(FIRST_PID_NAMESPACE) + 1] = "";
 
@@ -64,121 +63,44 @@ static bool pids_are_the_machines(void)
 	return readlink(path, name, sizeof(name) - 1) > 0 && !strcmp(name, FIRST_PID_NAMESPACE);
 }
 
-static uint64_t reserved_on(const struct process *process, const char *pci)
+/* A card that refuses keeps its place, so that the others have NVML's numbers. */
+static unsigned int ask_about_card(const struct nvml *nvml, unsigned int index, struct card *card,
+				   struct nvml_user *users)
 {
-	uint64_t bytes = 0;
+	unsigned int count = MAX_USERS;
+	struct nvml_memory memory;
+	struct nvml_pci pci;
+	void *handle;
 
-	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
-		if (has_device(process, i) && !strcasecmp(process->area.devices[i].pci, pci))
-			bytes += process->area.devices[i].reserved_bytes;
-	return bytes;
-}
-
-/* A card that is new to the list starts as unknown. NULL if the list is full. */
-static struct card_use *card_find(struct process *process, const char *pci)
-{
-	struct card_use *card = process->cards;
-
-	while (card < process->cards + process->card_count && strcasecmp(card->pci, pci) != 0)
-		card++;
-	if (card == process->cards + ARRAY_SIZE(process->cards))
-		return NULL;
-	if (card == process->cards + process->card_count) {
-		process->card_count++;
-		snprintf(card->pci, sizeof(card->pci), "%s", pci);
-		card->other_bytes = UNKNOWN_BYTES;
+	*card = (struct card){ .taken_bytes = UNKNOWN_BYTES };
+	if (nvml->card(index, &handle) || nvml->pci(handle, &pci))
+		return 0;
+	snprintf(card->pci, sizeof(card->pci), "%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device);
+	nvml->name(handle, card->name, sizeof(card->name) - 1);
+	if (!nvml->memory(handle, &memory)) {
+		card->total_bytes = smaller(memory.total, LARGEST_FIGURE);
+		card->taken_bytes = smaller(memory.used, LARGEST_FIGURE);
 	}
-	return card;
+	return nvml->users(handle, &count, users) ? 0 : count;
 }
 
-/*
- * A pid that is listed twice does not name one process's memory. Less than cumoor counts means
- * that the process has freed some since it last published its figures.
- */
-static void note_card(struct process *process, const char *pci, const struct nvml_user *users,
-		      unsigned int count)
-{
-	uint64_t held = 0, counted = reserved_on(process, pci);
-	unsigned int listings = 0;
-	struct card_use *card;
-
-	for (unsigned int i = 0; i < count; i++) {
-		if (users[i].pid == (unsigned int)process->pid) {
-			held = users[i].bytes;
-			listings++;
-		}
-	}
-	card = listings ? card_find(process, pci) : NULL;
-	if (card && listings == 1 && held >= counted && held <= LARGEST_FIGURE && !process->merged)
-		card->other_bytes = held - counted;
-}
-
-static void ask_about_card(const struct nvml *nvml, unsigned int index, struct processes *processes)
+void nvml_walk(void (*fn)(const struct card *card, const struct nvml_user *users,
+			  unsigned int count, void *data),
+	       void *data)
 {
 	static struct nvml_user users[MAX_USERS];
-	unsigned int count = MAX_USERS;
-	struct nvml_pci pci;
-	char address[32];
-	void *card;
-
-	if (nvml->card(index, &card) || nvml->pci(card, &pci) || nvml->users(card, &count, users))
-		return;
-	snprintf(address, sizeof(address), "%04x:%02x:%02x.0", pci.domain, pci.bus, pci.device);
-	for (size_t i = 0; i < processes->count; i++)
-		note_card(&processes->items[i], address, users, count);
-}
-
-/* Every card, since a stray context costs memory on one that the process never allocates from. */
-static void ask_about_cards(struct processes *processes)
-{
-	unsigned int count;
+	unsigned int cards;
 	struct nvml nvml;
 
-	if (!pids_are_the_machines() || !nvml_open(&nvml))
+	if (!nvml_open(&nvml))
 		return;
-	if (nvml.count(&count))
-		count = 0;
-	for (unsigned int i = 0; i < count; i++)
-		ask_about_card(&nvml, i, processes);
+	if (nvml.count(&cards))
+		cards = 0;
+	for (unsigned int i = 0; i < cards; i++) {
+		struct card card;
+		unsigned int count = ask_about_card(&nvml, i, &card, users);
+
+		fn(&card, users, count, data);
+	}
 	nvml.shutdown();
-}
-
-/* Lists the cards that it has memory of, and returns whether any of its devices is a card. */
-static bool list_cards(struct process *process)
-{
-	bool any = false;
-
-	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++) {
-		const struct cumoor_stats_device *device = &process->area.devices[i];
-
-		if (!has_device(process, i) || !*device->pci)
-			continue;
-		any = true;
-		if (device->reserved_bytes)
-			card_find(process, device->pci);
-	}
-	return any;
-}
-
-static uint64_t sum_of_cards(const struct process *process)
-{
-	uint64_t sum = 0;
-
-	for (int i = 0; i < process->card_count; i++) {
-		if (process->cards[i].other_bytes == UNKNOWN_BYTES)
-			return UNKNOWN_BYTES;
-		sum += process->cards[i].other_bytes;
-	}
-	return process->card_count ? sum : UNKNOWN_BYTES;
-}
-
-/* Starting NVML can take seconds while the cards are idle, so it is not started for nothing. */
-void nvml_read(struct processes *processes)
-{
-	for (size_t i = 0; i < processes->count; i++)
-		processes->on_cards |= list_cards(&processes->items[i]);
-	if (processes->on_cards)
-		ask_about_cards(processes);
-	for (size_t i = 0; i < processes->count; i++)
-		processes->items[i].other_bytes = sum_of_cards(&processes->items[i]);
 }

@@ -58,6 +58,7 @@ static void sanitise_device(struct process *process, struct cumoor_stats_device 
 	bound(&device->peak_reserved_bytes);
 	bound(&device->limit_bytes);
 	bound(&device->overflow_bytes);
+	bound(&device->card_bytes);
 	sanitise_traffic(device->traffic, CUMOOR_STATS_DEVICE_WAYS);
 	for (int i = 0; i < CUMOOR_STATS_TAGS; i++) {
 		terminate(device->tags[i].name);
@@ -138,7 +139,18 @@ void processes_read(struct processes *processes)
 	for (size_t i = 0; i < processes->count; i++)
 		sanitise(&processes->items[i]);
 	merge_by_pid(processes);
-	nvml_read(processes);
+	for (size_t i = 0; i < processes->count; i++)
+		process_identify(&processes->items[i]);
+	cards_read(processes);
+	if (processes->count)
+		qsort(processes->items, processes->count, sizeof(struct process), by_pid);
+}
+
+void processes_free(struct processes *processes)
+{
+	free(processes->items);
+	free(processes->uncovered);
+	free(processes->cards);
 }
 
 struct total processes_total(const struct processes *processes)
@@ -171,6 +183,32 @@ void processes_sort(struct processes *processes, enum sort_key key)
 			&key);
 }
 
+uint64_t process_limit(const struct process *process)
+{
+	bool limited = false;
+	uint64_t sum = 0;
+
+	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++) {
+		const struct cumoor_stats_device *device = &process->area.devices[i];
+
+		if (!has_device(process, i))
+			continue;
+		add(&sum, device->limit_bytes);
+		limited |= device->limit_bytes != device->card_bytes;
+	}
+	return limited ? sum : UNKNOWN_BYTES;
+}
+
+static bool is_in_cgroup(const struct process *process, const char *cgroup)
+{
+	size_t length = strlen(cgroup);
+
+	while (length && cgroup[length - 1] == '/')
+		length--;
+	return *cgroup == '/' && *process->cgroup && !strncmp(process->cgroup, cgroup, length) &&
+	       (!process->cgroup[length] || process->cgroup[length] == '/');
+}
+
 /* sysfs has "?" for a byte that is not printable ASCII, such as those that start Flux's ids. */
 bool process_in_job(const struct process *process, const char *job)
 {
@@ -180,7 +218,7 @@ bool process_in_job(const struct process *process, const char *job)
 	for (char *p = shown; *p && process->in_module; p++)
 		if (*p < ' ' || *p > '~')
 			*p = '?';
-	return !strcmp(process->area.job, shown);
+	return !strcmp(process->area.job, shown) || is_in_cgroup(process, job);
 }
 
 int process_rank(const struct process *process)

@@ -9,18 +9,39 @@
 /* A process may claim anything, and JSON's integers are signed. */
 #define LARGEST_FIGURE ((uint64_t)1 << 56)
 #define UNKNOWN_BYTES UINT64_MAX
+#define UNKNOWN_UID UINT32_MAX
+
+/* Its number is its place in the list, which begins with NVML's cards in NVML's order. */
+struct card {
+	char pci[32];
+	char name[96];		 /* NVML's, if any; "host-N" for a device that has no address */
+	uint64_t taken_bytes;	 /* by everybody; UNKNOWN_BYTES without NVML */
+	uint64_t total_bytes;	 /* 0 if it is not known */
+	uint64_t reserved_bytes; /* by the processes that this user may see */
+};
 
 /* A card that a process holds memory of. Several of its logical devices may be on one. */
 struct card_use {
 	char pci[32];
+	int number;
 	uint64_t other_bytes; /* that NVML counts and cumoor does not; or UNKNOWN_BYTES */
+};
+
+enum coverage {
+	COVERED,
+	NOT_COVERED,
+	HIDDEN, /* this user may not look into it */
 };
 
 /* Its text is whatever the process chose, and is not safe to print as it is. */
 struct process {
 	int pid;
-	unsigned int uid;
+	unsigned int uid; /* UNKNOWN_UID if /proc hides it */
 	char command[32];
+	char command_line[4096]; /* the command, if /proc has no more */
+	char cgroup[512];	 /* empty if it is not known */
+	bool job_is_cgroups;	 /* area.job comes from that, and is not the process's claim */
+	enum coverage coverage;
 	bool in_module;
 	bool merged;	       /* it has several areas, of which only one is kept */
 	uint64_t pinned_bytes; /* with the unaccounted ones */
@@ -38,14 +59,20 @@ struct machine {
 	bool has_module;
 	uint64_t pinned_bytes; /* with the unaccounted ones */
 	uint64_t unaccounted_bytes;
+	uint64_t refusals;     /* by all budgets */
 	size_t hidden_clients; /* those that this user may not read */
 };
 
 struct processes {
 	struct process *items; /* by pid */
 	size_t count;
+	struct process *uncovered; /* those that only NVML shows, with no figure but other_bytes */
+	size_t uncovered_count;
+	struct card *cards;
+	size_t card_count;
 	struct machine machine;
-	bool on_cards; /* any of them has a device with a PCI address */
+	bool on_cards;	   /* any of them is on a card with a PCI address */
+	bool foreign_pids; /* NVML's processes are left out, since its pids may not be ours */
 };
 
 /* The directions of a device's traffic, and of a process's: "host_to_device". */
@@ -53,6 +80,9 @@ extern const char *const device_ways[CUMOOR_STATS_DEVICE_WAYS],
 	*const host_ways[CUMOOR_STATS_HOST_WAYS];
 
 void processes_read(struct processes *processes);
+void processes_free(struct processes *processes);
+
+struct machine machine_read(void);
 
 struct total {
 	uint64_t used_bytes, reserved_bytes, managed_bytes, pinned_bytes;
@@ -73,7 +103,10 @@ static inline bool has_device(const struct process *process, int index)
 	return process->area.device_mask >> index & 1;
 }
 
-/* Whether its job has this name, as far as the area and sysfs can hold a name. */
+/* Over all its devices; UNKNOWN_BYTES if each may have its whole card. */
+uint64_t process_limit(const struct process *process);
+
+/* Whether its job has this name, as far as the area can hold one, or it is in this cgroup. */
 bool process_in_job(const struct process *process, const char *job);
 
 /* The rank as a number, or -1. */
@@ -93,11 +126,18 @@ enum {
 /* One line for each, and what @show asks for. */
 void processes_print(FILE *out, const struct processes *processes, unsigned int show);
 
+/* One line for each card. */
+void cards_print(FILE *out, const struct processes *processes);
+
 /* For processes.c: add what each source knows. */
 void clients_read(struct processes *processes);
 void memfds_read(struct processes *processes);
-void nvml_read(struct processes *processes); /* last, once their own figures stand */
+void cards_read(struct processes *processes); /* last, once their own figures stand */
 struct process *process_add(struct processes *processes);
+
+/* From /proc: the command line, the cgroup and its job. The second is for one that NVML names. */
+void process_identify(struct process *process);
+void process_identify_unlisted(struct process *process);
 
 /* The first line of the file that @format names; "" and false if it cannot be read. */
 __attribute__((format(printf, 3, 4))) bool read_first_line(char *text, size_t size,

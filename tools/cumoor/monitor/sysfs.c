@@ -80,6 +80,7 @@ static bool read_device(const char *client, int index, struct cumoor_stats_devic
 	device->limit_bytes = read_number(folder, "limit_bytes");
 	device->overflow_bytes = read_number(folder, "overflow_bytes");
 	device->managed_bytes = read_number(folder, "managed_bytes");
+	device->card_bytes = read_number(folder, "card_bytes");
 	read_traffic(folder, device->traffic, device_ways, CUMOOR_STATS_DEVICE_WAYS);
 	read_lists(folder, device);
 	return true;
@@ -96,6 +97,7 @@ static void read_client(const char *folder, struct process *process)
 	area->unaccounted_bytes = read_number(folder, "unaccounted_bytes");
 	read_traffic(folder, area->traffic, host_ways, CUMOOR_STATS_HOST_WAYS);
 	read_text(process->command, folder, "command");
+	read_text(process->cgroup, folder, "cgroup");
 	read_text(area->job, folder, "job");
 	read_text(area->rank, folder, "rank");
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
@@ -107,12 +109,18 @@ static void read_client(const char *folder, struct process *process)
 	process->pid = (int)read_number(folder, "pid");
 }
 
-static void read_machine(const char *folder, struct machine *machine)
+struct machine machine_read(void)
 {
-	machine->has_module = true;
-	machine->unaccounted_bytes = read_number(folder, "unaccounted_bytes");
-	machine->pinned_bytes = read_number(folder, "pinned_bytes") +
-				read_number(folder, "charged_bytes") + machine->unaccounted_bytes;
+	const char *folder = CUMOOR_SYSFS_PATH;
+	uint64_t unaccounted = read_number(folder, "unaccounted_bytes");
+
+	return (struct machine){
+		.has_module = !access(CLIENTS, F_OK),
+		.pinned_bytes = read_number(folder, "pinned_bytes") +
+				read_number(folder, "charged_bytes") + unaccounted,
+		.unaccounted_bytes = unaccounted,
+		.refusals = read_number(folder, "refusals"),
+	};
 }
 
 static bool is_hidden(const char *folder)
@@ -132,7 +140,7 @@ void clients_read(struct processes *processes)
 
 	if (!clients)
 		return;
-	read_machine(CUMOOR_SYSFS_PATH, &processes->machine);
+	processes->machine = machine_read();
 	while ((entry = readdir(clients))) {
 		struct process process = { 0 };
 		char folder[FOLDER_SIZE - 32];
