@@ -5,8 +5,8 @@
 #include <limits.h>
 #include <string.h>
 
+#include "common/util.h"
 #include "cumoor_ioctl.h"
-#include "monitor/processes.h"
 
 #define BUDGETS CUMOOR_SYSFS_PATH "/budgets"
 

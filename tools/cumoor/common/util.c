@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 #include "common/util.h"
 
+#include <limits.h>
+#include <string.h>
 #include <time.h>
 
 void *allocate(size_t count, size_t size)
@@ -53,4 +55,22 @@ struct cumoor_stats stats_of(struct cumoor_device *dev)
 
 	check(cumoor_stats_get(dev, &stats));
 	return stats;
+}
+
+bool read_first_line(char *text, size_t size, const char *format, ...)
+{
+	char path[PATH_MAX];
+	va_list args;
+	FILE *file;
+	bool read;
+
+	va_start(args, format);
+	vsnprintf(path, sizeof(path), format, args);
+	va_end(args);
+	file = fopen(path, "re");
+	read = file && fgets(text, (int)size, file);
+	text[read ? strcspn(text, "\n") : 0] = '\0';
+	if (file)
+		fclose(file);
+	return read;
 }

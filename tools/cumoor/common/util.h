@@ -22,6 +22,10 @@ void *grow(void *items, size_t count, size_t size);
 
 double seconds_now(void);
 
+/* The first line of the file that @format names; "" and false if it cannot be read. */
+__attribute__((format(printf, 3, 4))) bool read_first_line(char *text, size_t size,
+							   const char *format, ...);
+
 struct cumoor_system_info system_info(void);
 struct cumoor_device_info device_info(int index);
 struct cumoor_stats stats_of(struct cumoor_device *dev);

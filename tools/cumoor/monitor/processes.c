@@ -2,7 +2,6 @@
 #include "monitor/processes.h"
 
 #include <limits.h>
-#include <stdarg.h>
 #include <string.h>
 
 #define terminate(text) ((text)[sizeof(text) - 1] = '\0')
@@ -10,30 +9,6 @@
 const char *const device_ways[] = { "host_to_device", "device_to_host", "peer_to_device",
 				    "file_to_device", "device_to_file" };
 const char *const host_ways[] = { "file_to_host", "host_to_file" };
-
-bool read_first_line(char *text, size_t size, const char *format, ...)
-{
-	char path[PATH_MAX];
-	va_list args;
-	FILE *file;
-	bool read;
-
-	va_start(args, format);
-	vsnprintf(path, sizeof(path), format, args);
-	va_end(args);
-	file = fopen(path, "re");
-	read = file && fgets(text, (int)size, file);
-	text[read ? strcspn(text, "\n") : 0] = '\0';
-	if (file)
-		fclose(file);
-	return read;
-}
-
-struct process *process_add(struct processes *processes)
-{
-	processes->items = grow(processes->items, processes->count, sizeof(struct process));
-	return memset(&processes->items[processes->count++], 0, sizeof(struct process));
-}
 
 static uint64_t bound(__u64 *figure)
 {

@@ -3,6 +3,8 @@
 #ifndef CUMOOR_TOOL_MONITOR_PROCESSES_H
 #define CUMOOR_TOOL_MONITOR_PROCESSES_H
 
+#include <string.h>
+
 #include "common/util.h"
 #include "cumoor_stats.h"
 
@@ -133,14 +135,15 @@ void cards_print(FILE *out, const struct processes *processes);
 void clients_read(struct processes *processes);
 void memfds_read(struct processes *processes);
 void cards_read(struct processes *processes); /* last, once their own figures stand */
-struct process *process_add(struct processes *processes);
+
+static inline struct process *process_add(struct processes *processes)
+{
+	processes->items = grow(processes->items, processes->count, sizeof(struct process));
+	return memset(&processes->items[processes->count++], 0, sizeof(struct process));
+}
 
 /* From /proc: the command line, the cgroup and its job. The second is for one that NVML names. */
 void process_identify(struct process *process);
 void process_identify_unlisted(struct process *process);
-
-/* The first line of the file that @format names; "" and false if it cannot be read. */
-__attribute__((format(printf, 3, 4))) bool read_first_line(char *text, size_t size,
-							   const char *format, ...);
 
 #endif
