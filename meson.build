@@ -29,7 +29,9 @@ helpers = {
   'liburing': ['>= 2.3', 'liburing-dev', 'liburing-devel', get_option('static_helpers')],
   'zlib': ['>= 1.2', 'zlib1g-dev', 'zlib-devel', wheel],
 }
-if not wheel
+if wheel
+  add_project_link_arguments('-static-libgcc', language: 'c') # for the unwinder
+else
   helpers += {'numa': ['>= 2', 'libnuma-dev', 'numactl-devel', false]}
 endif
 missing_debian = []

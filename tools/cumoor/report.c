@@ -40,6 +40,8 @@ static const char head[] =
 	"table { border-collapse: collapse; width: 100% }\n"
 	"th, td { padding: .2em .8em .2em 0; border-bottom: 1px solid #8884; text-align: right }\n"
 	"th, td + td { white-space: nowrap } tr > :first-child { text-align: left; width: 50% }\n"
+	".places td:first-child { padding-left: 1.2em } .places i { margin: 0 .4em 0 -1.2em }\n"
+	"td:first-child { word-break: break-all }\n"
 	".blocks tr > :nth-child(2) { text-align: left; white-space: normal }\n"
 	"</style>\n";
 
@@ -215,8 +217,8 @@ static void write_places(const struct report *report)
 	uint64_t at_peak = holders->rest.at_peak, blocks = holders->rest.peak_blocks;
 	uint64_t at_end = holders->rest.bytes;
 
-	fputs("<h2>Places, by the most that each held</h2>\n<table>\n<tr><th>Place<th>Most"
-	      "<th>At the peak<th>Share<th>Blocks<th>At the end\n",
+	fputs("<h2>Places, by the most that each held</h2>\n<table class=\"places\">\n"
+	      "<tr><th>Place<th>Most<th>At the peak<th>Share<th>Blocks<th>At the end\n",
 	      report->out);
 	for (size_t i = 0; i < smaller(holders->count, PLACES_LISTED); i++)
 		write_holder(report, holders->ranked[i]);
