@@ -96,8 +96,9 @@ TEST(one_limit_covers_all_nodes)
 	configure("CUMOOR_PINNED_LIMIT", "16M");
 	OK(cumoor_pinned_free(pin(0, 12 * MIB)));
 	pin(1, 10 * MIB);
-	FAILS(-ENOMEM, "10.0 MiB in use of a 16.0 MiB limit. CUMOOR_PINNED_LIMIT",
+	FAILS(-ENOMEM, "10.0 MiB in use of a 16.0 MiB limit. Largest places: 10.0 MiB from ",
 	      cumoor_pinned_alloc(0, 8 * MIB, &ptr));
+	ck_assert_ptr_nonnull(strstr(cumoor_error(), "). CUMOOR_PINNED_LIMIT"));
 	ck_assert_uint_le(pinned_stats().peak_reserved_bytes, 16 * MIB);
 }
 
