@@ -224,6 +224,12 @@ int cumoor_plan_create(struct cumoor_plan **plan);
 void cumoor_plan_destroy(struct cumoor_plan *plan);
 
 /*
+ * A plan that is not for binding, with only the environment that removes the layer or, under a
+ * device budget, adds it. It reads no settings, so none can make it fail.
+ */
+int cumoor_plan_create_layer(struct cumoor_plan **plan);
+
+/*
  * Bind the calling thread, and so the threads and programs that it starts from now on. Those
  * inherit the ledger, through which they share the limits. Its descriptor outlasts the plan.
  */

@@ -128,12 +128,10 @@ static int plan_make(struct planner *planner)
 	planner->plan.pci = own_gpus(planner)->pci;
 	if (!planner->division.repeated)
 		warn(planner);
-	err = exports_make(planner);
-	return !err && (planner->environment.lost || planner->warnings.lost) ? fail_no_memory()
-									     : err;
+	return exports_make(planner);
 }
 
-int cumoor_plan_create(struct cumoor_plan **plan)
+static int plan_create(int (*make)(struct planner *planner), struct cumoor_plan **plan)
 {
 	struct planner *planner;
 	int err;
@@ -152,12 +150,24 @@ int cumoor_plan_create(struct cumoor_plan **plan)
 		.warnings = (const char *const *)planner->warnings.items,
 		.ledger = -1,
 	};
-	err = plan_make(planner);
+	err = make(planner);
+	if (!err && (planner->environment.lost || planner->warnings.lost))
+		err = fail_no_memory();
 	if (err)
 		cumoor_plan_destroy(&planner->plan);
 	else
 		*plan = &planner->plan;
 	return err;
+}
+
+int cumoor_plan_create(struct cumoor_plan **plan)
+{
+	return plan_create(plan_make, plan);
+}
+
+int cumoor_plan_create_layer(struct cumoor_plan **plan)
+{
+	return plan_create(preload_export_alone, plan);
 }
 
 void cumoor_plan_destroy(struct cumoor_plan *plan)

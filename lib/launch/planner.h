@@ -40,4 +40,7 @@ int ledger_export(struct planner *planner);
 void preload_export(struct planner *planner);
 void python_export(struct planner *planner);
 
+/* All of a plan that has the layer only under a device budget. It needs no settings. */
+int preload_export_alone(struct planner *planner);
+
 #endif

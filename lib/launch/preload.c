@@ -78,22 +78,21 @@ static bool layer_is_missed(const struct planner *planner)
 	       !strstr(variable(PRELOAD), LAYER_FILE);
 }
 
-void preload_export(struct planner *planner)
+static void remove_layer(struct planner *planner)
 {
-	autofree char *layer = NULL;
+	if (strstr(variable(PRELOAD), LAYER_FILE))
+		export_list(planner, "");
+}
 
-	/* An admin's budget holds only through the layer. */
-	if (settings.layer == LAYER_OFF && !cumoor_cards_are_budgeted()) {
-		if (strstr(variable(PRELOAD), LAYER_FILE))
-			export_list(planner, "");
-		return;
-	}
-	layer = installation_layer();
+static void add_layer(struct planner *planner, bool missed)
+{
+	autofree char *layer = installation_layer();
+
 	if (layer && !strpbrk(layer, PRELOAD_SEPARATORS))
 		export_list(planner, layer);
 	else if (layer && !strpbrk(layer, SEARCH_SEPARATORS))
 		export_by_name(planner, dirname(layer));
-	else if (layer_is_missed(planner))
+	else if (missed)
 		planner_warn(planner,
 			     "%s %s, so memory that programs take straight from CUDA is neither "
 			     "counted nor limited: %s",
@@ -101,4 +100,22 @@ void preload_export(struct planner *planner)
 			     layer ? "has a colon or semicolon in its path" : "is missing",
 			     layer ? "install cumoor elsewhere"
 				   : "build cumoor with CUDA's headers");
+}
+
+/* An admin's budget holds only through the layer. */
+void preload_export(struct planner *planner)
+{
+	if (settings.layer == LAYER_OFF && !cumoor_cards_are_budgeted())
+		remove_layer(planner);
+	else
+		add_layer(planner, layer_is_missed(planner));
+}
+
+int preload_export_alone(struct planner *planner)
+{
+	if (cumoor_cards_are_budgeted())
+		add_layer(planner, true);
+	else
+		remove_layer(planner);
+	return 0;
 }

@@ -327,19 +327,6 @@ bool module_card_budget_peek(const char *name, uint64_t size, uint64_t *limit, u
 	return found;
 }
 
-int module_fail_card_budget(int card, uint64_t size)
-{
-	uint64_t limit, used;
-
-	if (!module_card_budget(card, &limit, &used))
-		return fail(-EDQUOT, "the kernel module refuses to count %s of device memory",
-			    SIZE(size));
-	return fail(-EDQUOT,
-		    "cannot allocate %s: the job's processes hold %s of their budget of %s on this "
-		    "card. Use less, or ask the machine's admin for more.",
-		    SIZE(size), SIZE(used), SIZE(limit));
-}
-
 bool module_card_full(int card, bool over_budget)
 {
 	struct cumoor_ioc_card_full full = { card, over_budget ? CUMOOR_FULL_BUDGET : 0 };

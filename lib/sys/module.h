@@ -76,9 +76,6 @@ bool module_card_budget(int card, uint64_t *limit, uint64_t *used);
 /* The same without making this process a client. A NULL @name asks whether any card has one. */
 bool module_card_budget_peek(const char *name, uint64_t size, uint64_t *limit, uint64_t *used);
 
-/* -EDQUOT, with a message that has that budget's numbers. */
-int module_fail_card_budget(int card, uint64_t size);
-
 /*
  * Signal the card's other clients, or if the caller is @over_budget, those that share its budget.
  * True while it is worth calling again, because one has yet to answer.

@@ -76,3 +76,21 @@ def test_the_plug_in_finds_the_jobs_cgroup_and_no_other(complaint, cgroup, found
 def test_a_bad_card_or_size_is_named(cumoor, card, size, cause):
     result = cumoor.run("budget", "set", "--card", card, "/job", size, status=None)
     assert result.returncode and cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    "allocated, present, share",
+    [
+        ("shard:1(IDX:0)", "gpu:2,shard:8", 0.25),
+        ("nic:1(IDX:0),shard:a100:3(IDX:1)", "gpu:a100:2(S:0,1),shard:a100:8(S:0,1)", 0.75),
+        ("shard(CNT:256)", "gpu:1,shard:1K", 0.25),
+        ("shard:2(0/4,2/16)", "gpu:2,shard:20", 0.125),
+        ("shard:3(1/4,2/4)", "gpu:2,shard:8", 0.5),
+        ("shard:6(IDX:1)", "gpu:2,shard:8", 1),
+        ("gpu:1(IDX:0),shards:1(IDX:0)", "gpu:2,shard:8", 1),
+        ("", "", 1),
+        ("shard:1(", "gpu:2", 0),
+    ],
+)
+def test_shards_are_a_share_of_one_card(allocated, present, share):
+    assert float(Tool(BUILD / "tests/slurm/share").run(allocated, present).stdout) == share

@@ -1,11 +1,16 @@
 /* SPDX-License-Identifier: MIT */
-/* A job's budget of pinned memory. This is all that the plug-in does as root. */
+/* A job's budgets. Each call needs root, and returns why it failed, or NULL. */
 #ifndef CUMOOR_SLURM_BUDGET_H
 #define CUMOOR_SLURM_BUDGET_H
 
-#include <stdint.h>
+#include <cumoor.h>
 
-/* Bound @job, which the caller is a task of, by at most @bytes. Returns why not, or NULL. */
-const char *budget_impose(uint32_t job, uint64_t bytes);
+#include "job.h"
+
+/* Bound what the job pins by at most @bytes. */
+const char *budget_impose_on_pins(const struct job *job, uint64_t bytes);
+
+/* Bound it on each card, unless an earlier task or an admin has. */
+const char *budget_impose_on_cards(const struct job *job, struct cumoor_card_budget budget);
 
 #endif

@@ -3,8 +3,10 @@
 
 #include <cumoor.h>
 #include <inttypes.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 #define VALUE_SIZE 64
 
@@ -40,8 +42,8 @@ static const struct knob knobs[KNOBS] = {
 	[PINNED_LIMIT] = { "cumoor-pinned-limit", "size",
 			   "Pinned memory for each node, divided among its tasks.", "pinned_limit",
 			   "CUMOOR_PINNED_LIMIT", false },
-	[SUMMARY] = { "cumoor-summary", "on|off", "Print each task's peaks at its exit.", "summary",
-		      "CUMOOR_SUMMARY", false },
+	[SUMMARY] = { "cumoor-summary", "on|off", "Print each task's peaks, and the job's record.",
+		      "summary", "CUMOOR_SUMMARY", false },
 	[GPUS_PER_RANK] = { "cumoor-gpus-per-rank", "n", "Give each task n of the step's GPUs.",
 			    "gpus_per_rank", "CUMOOR_GPUS_PER_RANK", true },
 	[VISIBLE] = { "cumoor-visible", "all|first|only",
@@ -55,6 +57,18 @@ static const struct knob knobs[KNOBS] = {
 /* Empty where nothing was said. */
 static char site[KNOBS][VALUE_SIZE] = { [SUMMARY] = "on" }, user[KNOBS][VALUE_SIZE];
 
+/* These are the site's alone. */
+static struct cumoor_card_budget card_budget = { sizeof(card_budget), NO_BUDGET, 1, false };
+static char record_folder[PATH_MAX / 2];
+static bool shards = true;
+
+static const char *fault_in_switch(const char *value)
+{
+	return strcmp(value, "on") != 0 && strcmp(value, "off") != 0
+		       ? "the value is neither on nor off"
+		       : NULL;
+}
+
 /* What is wrong with @value, or NULL. The library is the judge of its own settings. */
 static const char *fault_in(int knob, const char *value)
 {
@@ -64,9 +78,7 @@ static const char *fault_in(int knob, const char *value)
 	if (!*value || strlen(value) >= VALUE_SIZE)
 		return "the value is empty or too long";
 	if (knob == ENABLE)
-		return strcmp(value, "on") != 0 && strcmp(value, "off") != 0
-			       ? "the value is neither on nor off"
-			       : NULL;
+		return fault_in_switch(value);
 	if (knob == BUDGET)
 		return cumoor_size_parse(value, &bytes) ? cumoor_error() : NULL;
 	if (cumoor_configure(variable, value) || cumoor_configure(variable, NULL))
@@ -104,14 +116,38 @@ static int take_pool(int knob, const char *value, int remote)
 	return take_option(knob, "pool", remote);
 }
 
+static const char *take_record_folder(const char *value)
+{
+	if (*value != '/' || strlen(value) >= sizeof(record_folder))
+		return "the path is not absolute, or is too long";
+	snprintf(record_folder, sizeof(record_folder), "%s", value);
+	return NULL;
+}
+
+/* NULL unless @argument is KEY=VALUE. */
+static const char *value_of(const char *argument, const char *key)
+{
+	size_t length = strlen(key);
+
+	return !strncmp(argument, key, length) && argument[length] == '=' ? argument + length + 1
+									  : NULL;
+}
+
 static const char *take_argument(const char *argument)
 {
-	size_t length = strcspn(argument, "=");
+	const char *value;
 
-	for (int knob = 0; knob < KNOBS && argument[length]; knob++)
-		if (strlen(knobs[knob].key) == length &&
-		    !strncmp(knobs[knob].key, argument, length))
-			return store(site, knob, argument + length + 1);
+	for (int knob = 0; knob < KNOBS; knob++)
+		if ((value = value_of(argument, knobs[knob].key)))
+			return store(site, knob, value);
+	if ((value = value_of(argument, "device_budget")))
+		return cumoor_card_budget_parse(value, &card_budget) ? cumoor_error() : NULL;
+	if ((value = value_of(argument, "records")))
+		return take_record_folder(value);
+	if ((value = value_of(argument, "shards"))) {
+		shards = strcmp(value, "off") != 0;
+		return fault_in_switch(value);
+	}
 	return "there is no such setting";
 }
 
@@ -176,6 +212,37 @@ uint64_t config_budget(void)
 	uint64_t sites = budget_of(site[BUDGET]), users = budget_of(user[BUDGET]);
 
 	return users < sites ? users : sites;
+}
+
+struct cumoor_card_budget config_card_budget(void)
+{
+	return card_budget;
+}
+
+bool config_shards(void)
+{
+	return shards;
+}
+
+const char *config_record_folder(void)
+{
+	return *record_folder ? record_folder : NULL;
+}
+
+/* In the order of config_export(). */
+bool config_summary(spank_t spank)
+{
+	static const char *const refusals[] = { "off", "0", "no", "false" };
+	const char *value = *user[SUMMARY] ? user[SUMMARY] : site[SUMMARY];
+	char inherited[VALUE_SIZE];
+
+	if (!*user[SUMMARY] &&
+	    !spank_getenv(spank, knobs[SUMMARY].variable, inherited, sizeof(inherited)))
+		value = inherited;
+	for (size_t i = 0; i < sizeof(refusals) / sizeof(refusals[0]); i++)
+		if (!strcasecmp(value, refusals[i]))
+			return false;
+	return true;
 }
 
 static bool export(spank_t spank, const char *name, const char *value, bool overwrite)

@@ -3,6 +3,7 @@
 #ifndef CUMOOR_SLURM_CONFIG_H
 #define CUMOOR_SLURM_CONFIG_H
 
+#include <cumoor.h>
 #include <slurm/spank.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -21,6 +22,14 @@ bool config_declined(void);
 
 /* The lower of the site's and the user's. */
 uint64_t config_budget(void);
+
+/* The site's bound on each card, which may bound nothing; and whether shards narrow it. */
+struct cumoor_card_budget config_card_budget(void);
+bool config_shards(void);
+
+/* Where the site logs records, or NULL; and whether the job's output is to have them. */
+const char *config_record_folder(void);
+bool config_summary(spank_t spank);
 
 /* Put the settings into the task's environment. A @script is no rank, and keeps all its GPUs. */
 bool config_export(spank_t spank, bool script);

@@ -7,9 +7,12 @@ if not have_slurm
 endif
 slurm_args = slurm_prefix == '/usr' ? [] : ['-isystem', slurm_prefix / 'include']
 
-# Slurm's own programs supply the spank_ calls. The map keeps our other names out of them.
-shared_module('cumoor', files('budget.c', 'config.c', 'plugin.c'),
+# Slurm's own programs supply the spank_ and slurm_ calls. The map keeps our other names out of them.
+shared_module('cumoor',
+  files('budget.c', 'config.c', 'gres.c', 'job.c', 'plugin.c', 'report.c', 'shards.c',
+    '../cumoor/common/record.c'),
   name_prefix: '',
+  include_directories: module_include,
   c_args: slurm_args,
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'plugin.map',
   link_depends: 'plugin.map',

@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT
 /*
- * The SPANK plug-in. Slurm drains a node when some of a plug-in's callbacks fail, so this one has
- * none of those. Its work is done in each task's own process, between fork and exec, where the
- * worst that any fault can do is to end that task.
+ * The SPANK plug-in. Slurm drains a node when some of a plug-in's callbacks fail, so none of these
+ * ever does. Most work is done in each task's own process, between fork and exec, where the worst
+ * that any fault can do is to end that task. slurmstepd itself only asks for the job's shards, and
+ * reports its record.
  */
 
 #include <cumoor.h>
@@ -13,10 +14,15 @@
 
 #include "budget.h"
 #include "config.h"
-
-#define PRELOAD "LD_PRELOAD="
+#include "cumoor_ioctl.h"
+#include "report.h"
+#include "shards.h"
 
 SPANK_PLUGIN(cumoor, 1)
+
+/* Of a card, by the job's shards. slurmstepd finds out, and its tasks inherit the answer. */
+static double shard_share = 1;
+static const char *shard_fault;
 
 int slurm_spank_init(spank_t spank, int argc, char **argv)
 {
@@ -24,24 +30,60 @@ int slurm_spank_init(spank_t spank, int argc, char **argv)
 	return ESPANK_SUCCESS;
 }
 
-/* Each task does it, so that none can start before the budget stands; the first speaks for all. */
-int slurm_spank_task_init_privileged(spank_t spank, int argc, char **argv)
+/* A site without the module has not asked for its shards to bind, and hears nothing of them. */
+int slurm_spank_init_post_opt(spank_t spank, int argc, char **argv)
 {
-	const char *fault;
-	uint32_t job;
+	if (spank_remote(spank) == 1 && config_shards() && !access(CUMOOR_DEVICE_PATH, F_OK))
+		shard_fault = shards_share(spank, &shard_share);
+	return ESPANK_SUCCESS;
+}
+
+static const char *find_job(spank_t spank, struct job *job)
+{
+	job->id = 0;
+	if (spank_get_item(spank, S_JOB_ID, &job->id))
+		return "Slurm does not say which job this is";
+	return job_find(job->id, job);
+}
+
+/* The first task speaks for all. */
+static void log_fault(spank_t spank, const struct job *job, const char *lack, const char *fault)
+{
 	int task = 0;
 
-	if (config_budget() == NO_BUDGET || spank_get_item(spank, S_JOB_ID, &job))
-		return ESPANK_SUCCESS;
-	fault = budget_impose(job, config_budget());
 	spank_get_item(spank, S_TASK_ID, &task);
 	if (fault && !task)
-		slurm_error("cumoor: job %u runs without its pin budget: %s", job, fault);
+		slurm_error("cumoor: job %u runs without %s: %s", job->id, lack, fault);
+}
+
+/* Each task does it, so that none can start before the budgets stand and the record has begun. */
+int slurm_spank_task_init_privileged(spank_t spank, int argc, char **argv)
+{
+	struct cumoor_record record = { .struct_size = sizeof(record) };
+	struct cumoor_card_budget cards = config_card_budget();
+	struct job job;
+	const char *lost = find_job(spank, &job);
+
+	if (config_budget() != NO_BUDGET)
+		log_fault(spank, &job, "its pin budget",
+			  lost ?: budget_impose_on_pins(&job, config_budget()));
+
+	cards.share *= shard_share;
+	log_fault(spank, &job, "a budget for its shards", shard_fault);
+	if (cards.bytes != NO_BUDGET || cards.share < 1)
+		log_fault(spank, &job, "its device budget",
+			  lost ?: budget_impose_on_cards(&job, cards));
+
+	if (!lost && cumoor_job_record(job.folder, &record))
+		lost = cumoor_error();
+	if (lost && config_record_folder())
+		log_fault(spank, &job, "a record", lost);
 	return ESPANK_SUCCESS;
 }
 
 /* The library reads the process's environment, which until exec is still slurmstepd's. */
-static const char *plan_as_task(spank_t spank, struct cumoor_plan **plan)
+static const char *plan_as_task(spank_t spank, int (*create)(struct cumoor_plan **plan),
+				struct cumoor_plan **plan)
 {
 	char **daemons = environ, **tasks;
 	int err;
@@ -49,7 +91,7 @@ static const char *plan_as_task(spank_t spank, struct cumoor_plan **plan)
 	if (spank_get_item(spank, S_JOB_ENV, &tasks))
 		return "Slurm does not give the task's environment";
 	environ = tasks;
-	err = cumoor_plan_create(plan);
+	err = create(plan);
 	environ = daemons;
 	return err ? cumoor_error() : NULL;
 }
@@ -91,24 +133,27 @@ static const char *place_task(spank_t spank)
 	/* A site's default places tasks and preloads the layer, but changes no allocator. */
 	if (!config_requested() && cumoor_configure("CUMOOR_PYTHON", "off"))
 		return cumoor_error();
-	fault = plan_as_task(spank, &plan);
+	fault = plan_as_task(spank, cumoor_plan_create, &plan);
 	if (!fault)
 		fault = carry_out(spank, plan);
 	cumoor_plan_destroy(plan);
 	return fault;
 }
 
-/* A step inherits the layer from a batch script that was planned. Of a plan, take only its removal.
+/*
+ * A device budget holds only through the layer, so under one every task gets that. Otherwise this
+ * takes away the layer that a step inherits from a batch script that was planned.
  */
-static void remove_layer(spank_t spank)
+static void settle_layer(spank_t spank)
 {
 	struct cumoor_plan *plan = NULL;
 
-	if (cumoor_configure("CUMOOR_LAYER", "off") || plan_as_task(spank, &plan) || !plan)
+	if (plan_as_task(spank, cumoor_plan_create_layer, &plan) || !plan)
 		return;
+	for (const char *const *line = plan->warnings; *line; line++)
+		dprintf(STDERR_FILENO, "cumoor: %s\n", *line);
 	for (const char *const *entry = plan->environment; *entry; entry++)
-		if (!strncmp(*entry, PRELOAD, strlen(PRELOAD)))
-			export_entry(spank, *entry);
+		export_entry(spank, *entry);
 	cumoor_plan_destroy(plan);
 }
 
@@ -120,8 +165,8 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 {
 	const char *fault = config_enabled() ? place_task(spank) : NULL;
 
-	if (config_declined())
-		remove_layer(spank);
+	if (config_declined() || cumoor_cards_are_budgeted())
+		settle_layer(spank);
 	if (!fault)
 		return ESPANK_SUCCESS;
 	dprintf(STDERR_FILENO, "cumoor: %s%s\n", fault,
@@ -129,5 +174,18 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 	if (config_requested())
 		_exit(1);
 	config_withdraw(spank);
+	return ESPANK_SUCCESS;
+}
+
+/* However the tasks ended. At slurm_spank_exit(), the step's output would be closed already. */
+int slurm_spank_task_exit(spank_t spank, int argc, char **argv)
+{
+	static uint32_t ended;
+	uint32_t tasks = 1;
+	struct job job;
+
+	spank_get_item(spank, S_JOB_LOCAL_TASK_COUNT, &tasks);
+	if (++ended == tasks && !find_job(spank, &job))
+		report_record(spank, &job);
 	return ESPANK_SUCCESS;
 }
