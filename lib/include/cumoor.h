@@ -631,6 +631,9 @@ void cumoor_refusals_report(enum cumoor_charge_kind kind, int change);
  */
 bool cumoor_neighbours_ask(int ordinal, uint64_t lacking);
 
+/* After it has refused again: set the message, naming those that this user may ask. True if any. */
+bool cumoor_neighbours_name(int ordinal);
+
 /*
  * When another process asks, call @fn on a thread of the library, to give back all but @keep bytes
  * of what the charges on a card reserve and do not use. It must not wait long for the device.

@@ -72,7 +72,7 @@ static const char *library_load(void)
 	if (!handle)
 		return dlerror();
 	symbols_take(&symbols, handle);
-	return cumoor.neighbours_ask ? NULL : "the program has loaded an older " LIBRARY;
+	return cumoor.neighbours_name ? NULL : "the program has loaded an older " LIBRARY;
 }
 
 enum layer_mode layer_wake(void)

@@ -26,6 +26,7 @@
 	X(free)                \
 	X(idle_set)            \
 	X(neighbours_ask)      \
+	X(neighbours_name)     \
 	X(peer_enable)         \
 	X(pinned_alloc_shared) \
 	X(pinned_free)         \

@@ -271,33 +271,53 @@ bool cumoor_neighbours_ask(int ordinal, uint64_t lacking)
 	       !memory_get_for_counting(dev, &memory) && ask_on_card(memory, max_u64(lacking, 1));
 }
 
-static int most_held_first(const void *a, const void *b)
+/* One that is silent may hold any amount, and comes after those that are known to hold some. */
+static uint64_t weight(const struct neighbour *neighbour)
 {
-	return compare_u64(((const struct neighbour *)b)->held,
-			   ((const struct neighbour *)a)->held);
+	return neighbour->held ?: is_silent(neighbour);
 }
 
-static void name(struct cumoor_device *dev)
+static int heaviest_first(const void *a, const void *b)
+{
+	return compare_u64(weight(b), weight(a));
+}
+
+static bool name(struct cumoor_device *dev)
 {
 	struct survey survey;
 	size_t holders = 0;
 
 	survey_begin(&survey, dev, 0);
 	gather(&survey, UINT64_MAX);
-	qsort(survey.all, survey.count, sizeof(*survey.all), most_held_first);
-	while (holders < survey.count && survey.all[holders].held)
+	qsort(survey.all, survey.count, sizeof(*survey.all), heaviest_first);
+	while (holders < survey.count && weight(&survey.all[holders]))
 		holders++;
 	for (size_t i = 0; i < min_u64(holders, NAMED_IN_MESSAGE); i++) {
 		const struct neighbour *neighbour = &survey.all[i];
 
-		error_set("%s%s process %d (%s) with %s", cumoor_error(),
-			  i ? "," : " Also on the card:", neighbour->pid, neighbour->command,
-			  SIZE(neighbour->held));
+		error_set("%s%s process %d", cumoor_error(),
+			  i ? "," : " Also on the card:", neighbour->pid);
+		if (neighbour->held)
+			error_set("%s (%s) with %s", cumoor_error(), neighbour->command,
+				  SIZE(neighbour->held));
+		else
+			error_set("%s (it does not answer, and may be stopped)", cumoor_error());
 	}
 	if (holders > NAMED_IN_MESSAGE)
 		error_set("%s, and %zu more", cumoor_error(), holders - NAMED_IN_MESSAGE);
 	if (holders)
 		error_set("%s.", cumoor_error());
+	return holders;
+}
+
+bool cumoor_neighbours_name(int ordinal)
+{
+	struct cumoor_device *dev;
+
+	if (library_start_for(FOR_COUNTING) || device_on_card(ordinal, &dev))
+		return false;
+	error_set("out of memory on device %d: the card is full.", dev->index);
+	return name(dev);
 }
 
 int cumoor_process_trim(int pid, uint64_t *bytes)

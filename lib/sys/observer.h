@@ -33,8 +33,8 @@ struct neighbours {
 	 * free. True if it is worth trying again.
 	 */
 	bool (*make_room)(struct cumoor_device *dev, uint64_t size);
-	/* Add those that this user may see to the thread's message, with what they hold. */
-	void (*name)(struct cumoor_device *dev);
+	/* Add those that this user may see to the thread's message, with what they hold, if any. */
+	bool (*name)(struct cumoor_device *dev);
 };
 
 /* Set when the library is loaded. */

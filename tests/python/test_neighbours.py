@@ -172,14 +172,17 @@ def test_a_process_whose_context_has_gone_is_not_harmed(start):
     assert [holder.end() for holder in holders] == [0, 0]
 
 
-def test_the_message_names_the_neighbours_as_text(start):
+def test_the_message_names_the_neighbours_as_text(start, capfd):
     small, large = start("small").does("plain 500"), start("--job", "\x1b[2J%n").does("pool 2500")
     asker = start()
     assert asker.tries("pool 2000") == -errno.ENOMEM
-    assert (
+    names = (
         f" Also on the card: process {large.pid} (tenant --job \\x1b[2J%n) with 2.4 GiB,"
         f" process {small.pid} (tenant small) with 500.0 MiB."
-    ) in asker.remark
+    )
+    assert names in asker.remark
+    assert asker.tries("plain 2000") == asker.tries("async 2000") == OUT_OF_MEMORY
+    assert capfd.readouterr().err.count(f"the card is full.{names}\n") == 1
 
 
 def test_a_process_on_another_card_is_left_alone(start):
@@ -195,6 +198,7 @@ def test_a_stopped_neighbour_holds_up_nobody_and_does_nothing_later(start, cumoo
     start().does("pool 2000", "free")
     asker = start().does("plain 2000")
     assert asker.tries("plain 1500") == OUT_OF_MEMORY
+    assert asker.tries("pool 1500") and f"{stopped.pid} (it does not answer" in asker.remark
     assert "it may be stopped" in cumoor.fails("trim", str(stopped.pid))
     stopped.process.send_signal(signal.SIGCONT)
     with connect(stopped) as client:

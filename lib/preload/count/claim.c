@@ -67,17 +67,33 @@ bool claim_from_pool(int card)
 	return borrowed && !cumoor.trim(borrowed->dev, 0) && allowance_on(card).pool_bytes < before;
 }
 
+/* No neighbour is to blame for a request that is larger than the card. */
+static bool could_fit(int card, uint64_t bytes)
+{
+	size_t total;
+
+	return bytes && !driver.cuDeviceTotalMem_v2(&total, card) && bytes <= total;
+}
+
 /* Only a context can say how much is free. */
 bool claim_from_neighbours(int card, uint64_t bytes)
 {
-	size_t available = bytes, total = 0;
+	size_t available = bytes, total;
 	struct place place;
 
-	if (!bytes || driver.cuDeviceTotalMem_v2(&total, card) || bytes > total)
+	if (!could_fit(card, bytes))
 		return false;
 	if (place_of_thread(&place) && place.card == card)
 		RELAXED(driver.cuMemGetInfo_v2(&available, &total));
 	return cumoor.neighbours_ask(card, excess(bytes, available));
+}
+
+void claim_name_neighbours(int card, uint64_t bytes)
+{
+	static _Atomic bool said;
+
+	if (!said && could_fit(card, bytes) && cumoor.neighbours_name(card))
+		layer_say_once(&said, "");
 }
 
 CUresult claim_begin(enum record_kind record_kind, enum cumoor_charge_kind kind, const char *tag,

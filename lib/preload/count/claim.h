@@ -31,6 +31,9 @@ bool claim_from_pool(int card);
 /* Whether other processes may have made room for @bytes on @card. They are not asked for 0. */
 bool claim_from_neighbours(int card, uint64_t bytes);
 
+/* They have not. The first time that there are any, this prints who they are. */
+void claim_name_neighbours(int card, uint64_t bytes);
+
 /* In place of a size that only the driver knows. */
 #define SOME_BYTES 1
 
@@ -43,6 +46,8 @@ bool claim_from_neighbours(int card, uint64_t bytes);
 			made_ = (call);                                                      \
 		if (made_ == CUDA_ERROR_OUT_OF_MEMORY && claim_from_neighbours(card, bytes)) \
 			made_ = (call);                                                      \
+		if (made_ == CUDA_ERROR_OUT_OF_MEMORY)                                       \
+			claim_name_neighbours(card, bytes);                                  \
 		claim_note(CUMOOR_CHARGE_DEVICE, made_);                                     \
 	})
 
