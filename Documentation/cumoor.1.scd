@@ -41,7 +41,9 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 		peaks and refusals of them all are printed even after a kill.
 
 	*--record* _FILE_
-		Append those figures to _FILE_ as one line of JSON.
+		Append those figures to _FILE_ as one line of JSON. With either option,
+		*run* stays as the parent of _COMMAND_ until they are written. It
+		passes signals on, and ends as _COMMAND_ did.
 
 	*--layer* *on*|*off*|*pool*
 		With *on*, the default, *LD_PRELOAD* starts with a layer that counts

@@ -44,7 +44,7 @@ def test_a_path_that_is_not_utf_8_passes_through(cumoor):
 
 
 def test_signals_reach_the_command(cumoor):
-    with start(cumoor.path, "run", "--summary", "--", "sh", "-c", "echo $$; read -r _") as child:
+    with start(cumoor.path, "run", "--device-limit=1G", "sh", "-c", "echo $$; read -r _") as child:
         assert int(child.stdout.readline()) == child.pid
         child.send_signal(signal.SIGUSR1)
         assert child.wait() == -signal.SIGUSR1

@@ -7,8 +7,8 @@
 #include <unistd.h>
 
 #include "common/command.h"
-#include "coverage.h"
-#include "keeper.h"
+#include "launch/coverage.h"
+#include "launch/keeper.h"
 
 /* As in a shell. */
 #define EXIT_CANNOT_RUN 126
@@ -220,7 +220,6 @@ static void print_plan(const struct cumoor_plan *plan, const struct request *req
 	}
 }
 
-/* The command takes this process over, so its status and its signals need no passing on. */
 static int start(const struct cumoor_plan *plan, const struct request *request, char **command)
 {
 	const char *name;
@@ -285,7 +284,8 @@ const struct command run_command = {
 	"safetensors, transformers and torch.load read models through cumoor.\n"
 	"\n"
 	"A limit bounds all of COMMAND's processes together. Where a launcher starts\n"
-	"`cumoor run` for each rank, it is divided among those ranks.\n"
+	"`cumoor run` for each rank, it is divided among those ranks. With --summary or\n"
+	"--record, COMMAND runs as a child, which gets the signals and gives the status.\n"
 	"\n"
 	"  --device-limit SIZE  for each card: 60G, 90%\n"
 	"  --pinned-limit SIZE  for each machine\n"

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 /*
- * The command takes over the process of `cumoor run`, so the keeper stands beside it: it is not its
- * parent or its child, and is in another session. It only waits, and nothing waits for it.
+ * The keeper stands beside the command: it is not its parent or its child, and is in another
+ * session. So it survives a SIGKILL for the command's whole group.
  */
 #include "keeper.h"
 
@@ -21,6 +21,7 @@
 
 #include "common/record.h"
 #include "common/util.h"
+#include "parent.h"
 
 #define LEDGER "CUMOOR_LEDGER="
 
@@ -29,6 +30,7 @@ struct keeper {
 	const char *id; /* of the ledger */
 	pid_t pid;
 	int pidfd, log;
+	int done; /* closed to tell the command's parent that the record is written */
 	bool summary;
 	json_t *facts; /* that the log has beside the figures */
 };
@@ -71,29 +73,12 @@ static json_t *facts_of(const struct keeper *keeper, char **command)
 			 "start", (json_int_t)time(NULL));
 }
 
-/* Or `pkill -f` would take the keeper for the command, and kill the two together. */
-static void take_own_name(char **command)
-{
-	for (; *command; command++)
-		memset(*command, 0, strlen(*command));
-	prctl(PR_SET_NAME, "cumoor-keeper", 0, 0, 0);
-}
-
-/* Whoever reads a pipe of the command's must see its end. */
 static void close_the_rest(const struct keeper *keeper)
 {
-	DIR *folder = opendir("/proc/self/fd");
+	int kept[] = { keeper->plan->ledger, keeper->pidfd, keeper->log, keeper->done,
+		       keeper->done < 0 ? -1 : STDERR_FILENO };
 
-	for (const struct dirent *entry; folder && (entry = readdir(folder));) {
-		int fd = (int)strtol(entry->d_name, NULL, 10);
-
-		if (*entry->d_name != '.' && fd != dirfd(folder) && fd != keeper->plan->ledger &&
-		    fd != keeper->pidfd && fd != keeper->log &&
-		    (fd != STDERR_FILENO || (!keeper->summary && keeper->log < 0)))
-			close(fd);
-	}
-	if (folder)
-		closedir(folder);
+	close_all_but(kept, ARRAY_SIZE(kept));
 }
 
 static void print_summary(FILE *out, const struct keeper *keeper,
@@ -208,6 +193,7 @@ static void keep(const struct keeper *keeper)
 		emit(STDERR_FILENO, print_summary, keeper, &record);
 	close(STDERR_FILENO);
 	flock(keeper->log, LOCK_UN);
+	close(keeper->done);
 
 	/* A daemon's workers must still find the ledger. One in mid-exec shows no variables. */
 	for (int empty = 0; empty < 2; poll(NULL, 0, 50))
@@ -228,7 +214,8 @@ static int detach(struct keeper *keeper, char **command)
 	sigprocmask(SIG_SETMASK, &all, NULL);
 	setsid();
 	keeper->facts = facts_of(keeper, command);
-	take_own_name(command);
+	erase_arguments(command);
+	prctl(PR_SET_NAME, "cumoor-keeper", 0, 0, 0);
 	pid = fork();
 	if (pid)
 		return pid < 0 ? errno : 0;
@@ -239,35 +226,43 @@ static int detach(struct keeper *keeper, char **command)
 	return 0;
 }
 
-/* NULL, or why there is no keeper. */
-static const char *spawn(struct keeper *keeper, char **command)
+/* Returns errno's value. A command that adopts orphans gets none, since it would be its child. */
+static int spawn(struct keeper *keeper, char **command)
 {
 	int status = 0, adopts = 0;
 	pid_t child;
 
 	prctl(PR_GET_CHILD_SUBREAPER, &adopts, 0, 0, 0);
 	if (keeper->pid == 1 || adopts)
-		return "the command would be the init of its own keeper. In a container, pass --init";
+		return ECHILD;
 	keeper->pidfd = pidfd_of(keeper->pid);
 	child = keeper->pidfd < 0 ? -1 : fork();
 	if (child < 0)
-		return strerror(errno);
+		return errno;
 	if (!child)
 		_exit(detach(keeper, command));
 	waitpid(child, &status, 0);
-	return WEXITSTATUS(status) ? strerror(WEXITSTATUS(status)) : NULL;
+	return WEXITSTATUS(status);
 }
 
 /* Not in the place of a standard stream that is closed, or messages would end up in it. */
+static int above_standard_streams(int low)
+{
+	int fd = low < 0 ? low : fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+
+	if (fd >= 0)
+		close(low);
+	return fd;
+}
+
 static int log_open(const char *path)
 {
-	int low = open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666);
-	int fd = low < 0 ? low : fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	int fd = above_standard_streams(
+		open(path, O_WRONLY | O_APPEND | O_CREAT | O_CLOEXEC | O_NOCTTY, 0666));
 
 	if (fd < 0)
 		die("cannot append records to %s: %s", path, strerror(errno));
-	close(low);
-	/* So that a script can wait for the line with flock(1). */
+	/* So that a script that has killed the parent too can wait for the line with flock(1). */
 	flock(fd, LOCK_SH | LOCK_NB);
 	return fd;
 }
@@ -276,19 +271,22 @@ void keeper_start(const struct cumoor_plan *plan, bool summary, const char *log,
 {
 	struct keeper keeper = {
 		.plan = plan,
-		.pid = getpid(),
 		.log = -1,
+		.done = -1,
 		.summary = summary && fcntl(STDERR_FILENO, F_GETFD) >= 0,
 	};
-	const char *obstacle;
+	int err;
 
 	if (plan->ledger < 0)
 		return;
 	keeper.id = ledger_id(plan);
 	if (*log)
 		keeper.log = log_open(log);
+	if (*log || keeper.summary)
+		keeper.done = above_standard_streams(parent_stay(command));
+	keeper.pid = getpid();
 	/* The limits hold without it, for as long as the command keeps its own descriptor. */
-	obstacle = spawn(&keeper, command);
-	if (obstacle && *log)
-		complain("there will be no record: %s", obstacle);
+	err = spawn(&keeper, command);
+	if (err && *log)
+		complain("there will be no record: %s", strerror(err));
 }

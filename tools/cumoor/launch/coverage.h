@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* Whether the layer can get into a program, as far as the program's file tells. */
-#ifndef CUMOOR_TOOL_COVERAGE_H
-#define CUMOOR_TOOL_COVERAGE_H
+#ifndef CUMOOR_TOOL_LAUNCH_COVERAGE_H
+#define CUMOOR_TOOL_LAUNCH_COVERAGE_H
 
 #include <limits.h>
 #include <stdbool.h>
