@@ -607,11 +607,13 @@ struct cumoor_allowance {
 	uint64_t pool_bytes;	 /* by the pool alone */
 	uint64_t room_bytes; /* left under the limits, beside what the job's other processes hold */
 	char pci[32];	     /* see below */
+	char slice[40];	     /* likewise */
 };
 
 /*
  * On a card of @memory_bytes. This does not start CUDA; before that, @ordinal may be -1. Until the
- * library is in use, it knows the card only by the address that the caller has put in `pci`.
+ * library is in use, it knows the card only by the address that the caller has put in `pci`. For a
+ * MIG slice the caller also fills `slice`, with the 32 hexadecimal digits of its UUID.
  */
 int cumoor_allowance_get(int ordinal, uint64_t memory_bytes, struct cumoor_allowance *allowance);
 

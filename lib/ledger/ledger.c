@@ -78,6 +78,18 @@ static bool link_is_of(const struct ledger *ledger, const char *path)
 	return readlink(path, target, sizeof(target) - 1) > 0 && !strcmp(target, wanted);
 }
 
+/* Not in the place of a standard stream that is closed, or the program would print into it. */
+static int open_high(const char *path)
+{
+	int low = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY), fd;
+
+	if (low < 0 || low > STDERR_FILENO)
+		return low;
+	fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
+	close(low);
+	return fd;
+}
+
 /* Unlike dup(), this gives an open file of its own, and so locks of its own. */
 static int open_through(const struct ledger *ledger, const char *process, int number)
 {
@@ -86,7 +98,7 @@ static int open_through(const struct ledger *ledger, const char *process, int nu
 	int fd;
 
 	snprintf(path, sizeof(path), "/proc/%.16s/fd/%d", process, number);
-	fd = link_is_of(ledger, path) ? open(path, O_RDWR | O_CLOEXEC | O_NOCTTY) : -1;
+	fd = link_is_of(ledger, path) ? open_high(path) : -1;
 	if (fd < 0)
 		return -ENOENT;
 	/* That process may have put another file there meanwhile. */
@@ -238,12 +250,18 @@ static uint64_t sum_rows(const struct ledger *ledger, int column, bool with_the_
 	return sum;
 }
 
-/* Telling the dead from the living takes a system call for each, so do that only if it matters. */
+/*
+ * Telling the dead from the living takes a system call for each, so do that only if it matters.
+ * Bytes that pass from one row to a later one meanwhile are seen twice, so look until it stops
+ * falling.
+ */
 uint64_t ledger_sum(const struct ledger *ledger, int column, uint64_t enough)
 {
-	uint64_t sum = sum_rows(ledger, column, true);
+	uint64_t sum = sum_rows(ledger, column, true), again;
 
-	return sum <= enough ? sum : sum_rows(ledger, column, false);
+	while (sum > enough && (again = sum_rows(ledger, column, false)) < sum)
+		sum = again;
+	return sum;
 }
 
 /*

@@ -8,31 +8,14 @@
 #include "sys/size.h"
 #include "sys/topology.h"
 
-static int device_page_create(struct memory *memory, size_t size, uint64_t *handle)
-{
-	int err = holding_charge(&memory->holding, size);
-
-	if (err)
-		return err;
-	err = device_call(memory->dev, page_create, size, -1, handle);
-	if (err)
-		holding_uncharge(&memory->holding, size);
-	return err;
-}
-
 int page_create(struct memory *memory, size_t size, struct pin *pin, struct page **out)
 {
+	int node = pin ? topology_usable_node(memory->dev->info.node) : -1;
 	struct page *page = calloc(1, sizeof(*page));
-	int err;
+	int err = page ? device_call(memory->dev, page_create, size, node, &page->handle)
+		       : fail_no_memory();
 
 	assert_held(&memory->lock);
-	if (!page)
-		err = fail_no_memory();
-	else if (pin)
-		err = device_call(memory->dev, page_create, size,
-				  topology_usable_node(memory->dev->info.node), &page->handle);
-	else
-		err = device_page_create(memory, size, &page->handle);
 	memory->driver_calls++;
 	if (err) {
 		if (pin)

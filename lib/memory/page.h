@@ -16,9 +16,8 @@ struct page {
 };
 
 /*
- * Make a device page. The caller has checked the process's own limit, and this gives -ENOMEM past
- * one that it shares. With a @pin from pinned_charge(), which this takes over even if it fails,
- * make an overflow page.
+ * Make a device page, which takes over @size of what the caller has charged to the holding. With a
+ * @pin from pinned_charge(), which this takes over even if it fails, make an overflow page.
  */
 int page_create(struct memory *memory, size_t size, struct pin *pin, struct page **page);
 void page_put(struct memory *memory, struct page *page);

@@ -3,6 +3,7 @@
 
 #include "memory/hostmem.h"
 #include "memory/registry.h"
+#include "sys/observer.h"
 #include "sys/settings.h"
 #include "sys/size.h"
 
@@ -72,6 +73,8 @@ static int region_pin(struct region *region)
 	err = region_register(region);
 	if (err)
 		module_unpin(&region->pin);
+	else if (region->memory->holding.count) /* those who share the limit may ask for it */
+		neighbours.join(region->registrar);
 	return err;
 }
 

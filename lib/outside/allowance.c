@@ -2,6 +2,7 @@
 /* How much of a card a process may have, and how much of that is left. */
 
 #include <ctype.h>
+#include <stdio.h>
 
 #include "memory/memory.h"
 #include "sys/limit.h"
@@ -11,10 +12,12 @@
 
 static struct card_name name_of(const struct cumoor_allowance *allowance)
 {
-	struct card_name name = { "" };
+	struct card_name name;
 
-	for (size_t i = 0; i < sizeof(allowance->pci) && allowance->pci[i]; i++)
-		name.s[i] = (char)tolower((unsigned char)allowance->pci[i]);
+	snprintf(name.s, sizeof(name.s), "%.32s%s%.32s", allowance->pci,
+		 *allowance->slice ? "/" : "", allowance->slice);
+	for (char *at = name.s; *at; at++)
+		*at = (char)tolower((unsigned char)*at);
 	return name;
 }
 

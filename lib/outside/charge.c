@@ -140,7 +140,7 @@ static bool make_room_among_siblings(struct cumoor_charge *charge, uint64_t byte
 	struct memory *memory = charge->memory;
 	bool worth_trying;
 
-	if (!memory->dev || over_own_limit(charge, bytes))
+	if (over_own_limit(charge, bytes))
 		return false;
 	mutex_unlock(&memory->lock);
 	worth_trying = neighbours.make_room(memory->dev, bytes);

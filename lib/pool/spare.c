@@ -3,6 +3,8 @@
 
 #include "pool/reclaim.h"
 
+#define PAUSE_NS (100 * NS_PER_US)
+
 /* The ceilings give the peak at no cost to the warm path, so a restart lowers them. */
 struct demand account_demand(struct account *account, bool restart)
 {
@@ -54,6 +56,22 @@ bool account_settle(struct account *account, uint64_t patience_ns)
 	account_unlock(account);
 	memory_wait_free(&wait);
 	return !wait.waiting && !gc_has_capture(account->gc);
+}
+
+bool device_settle(struct cumoor_device *dev, uint64_t patience_ns)
+{
+	uint64_t deadline = now_ns() + patience_ns, available;
+	struct fence fence;
+	struct gc *gc;
+	int err;
+
+	/* A program without the layer may have reset its context unseen. */
+	if (dev->ops->available(dev->ctx, &available) || gc_get(dev, &gc))
+		return false;
+	fence = dev->ops->event_record_all ? device_fence(gc) : (struct fence){ 0 };
+	while ((err = fence_poll(fence)) == -EAGAIN && now_ns() < deadline)
+		sleep_ns(PAUSE_NS);
+	return !err && !gc_has_capture(gc);
 }
 
 void account_spare(struct account *account, uint64_t keep, bool settled, uint64_t patience_ns)

@@ -15,7 +15,8 @@ struct nvml nvml;
 static const void *_Atomic driver_object;
 
 static const char *const driver_names[] = { DRIVER_CALLS(NAME_OF) DRIVER_HELPERS(NAME_OF) };
-static const char *const nvml_names[] = { NVML_CALLS(NAME_OF) "nvmlDeviceGetPciInfo_v3" };
+static const char *const nvml_names[] = { NVML_CALLS(NAME_OF) "nvmlDeviceGetPciInfo_v3",
+					  "nvmlDeviceGetUUID" };
 
 _Static_assert(ARRAY_SIZE(driver_names) <= MAX_SYMBOLS, "symbols_take() has room for them");
 

@@ -23,7 +23,9 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 	X(cuDeviceGet)                    \
 	X(cuDeviceGetAttribute)           \
 	X(cuDeviceGetByPCIBusId)          \
+	X(cuDeviceGetName)                \
 	X(cuDeviceGetPCIBusId)            \
+	X(cuDeviceGetUuid_v2)             \
 	X(cuDeviceGetDefaultMemPool)      \
 	X(cuDeviceGetGraphMemAttribute)   \
 	X(cuDeviceGetMemPool)             \
@@ -55,6 +57,7 @@ struct driver {
 struct nvml {
 	NVML_CALLS(DECLARE_CALL)
 	CUresult (*nvmlDeviceGetPciInfo_v3)(void *device, void *info);
+	CUresult (*nvmlDeviceGetUUID)(void *device, char *text, unsigned int size);
 };
 
 /* Constant once the function below has returned true. */

@@ -2,6 +2,7 @@
 #include "preload/limit.h"
 
 #include <stdio.h>
+#include <string.h>
 
 #include "preload/cards.h"
 #include "preload/count/count.h"
@@ -32,16 +33,47 @@ struct room {
 	uint64_t total, available;
 };
 
-/* @card is -1 before CUDA has started, and then @pci stands for it. */
-static struct cumoor_allowance allowance_of(int card, const char *pci, uint64_t total)
+static void name_by_cuda(int card, struct cumoor_allowance *allowance)
+{
+	char name[128] = "";
+	CUuuid uuid;
+
+	driver.cuDeviceGetPCIBusId(allowance->pci, sizeof(allowance->pci) - 1, card);
+	driver.cuDeviceGetName(name, sizeof(name) - 1, card);
+	if (!strstr(name, " MIG ") || driver.cuDeviceGetUuid_v2(&uuid, card))
+		return;
+	for (size_t i = 0; i < sizeof(uuid.bytes); i++)
+		snprintf(allowance->slice + 2 * i, 3, "%02x", (unsigned char)uuid.bytes[i]);
+}
+
+static void name_by_nvml(void *device, struct cumoor_allowance *allowance)
+{
+	struct nvml_pci pci = { 0 };
+	char uuid[96] = "";
+	size_t length = 0;
+
+	if (nvml.nvmlDeviceGetPciInfo_v3)
+		nvml.nvmlDeviceGetPciInfo_v3(device, &pci);
+	snprintf(allowance->pci, sizeof(allowance->pci), "%.15s", pci.short_address);
+	if (!nvml.nvmlDeviceGetUUID || nvml.nvmlDeviceGetUUID(device, uuid, sizeof(uuid) - 1) ||
+	    strncmp(uuid, "MIG-", strlen("MIG-")) != 0)
+		return;
+	for (const char *at = uuid + strlen("MIG"); *at && length < sizeof(allowance->slice) - 1;
+	     at++)
+		if (*at != '-')
+			allowance->slice[length++] = *at;
+}
+
+/* @card is -1 before CUDA has started, and then NVML's @device stands for it. */
+static struct cumoor_allowance allowance_of(int card, void *device, uint64_t total)
 {
 	struct cumoor_allowance allowance = { .struct_size = sizeof(allowance),
 					      .limit_bytes = UINT64_MAX };
 
 	if (card >= 0)
-		driver.cuDeviceGetPCIBusId(allowance.pci, sizeof(allowance.pci) - 1, card);
+		name_by_cuda(card, &allowance);
 	else
-		snprintf(allowance.pci, sizeof(allowance.pci), "%.15s", pci);
+		name_by_nvml(device, &allowance);
 	cumoor.allowance_get(card, total, &allowance);
 	return allowance;
 }
@@ -51,14 +83,14 @@ struct cumoor_allowance allowance_on(int card)
 	size_t total = 0;
 
 	driver.cuDeviceTotalMem_v2(&total, card);
-	return allowance_of(card, "", total);
+	return allowance_of(card, NULL, total);
 }
 
 /*
  * Turn the driver's figures into the program's; false if no limit is set. What the program has
  * freed is free to it, though the pool still holds it.
  */
-static bool apply_limit(int card, const char *pci, struct room *room)
+static bool apply_limit(int card, void *device, struct room *room)
 {
 	struct cumoor_allowance allowance;
 	uint64_t idle = 0, left;
@@ -68,7 +100,7 @@ static bool apply_limit(int card, const char *pci, struct room *room)
 		idle = pooled_idle_bytes(card);
 	}
 	room->available += idle;
-	allowance = allowance_of(card, pci, room->total);
+	allowance = allowance_of(card, device, room->total);
 	if (allowance.limit_bytes == UINT64_MAX)
 		return false;
 	room->total = smaller(room->total, allowance.limit_bytes);
@@ -87,7 +119,7 @@ CUresult limit_mem_info(size_t *available, size_t *total)
 	if (!place_of_thread(&place) || driver.cuMemGetInfo_v2(&free_bytes, &all_bytes))
 		return PASS;
 	room = (struct room){ all_bytes, free_bytes };
-	apply_limit(place.card, "", &room);
+	apply_limit(place.card, NULL, &room);
 	if (available)
 		*available = room.available;
 	if (total)
@@ -100,7 +132,7 @@ CUresult limit_total(size_t *total, CUdevice card)
 	CUresult result = driver.cuDeviceTotalMem_v2(total, card);
 
 	if (!result)
-		*total = smaller(*total, allowance_of(card, "", *total).limit_bytes);
+		*total = smaller(*total, allowance_of(card, NULL, *total).limit_bytes);
 	return result;
 }
 
@@ -127,7 +159,7 @@ static bool apply_nvml_limit(void *device, struct room *room)
 	else if (nvml.nvmlDeviceGetMemoryInfo_v2 &&
 		 !nvml.nvmlDeviceGetMemoryInfo_v2(device, &whole))
 		room->total = whole.total - whole.reserved;
-	return apply_limit(result ? -1 : card, pci.short_address, room);
+	return apply_limit(result ? -1 : card, device, room);
 }
 
 CUresult limit_nvml(void *device, struct nvml_memory *memory)

@@ -33,7 +33,7 @@ struct watch {
 	uint64_t held, idle, outside_used;
 };
 
-static struct watch watches[MAX_DEVICES];
+static struct watch watches[MAX_DEVICES], pinned;
 static void (*_Atomic trim_outside)(int ordinal, uint64_t keep);
 
 #define for_each_watch(watch)                                               \
@@ -85,6 +85,9 @@ void idle_watch(void)
 		if (watches[i].memory)
 			look(&watches[i]);
 	}
+	pinned.memory = pinned_account ? pinned_account->memory : NULL;
+	if (pinned.memory && pinned.memory->holding.count)
+		look(&pinned);
 }
 
 static bool is_unchanged_until(struct watch *watch, uint64_t end_ns)
@@ -152,14 +155,19 @@ static uint64_t yield(struct watch *watch)
 	return give(watch, account, keep, at_rest);
 }
 
-static bool may_give(const struct watch *watch, int ordinal)
+static bool keeps_idle(void)
 {
 	bool keeps;
 
 	settings_lock();
 	keeps = settings.keep_idle;
 	settings_unlock();
-	return !keeps && watch->idle && watch->memory->dev->info.ordinal == ordinal;
+	return keeps;
+}
+
+static bool may_give(const struct watch *watch, int ordinal)
+{
+	return !keeps_idle() && watch->idle && watch->memory->dev->info.ordinal == ordinal;
 }
 
 uint64_t idle_offer(int ordinal, uint64_t *held)
@@ -185,6 +193,23 @@ uint64_t idle_yield(int ordinal)
 	idle_watch();
 	for_each_watch(watch) given += may_give(watch, ordinal) ? yield(watch) : 0;
 	return given;
+}
+
+/* The driver may wait for the cards when it unpins, so they must be at rest too. */
+uint64_t idle_yield_pinned(void)
+{
+	uint64_t before;
+
+	idle_watch();
+	if (keeps_idle() || !pinned.idle || !is_at_rest(&pinned, NULL))
+		return 0;
+	for (int i = 0; i < MAX_DEVICES; i++)
+		if (device_if_open(i) && !device_settle(device_if_open(i), SETTLE_NS))
+			return 0;
+	before = pinned.held;
+	account_spare(pinned_account, 0, true, YIELD_NS);
+	look(&pinned);
+	return excess(before, pinned.held);
 }
 
 uint64_t idle_trim(void)

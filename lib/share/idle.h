@@ -13,6 +13,7 @@ uint64_t idle_offer(int ordinal, uint64_t *held);
 
 /* These need control_serving, and return the bytes that went back. */
 uint64_t idle_yield(int ordinal);
+uint64_t idle_yield_pinned(void);
 uint64_t idle_trim(void);
 
 #endif

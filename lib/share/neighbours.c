@@ -43,7 +43,7 @@ struct neighbour {
 
 /* `calls` has each one's open connection, or -1. */
 struct survey {
-	const char *uuid;
+	const char *uuid; /* NULL for all cards */
 	struct control_request request;
 	struct neighbour all[MAX_NEIGHBOURS];
 	struct pollfd calls[MAX_NEIGHBOURS];
@@ -153,12 +153,22 @@ static void gather(struct survey *survey, uint64_t enough)
 		hang_up(&survey->calls[i]);
 }
 
+/* A process has a socket for each of its cards. */
+static bool is_called(const struct survey *survey, uint64_t instance)
+{
+	for (size_t i = 0; i < survey->count; i++)
+		if (survey->all[i].instance == instance)
+			return true;
+	return false;
+}
+
 static bool call_if_on_card(const struct control_socket *socket, void *data)
 {
 	struct survey *survey = data;
 	struct neighbour *neighbour = &survey->all[survey->count];
 
-	if (socket->instance == control_instance || strcmp(socket->uuid, survey->uuid) != 0)
+	if (socket->instance == control_instance || is_called(survey, socket->instance) ||
+	    (survey->uuid && strcmp(socket->uuid, survey->uuid) != 0))
 		return false;
 	memcpy(neighbour->name, socket->name, sizeof(neighbour->name));
 	neighbour->instance = socket->instance;
@@ -191,6 +201,14 @@ static uint64_t ask_by_socket(const struct cumoor_device *dev, uint64_t lacking,
 			call(&survey, i);
 	gather(&survey, lacking + MARGIN);
 	return survey.bytes;
+}
+
+static void ask_for_pinned(uint64_t lacking)
+{
+	struct survey survey = { .request = { CONTROL_YIELD_PINNED, chain_family() } };
+
+	control_walk(0, call_if_on_card, &survey);
+	gather(&survey, lacking);
 }
 
 /* UINT64_MAX without a context. */
@@ -239,6 +257,8 @@ static bool ask_under_bounds(const struct memory *memory, uint64_t size)
 		asked |= 1U << bound.kind;
 		if (bound.kind == BOUND_BUDGET)
 			ask_by_module(memory, size - bound.room, true);
+		else if (!memory->dev)
+			ask_for_pinned(size - bound.room);
 		else
 			ask_by_socket(memory->dev, size - bound.room, chain_family(), &any);
 		bound = holding_bound(&memory->holding);
@@ -258,6 +278,8 @@ static bool make_room(struct cumoor_device *dev, uint64_t size)
 	bounded = size > holding_bound(&memory->holding).room;
 	if (bounded && !ask_under_bounds(memory, size))
 		return false;
+	if (!dev)
+		return bounded;
 	lacking = excess(size, free_on_card(dev));
 	return (bounded && !lacking) || ask_on_card(memory, max_u64(lacking, 1));
 }

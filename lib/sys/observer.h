@@ -30,7 +30,7 @@ struct neighbours {
 	void (*join)(struct cumoor_device *dev);
 	/*
 	 * Ask for idle memory, so that the card, and any limit that they share, have @size bytes
-	 * free. True if it is worth trying again.
+	 * free. True if it is worth trying again. A NULL @dev is pinned memory.
 	 */
 	bool (*make_room)(struct cumoor_device *dev, uint64_t size);
 	/* Add those that this user may see to the thread's message, with what they hold, if any. */

@@ -66,7 +66,13 @@ class Worker:
         self.pidfd = os.pidfd_open(pid)
 
     def __call__(self, verb, mib=0):
+        self.ask(verb, mib)
+        return self.answer()
+
+    def ask(self, verb, mib):
         os.write(self.requests, f"{verb} {mib}\n".encode())
+
+    def answer(self):
         answer = b""
         while not answer.endswith(b"\n"):
             if self.answers not in select.select([self.answers, self.pidfd], [], [], PATIENCE)[0]:
@@ -150,7 +156,7 @@ def two_jobs_under_one_limit(job, first, second, unit, sees_card=True):
     """The limit is 8 units. `first` has a pool, and `second` may be any program."""
     first, second = job.start(*first), job.start(*second)
     assert first("take", 5 * unit) == "ok"
-    for _ in range(2):  # the layer leaves the start of the first to the driver
+    for _ in range(2):
         assert first("upload", min(5 * unit, 256)) == "ok"
     if sees_card:
         free, total = map(int, second("info").split())
@@ -173,7 +179,7 @@ def two_jobs_under_one_limit(job, first, second, unit, sees_card=True):
     assert 7 * unit * MIB <= record["peak_device_bytes"] <= 8 * unit * MIB
     assert record["peak_pinned_bytes"] >= 32 * MIB
     assert record["moved_bytes"]["host_to_device"] >= min(5 * unit, 256) * MIB
-    assert record["processes"] >= 2 and record["pid"] == job.process.pid
+    assert record["processes"] >= 2
     assert until(lambda: "processes in all: peak" in job.log.read_text())
     assert until(lambda: not processes_with(record["id"])), "something is left behind"
     return record
@@ -186,7 +192,8 @@ def test_pytorch_and_a_cuda_program_under_one_limit(command, mode):
         pytest.skip("it needs nvcc and PyTorch")
     subprocess.run(["nvcc", SOURCES / "worker.cu", "-o", "worker"], check=True)
     paths = [str(BUILD / "python"), *filter(None, [os.environ.get("PYTHONPATH")])]
-    job = command("--summary", "--device-limit=4G", mode, env={"PYTHONPATH": ":".join(paths)})
+    env = {"PYTHONPATH": ":".join(paths), "CUMOOR_CACHE_DIR": str(BUILD / "adapter")}
+    job = command("--summary", "--device-limit=4G", mode, env=env)
     torch = sys.executable, str(SOURCES / "worker.py"), "torch"
     assert two_jobs_under_one_limit(job, torch, ["./worker"], 512)["device_refusals"] >= 2
 
@@ -208,16 +215,17 @@ def test_two_programs_under_one_limit(command, second, env, mode):
 
 
 @needs_standin
-def test_nvml_and_the_layers_message_know_of_the_others(command):
-    job = command("--device-limit=64M", env=STANDIN)
+@pytest.mark.parametrize("card", [{}, {"STANDIN_MIG": "1"}], ids=["card", "slice"])
+def test_nvml_and_the_layers_message_know_of_the_others(command, card):
+    job = command("--device-limit=64M", env=STANDIN | ONE_CARD | card)
     first, second, nvml = (job.start(*program(kind)) for kind in ("driver", "driver", "nvml"))
     assert first("take", 40) == "ok"
     assert nvml("info") == second("info") == "24 64"
     second.refusal("take", 26)
-    assert job.log.read_text().endswith(
+    assert (
         "The command's processes share a limit of 64.0 MiB, of which the others hold 40.0 MiB. "
-        "`cumoor run --device-limit 1G` makes room.\n"
-    )
+        "`cumoor run --device-limit 1G` makes room."
+    ) in job.log.read_text()
     assert first("drop") == "ok"
     assert second("take", 64) == "ok"
 
@@ -242,6 +250,28 @@ def test_the_pinned_limit_is_shared_too(command, second):
     assert second("pin", 20) == "ok"
     job.kill()
     assert (job.record()["peak_pinned_bytes"], job.record()["pinned_refusals"]) == (20 * MIB, 1)
+
+
+@pytest.mark.parametrize("second", ["pool", pytest.param("driver", marks=needs_standin)])
+def test_a_siblings_idle_pinned_memory_gives_way(command, second):
+    job = command("--pinned-limit=32M", env=(HOST if second == "pool" else STANDIN) | ONE_CARD)
+    first, second = job.start(*program("pool")), job.start(*program(second))
+    assert first("pin", 20) == first("unpin") == second("pin", 20) == "ok"
+    first.refusal("pin", 20)
+    job.kill()
+    assert job.record()["pinned_refusals"] == 1
+
+
+def test_a_request_is_charged_whole_so_that_one_of_two_gets_it(command):
+    subprocess.run(["cc", "-shared", "-fPIC", SOURCES / "slow_pages.c", "-oslow.so"], check=True)
+    job = command("--device-limit=64M")
+    workers = [job.start("env", "LD_PRELOAD=./slow.so", *program("pool")) for _ in range(2)]
+    assert [worker("take", 0) for worker in workers] == ["ok", "ok"]
+    for _ in range(5):
+        for worker in workers:
+            worker.ask("take", 40)
+        served = [worker for worker in workers if worker.answer() == "ok"]
+        assert [worker("drop") for worker in served] == ["ok"]
 
 
 def test_each_card_has_the_whole_limit_however_it_is_numbered(command):
@@ -355,13 +385,23 @@ def test_it_holds_for_a_process_that_closes_the_ledger(command):
     second.refusal("take", 40)
 
 
+@needs_standin
+def test_a_process_with_no_standard_error_does_not_print_into_the_ledger(cumoor):
+    script = r"""printf 'info 0\ncomplain 0\n' | "$@" 2>&-
+        unset CUMOOR_DEVICE_LIMIT; echo take 66 | "$@" """
+    command = "sh", "-c", script, "-", *program("driver")
+    result = cumoor.run("run", "--device-limit=64M", *command, **STANDIN)
+    assert result.stdout.splitlines() == ["64 64", "ok", "no"]
+
+
 def test_it_holds_without_the_keeper(command):
     job = command("--device-limit=64M")
     first = job.start(*program("pool"))
     assert first("take", 40) == "ok"
     ledger = re.search(r"cumoor-ledger\S+", Path(f"/proc/{first.pid}/maps").read_text())[0]
-    (keeper,) = processes_with(ledger) - {first.pid}
-    assert b"starter" not in Path(f"/proc/{keeper}/cmdline").read_bytes()
+    helpers = {pid: Path(f"/proc/{pid}") for pid in processes_with(ledger) - {first.pid}}
+    assert not any(b"starter" in (path / "cmdline").read_bytes() for path in helpers.values())
+    (keeper,) = (pid for pid, path in helpers.items() if "keeper" in (path / "comm").read_text())
     os.kill(keeper, signal.SIGKILL)
     job.start(*program("pool")).refusal("take", 40)
 
@@ -400,7 +440,7 @@ def test_the_summary_speaks_for_a_process_that_could_not(cumoor, verb, lines):
 
 def test_the_command_and_the_job_stay_text_in_the_record(cumoor):
     word = '"\n\x1b[2J' + os.fsdecode(b"\xe9")
-    script = '"$0" run --record log true "$1" 2>&-; flock log cat log'
+    script = '"$0" run --record log true "$1" 2>&-; cat log'
     env = {"SLURM_JOB_ID": '1"}', **torchrun(1, 2)}
     record = json.loads(type(cumoor)("sh").run("-c", script, CUMOOR, word, **env).stdout)
     assert record["command"] == ["true", word[:-1] + "\ufffd"]

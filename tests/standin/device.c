@@ -76,7 +76,7 @@ CUresult cuDeviceGet(CUdevice *card, int ordinal)
 
 CUresult cuDeviceGetName(char *name, int size, CUdevice card)
 {
-	snprintf(name, size, STANDIN_NAME);
+	snprintf(name, size, STANDIN_NAME "%s", getenv(STANDIN_MIG) ? " MIG 1g.4gb" : "");
 	return card_check(card);
 }
 

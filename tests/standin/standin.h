@@ -16,6 +16,7 @@
 #define STANDIN_CONTEXT_BYTES ((uint64_t)64 << 20) /* what each context takes of its card */
 #define STANDIN_PCI "0000:F%d:00.0"
 #define STANDIN_NAME "Stand-in GPU"
+#define STANDIN_MIG "STANDIN_MIG" /* a variable that makes each card a slice */
 
 struct standin {
 	/* Set these. Work on memory that has gone sets the fault too, and a reset clears it. */

@@ -164,17 +164,31 @@ static int create_overflow_page(struct memory *memory, size_t size, struct page 
 	return err ? err : page_create(memory, size, &pin, page);
 }
 
-static int create_pages(struct attempt *attempt, size_t bytes, bool host)
+/* One charge for them all, or two processes might each get half of the room, and both fail. */
+static int create_device_pages(struct attempt *attempt, size_t bytes)
 {
 	struct memory *memory = attempt->account->memory;
+	int err = bytes ? holding_charge(&memory->holding, bytes) : 0;
 
+	for (; bytes && !err; bytes -= attempt->page_size) {
+		err = page_create(memory, attempt->page_size, NULL,
+				  &attempt->pages[attempt->page_count]);
+		if (err)
+			holding_uncharge(&memory->holding, bytes);
+		else
+			attempt->page_count++;
+	}
+	if (err == -ENOMEM)
+		attempt->alloc->refused = true;
+	return note_refusal(attempt->alloc, err);
+}
+
+static int create_overflow_pages(struct attempt *attempt, size_t bytes)
+{
 	for (; bytes; bytes -= attempt->page_size) {
-		struct page **page = &attempt->pages[attempt->page_count];
-		int err = host ? create_overflow_page(memory, attempt->page_size, page)
-			       : page_create(memory, attempt->page_size, NULL, page);
+		int err = create_overflow_page(attempt->account->memory, attempt->page_size,
+					       &attempt->pages[attempt->page_count]);
 
-		if (err == -ENOMEM && !host)
-			attempt->alloc->refused = true;
 		if (err)
 			return note_refusal(attempt->alloc, err);
 		attempt->page_count++;
@@ -236,8 +250,8 @@ static int gather_pages(struct attempt *attempt)
 			attempt->pages[attempt->page_count++]->references++;
 		}
 	}
-	err = create_pages(attempt, attempt->span.vacant - attempt->donated - host, false);
-	return err ? err : create_pages(attempt, host, true);
+	err = create_device_pages(attempt, attempt->span.vacant - attempt->donated - host);
+	return err ? err : create_overflow_pages(attempt, host);
 }
 
 static int wait_for_owners(struct attempt *attempt)

@@ -153,10 +153,10 @@ static int take_from_neighbours(struct slow_alloc *alloc)
 	struct account *account = account_of(alloc);
 	size_t step = arena_page_size(
 		&alloc->lane->pool->arenas[arena_for(alloc->lane->pool, alloc->size)]);
-	uint64_t size = round_up(alloc->size, step);
+	uint64_t size = round_up(alloc->size, account->dev ? step : SMALL_PAGE);
 	bool worth_trying;
 
-	if (!account->dev || alloc->impatient ||
+	if (alloc->impatient ||
 	    size > excess(memory_pool_limit(account->memory), account->memory->reserved))
 		return -ENOSPC;
 	account_unlock(account);

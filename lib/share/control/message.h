@@ -24,6 +24,7 @@ enum control_kind {
 	CONTROL_OFFER, /* how much of the card it holds, and how much of that it might give */
 	CONTROL_YIELD, /* the card is full: give back what can be spared */
 	CONTROL_TRIM,  /* give back all that is idle, on every card */
+	CONTROL_YIELD_PINNED, /* the pinned limit that they share is reached */
 	CONTROL_KINDS
 };
 

@@ -100,6 +100,9 @@ static int carry_out(const struct control_request *request, int ordinal,
 	case CONTROL_YIELD:
 		answer->bytes = idle_yield(ordinal);
 		return 0;
+	case CONTROL_YIELD_PINNED:
+		answer->bytes = idle_yield_pinned();
+		return 0;
 	case CONTROL_TRIM:
 		answer->bytes = idle_trim();
 		return 0;

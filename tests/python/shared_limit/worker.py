@@ -14,7 +14,7 @@ class Pool:
     def __init__(self):
         self.lib = c.CDLL(os.environ["CUMOOR_LIBRARY"])
         self.lib.cumoor_error.restype = c.c_char_p
-        self.dev, self.blocks = c.c_void_p(), []
+        self.dev, self.pinned, self.blocks = c.c_void_p(), c.c_void_p(), []
         assert not self.lib.cumoor_device_get(0, c.byref(self.dev)), self.lib.cumoor_error()
 
     def answer(self, err):
@@ -27,8 +27,10 @@ class Pool:
         return self.answer(err)
 
     def pin(self, size):
-        block = c.c_void_p()
-        return self.answer(self.lib.cumoor_pinned_alloc(0, c.c_size_t(size), c.byref(block)))
+        return self.answer(self.lib.cumoor_pinned_alloc(0, c.c_size_t(size), c.byref(self.pinned)))
+
+    def unpin(self, _):
+        return self.answer(self.lib.cumoor_pinned_free(self.pinned))
 
     def upload(self, size):
         err = self.lib.cumoor_copy(self.dev, self.blocks[-1], bytes(size), c.c_size_t(size), None)
@@ -128,8 +130,13 @@ def fork(_):
     return "ok"
 
 
+def complain(_):
+    c.CDLL(None).write(2, bytes(256), 256)
+    return "ok"
+
+
 kind = {"pool": Pool, "driver": Driver, "nvml": Nvml, "torch": Torch}[sys.argv[1]]()
-verbs = {"fork": fork, "abort": lambda _: os.abort()}
+verbs = {"fork": fork, "complain": complain, "abort": lambda _: os.abort()}
 for line in sys.stdin:
     verb, mib = line.split()
     print((verbs.get(verb) or getattr(kind, verb))(int(mib) * MIB), flush=True)

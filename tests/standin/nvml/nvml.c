@@ -3,6 +3,7 @@
 #include "nvml.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <strings.h>
 
 #include "../standin.h"
@@ -10,6 +11,7 @@
 #define RESERVED_BYTES (16 << 20)
 
 extern struct standin standin;
+int cuDeviceGetUuid_v2(unsigned char *uuid, int card);
 
 /* NVML numbers the cards in an order of its own. */
 static struct nvml_device {
@@ -54,6 +56,18 @@ int nvmlDeviceGetPciInfo_v3(struct nvml_device *device, struct nvml_pci *pci)
 	*pci = (struct nvml_pci){ .bus = 0xf0 + device->card };
 	snprintf(pci->short_address, sizeof(pci->short_address), STANDIN_PCI, device->card & 1);
 	snprintf(pci->address, sizeof(pci->address), "0000%s", pci->short_address);
+	return 0;
+}
+
+int nvmlDeviceGetUUID(struct nvml_device *device, char *text, unsigned int size)
+{
+	unsigned char uuid[16];
+
+	if (!device || size <= 40 || cuDeviceGetUuid_v2(uuid, device->card))
+		return NVML_INVALID_ARGUMENT;
+	text += sprintf(text, getenv(STANDIN_MIG) ? "MIG-" : "GPU-");
+	for (int i = 0; i < 16; i++)
+		text += sprintf(text, i >= 4 && i <= 10 && i % 2 == 0 ? "-%02x" : "%02x", uuid[i]);
 	return 0;
 }
 

@@ -30,6 +30,7 @@ int nvmlShutdown(void);
 int nvmlDeviceGetHandleByIndex_v2(unsigned int index, struct nvml_device **device);
 int nvmlDeviceGetHandleByPciBusId_v2(const char *address, struct nvml_device **device);
 int nvmlDeviceGetPciInfo_v3(struct nvml_device *device, struct nvml_pci *pci);
+int nvmlDeviceGetUUID(struct nvml_device *device, char *text, unsigned int size);
 int nvmlDeviceGetMemoryInfo(struct nvml_device *device, struct nvml_memory *memory);
 int nvmlDeviceGetMemoryInfo_v2(struct nvml_device *device, struct nvml_memory_v2 *memory);
 
