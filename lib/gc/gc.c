@@ -10,10 +10,18 @@
 
 #define IDLE_CANDIDATES 16 /* that a new stream looks at */
 
+/* A thread that has held captures back for this long is inside the driver, and past harming one. */
+#define HELD_BACK_NS NS_PER_S
+#define HELD_BACK_PAUSE_NS (100 * NS_PER_US)
+
 static struct mutex creating; /* also for reporting captures; before any gc's lock */
 static unsigned int reported_captures;
 
-atomic_bool captures_are_reported;
+/* Each side raises its own count and then reads the other's, so one of them sees the other. */
+static atomic_uint holding_back;
+
+atomic_bool captures_are_reported, captures_are_trusted;
+_Thread_local bool thread_assumes_capture;
 
 static struct timeline *timeline_add(struct gc *gc)
 {
@@ -196,6 +204,24 @@ static void cover_now(struct timeline *timeline, uint64_t seq)
 	spin_unlock(&timeline->lock);
 }
 
+void captures_hold_back(void)
+{
+	holding_back++;
+}
+
+void captures_let_go(void)
+{
+	holding_back--;
+}
+
+static void wait_while_held_back(void)
+{
+	uint64_t deadline = now_ns() + HELD_BACK_NS;
+
+	while (holding_back && now_ns() < deadline)
+		sleep_ns(HELD_BACK_PAUSE_NS);
+}
+
 void gc_capture_begin(struct gc *gc)
 {
 	uint64_t device_seq = 0;
@@ -209,6 +235,7 @@ void gc_capture_begin(struct gc *gc)
 	}
 	cover_now(gc->all, device_seq);
 	gc->announced++;
+	wait_while_held_back();
 
 	/* Wait out any thread that decided on a late event before it could see that. */
 	for (struct timeline *timeline = gc->timelines; timeline; timeline = timeline->next) {
@@ -243,6 +270,11 @@ void cumoor_captures_report(int change)
 			gc_capture_end(gc);
 	}
 	mutex_unlock(&creating);
+}
+
+void cumoor_captures_trust(void)
+{
+	captures_are_trusted = true;
 }
 
 static void pass_all(struct timeline *timeline)

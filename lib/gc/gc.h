@@ -50,6 +50,17 @@ static inline bool gc_has_capture(const struct gc *gc)
 	return gc->announced || gc->capturing;
 }
 
+/*
+ * Set on a thread that must not ruin even a capture that cumoor was never told of. It then records
+ * no late event and waits for no device, so only fences that have their events can pass.
+ */
+extern _Thread_local bool thread_assumes_capture;
+
+static inline bool gc_may_have_capture(const struct gc *gc)
+{
+	return gc_has_capture(gc) || thread_assumes_capture;
+}
+
 /* With no driver call: the locked timeline of @s if that is attached. NULL proves nothing. */
 static always_inline struct timeline *gc_lock_attached(struct gc *gc, cumoor_stream s)
 {
@@ -85,8 +96,15 @@ void gc_note_attachment(struct gc *gc, struct timeline *timeline);
 void gc_capture_begin(struct gc *gc);
 void gc_capture_end(struct gc *gc);
 
+/* Around a check for captures and a call that would ruin one: none is announced in between. */
+void captures_hold_back(void);
+void captures_let_go(void);
+
 /* Whether every capture of the process is announced, through cumoor_captures_report(). */
 extern atomic_bool captures_are_reported;
+
+/* Whether other processes' requests are to rely on that all the same: cumoor_captures_trust(). */
+extern atomic_bool captures_are_trusted;
 
 /* Its streams and events have been destroyed, so every fence has passed. This calls no driver. */
 void gc_context_lost(struct gc *gc);

@@ -278,7 +278,9 @@ static int cover(struct timeline *timeline, uint64_t seq)
 
 	if (seq <= timeline->recorded)
 		return 0;
-	if (timeline->gc && timeline == timeline->gc->all)
+	if (thread_assumes_capture)
+		err = -EBUSY;
+	else if (timeline->gc && timeline == timeline->gc->all)
 		err = gc_has_capture(timeline->gc) ? -EBUSY
 						   : record(timeline, CUMOOR_STREAM_ALL, false);
 	else

@@ -36,7 +36,7 @@ void arena_region_destroy(struct arena_region *region);
 /* cuMemFree waits for the whole device, which would ruin a capture. */
 static inline bool arena_region_may_be_freed(const struct account *account)
 {
-	return !account->gc || !gc_has_capture(account->gc);
+	return !account->gc || !gc_may_have_capture(account->gc);
 }
 
 struct arena_region *arena_region_of(const struct block *block);

@@ -153,6 +153,18 @@ static void collect_blocks(struct account *account, struct lane *taker)
 	lanes_unlock_all(account);
 }
 
+static bool destroy_unless_capturing(const struct account *account, struct arena_region *region)
+{
+	bool may;
+
+	captures_hold_back();
+	may = arena_region_may_be_freed(account);
+	if (may)
+		arena_region_destroy(region);
+	captures_let_go();
+	return may;
+}
+
 void retired_collect(struct account *account)
 {
 	struct claims *claims, *next;
@@ -170,9 +182,7 @@ void retired_collect(struct account *account)
 			lanes_lock_all(account);
 			account_give(&region->arena->vacant, block, 0);
 			lanes_unlock_all(account);
-		} else if (arena_region_may_be_freed(account)) {
-			arena_region_destroy(region);
-		} else {
+		} else if (!destroy_unless_capturing(account, region)) {
 			continue;
 		}
 		list_remove(&claims->link);

@@ -71,7 +71,13 @@ bool device_settle(struct cumoor_device *dev, uint64_t patience_ns)
 	fence = dev->ops->event_record_all ? device_fence(gc) : (struct fence){ 0 };
 	while ((err = fence_poll(fence)) == -EAGAIN && now_ns() < deadline)
 		sleep_ns(PAUSE_NS);
-	return !err && !gc_has_capture(gc);
+	return !err && !gc_may_have_capture(gc);
+}
+
+/* Waiting takes blocks from their streams, and during a capture their fences may never pass. */
+static bool may_wait(const struct account *account)
+{
+	return !account->gc || !gc_may_have_capture(account->gc);
 }
 
 void account_spare(struct account *account, uint64_t keep, bool settled, uint64_t patience_ns)
@@ -85,7 +91,7 @@ void account_spare(struct account *account, uint64_t keep, bool settled, uint64_
 	while (account->memory->reserved > keep) {
 		reclaim(account, keep, flags);
 		if (account->memory->reserved <= keep || now_ns() >= deadline ||
-		    !memory_wait(account, &wait, keep, flags))
+		    !may_wait(account) || !memory_wait(account, &wait, keep, flags))
 			break;
 	}
 	account_unlock(account);

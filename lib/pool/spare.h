@@ -23,7 +23,7 @@ bool account_settle(struct account *account, uint64_t patience_ns);
  */
 void account_spare(struct account *account, uint64_t keep, bool settled, uint64_t patience_ns);
 
-/* Whether all the work that is queued on @dev ends in time, and no capture is under way. */
+/* Whether all the work that is queued on @dev ends in time, and no capture can be under way. */
 bool device_settle(struct cumoor_device *dev, uint64_t patience_ns);
 
 #endif

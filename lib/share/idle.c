@@ -6,6 +6,9 @@
  */
 #include "share/idle.h"
 
+#include <string.h>
+
+#include "platform/cuda/libcuda.h"
 #include "pool/spare.h"
 
 #define REST_NS (300 * NS_PER_MS) /* with no allocation and no free */
@@ -14,9 +17,7 @@
 
 #define GLANCE_NS (2 * NS_PER_MS)
 #define SETTLE_NS (20 * NS_PER_MS) /* queued work that takes longer shows a job at work */
-#define RESUME_NS                                                                       \
-	(10 * NS_PER_MS) /* in which a thread that waited for that work allocates again \
-			  */
+#define RESUME_NS (10 * NS_PER_MS) /* in which a thread that waited for it allocates again */
 #define YIELD_NS (200 * NS_PER_MS)
 #define TRIM_NS NS_PER_S
 
@@ -90,6 +91,18 @@ void idle_watch(void)
 		look(&pinned);
 }
 
+/* The layer sees every capture, and no other library can begin one on the host platform. */
+static bool captures_are_known(const struct cumoor_device *dev)
+{
+	bool layered;
+
+	settings_lock();
+	layered = cumoor_layer_bypass && settings.layer != LAYER_OFF;
+	settings_unlock();
+	return captures_are_reported || captures_are_trusted || !strcmp(dev->ops->name, "host") ||
+	       (layered && !strcmp(dev->ops->name, "cuda"));
+}
+
 static bool is_unchanged_until(struct watch *watch, uint64_t end_ns)
 {
 	while (!look(watch)) {
@@ -145,8 +158,10 @@ static uint64_t yield(struct watch *watch)
 {
 	struct account *account = usable_account(watch);
 	struct peaks keep = { 0 };
-	bool at_rest = is_at_rest(watch, account);
+	bool at_rest;
 
+	thread_assumes_capture = !captures_are_known(watch->memory->dev);
+	at_rest = is_at_rest(watch, account);
 	if (!at_rest) {
 		keep.pool = with_margin(watch->present.pool, watch->last.pool);
 		keep.outside = excess(with_margin(watch->present.outside, watch->last.outside),
@@ -195,6 +210,20 @@ uint64_t idle_yield(int ordinal)
 	return given;
 }
 
+static bool devices_settle(void)
+{
+	for (int i = 0; i < MAX_DEVICES; i++) {
+		struct cumoor_device *dev = device_if_open(i);
+
+		if (!dev)
+			continue;
+		thread_assumes_capture = !captures_are_known(dev);
+		if (!device_settle(dev, SETTLE_NS))
+			return false;
+	}
+	return true;
+}
+
 /* The driver may wait for the cards when it unpins, so they must be at rest too. */
 uint64_t idle_yield_pinned(void)
 {
@@ -203,11 +232,11 @@ uint64_t idle_yield_pinned(void)
 	idle_watch();
 	if (keeps_idle() || !pinned.idle || !is_at_rest(&pinned, NULL))
 		return 0;
-	for (int i = 0; i < MAX_DEVICES; i++)
-		if (device_if_open(i) && !device_settle(device_if_open(i), SETTLE_NS))
-			return 0;
 	before = pinned.held;
-	account_spare(pinned_account, 0, true, YIELD_NS);
+	captures_hold_back();
+	if (devices_settle())
+		account_spare(pinned_account, 0, true, YIELD_NS);
+	captures_let_go();
 	look(&pinned);
 	return excess(before, pinned.held);
 }
@@ -221,8 +250,10 @@ uint64_t idle_trim(void)
 	for_each_watch(watch)
 	{
 		struct account *account = usable_account(watch);
-		bool settled = account && account_settle(account, TRIM_NS);
+		bool settled;
 
+		thread_assumes_capture = !captures_are_known(watch->memory->dev);
+		settled = account && account_settle(account, TRIM_NS);
 		look(watch);
 		given += give(watch, account, (struct peaks){ 0 }, settled);
 	}

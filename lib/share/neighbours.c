@@ -23,6 +23,9 @@
 /* What is lacking is a guess, so those who are still giving are waited for until there is more. */
 #define MARGIN GIB
 
+/* In place of what is lacking, where only the driver knows that. Then all are waited for. */
+#define SOME_BYTES 1
+
 #define BEGIN_NS (600 * NS_PER_MS) /* it may be busy giving to another */
 #define ANSWER_NS (2 * NS_PER_S)
 #define SIGNAL_PAUSE_NS (2 * NS_PER_MS)
@@ -36,7 +39,7 @@ struct neighbour {
 	uint64_t instance;
 	int pid;
 	uint64_t deadline_ns;
-	bool declines;
+	bool begun, declines;
 	uint64_t held;
 	char command[COMMAND_IN_MESSAGE];
 };
@@ -87,6 +90,7 @@ static bool call(struct survey *survey, size_t i)
 		return false;
 	}
 	neighbour->pid = peer.pid;
+	neighbour->begun = false;
 	neighbour->deadline_ns = now_ns() + (is_silent(neighbour) ? SILENT_NS : BEGIN_NS);
 	survey->calls[i] = (struct pollfd){ fd, POLLIN, 0 };
 	return true;
@@ -116,7 +120,8 @@ static uint64_t listen_to(struct survey *survey, size_t i)
 	struct control_answer answer;
 	int err = control_receive(survey->calls[i].fd, &answer);
 
-	if (!err && answer.err == -EINPROGRESS) {
+	if (!err && answer.err == -EINPROGRESS && !neighbour->begun) {
+		neighbour->begun = true;
 		neighbour->deadline_ns = now_ns() + ANSWER_NS;
 		err = control_receive(survey->calls[i].fd, &answer);
 	}
@@ -176,6 +181,11 @@ static bool call_if_on_card(const struct control_socket *socket, void *data)
 	return survey->count == MAX_NEIGHBOURS;
 }
 
+static uint64_t plenty_for(uint64_t lacking)
+{
+	return lacking == SOME_BYTES ? UINT64_MAX : lacking + MARGIN;
+}
+
 /* Ask each for an offer. */
 static void survey_begin(struct survey *survey, const struct cumoor_device *dev, uint64_t family)
 {
@@ -199,7 +209,7 @@ static uint64_t ask_by_socket(const struct cumoor_device *dev, uint64_t lacking,
 	for (size_t i = 0; i < survey.count; i++)
 		if (!survey.all[i].declines)
 			call(&survey, i);
-	gather(&survey, lacking + MARGIN);
+	gather(&survey, plenty_for(lacking));
 	return survey.bytes;
 }
 
@@ -230,7 +240,7 @@ static void ask_by_module(const struct memory *memory, uint64_t lacking, bool bu
 	uint64_t before = room_in(memory, budget), deadline = now_ns() + ANSWER_NS;
 
 	while (module_card_full(memory->holding.card, budget) && now_ns() < deadline &&
-	       excess(room_in(memory, budget), before) < lacking + (budget ? 0 : MARGIN))
+	       excess(room_in(memory, budget), before) < (budget ? lacking : plenty_for(lacking)))
 		sleep_ns(SIGNAL_PAUSE_NS);
 }
 
@@ -240,7 +250,8 @@ static bool ask_on_card(const struct memory *memory, uint64_t lacking)
 
 	if (lacking > excess(memory->dev->info.memory_bytes, memory->holding.bytes))
 		return false;
-	if (ask_by_socket(memory->dev, lacking, 0, &any) < lacking + MARGIN && memory->holding.card)
+	if (ask_by_socket(memory->dev, lacking, 0, &any) < plenty_for(lacking) &&
+	    memory->holding.card)
 		ask_by_module(memory, lacking, false);
 	return any || memory->holding.card;
 }
@@ -281,7 +292,7 @@ static bool make_room(struct cumoor_device *dev, uint64_t size)
 	if (!dev)
 		return bounded;
 	lacking = excess(size, free_on_card(dev));
-	return (bounded && !lacking) || ask_on_card(memory, max_u64(lacking, 1));
+	return (bounded && !lacking) || ask_on_card(memory, lacking ?: SOME_BYTES);
 }
 
 bool cumoor_neighbours_ask(int ordinal, uint64_t lacking)
@@ -290,7 +301,7 @@ bool cumoor_neighbours_ask(int ordinal, uint64_t lacking)
 	struct memory *memory;
 
 	return !library_start_for(FOR_COUNTING) && !device_on_card(ordinal, &dev) &&
-	       !memory_get_for_counting(dev, &memory) && ask_on_card(memory, max_u64(lacking, 1));
+	       !memory_get_for_counting(dev, &memory) && ask_on_card(memory, lacking ?: SOME_BYTES);
 }
 
 /* One that is silent may hold any amount, and comes after those that are known to hold some. */

@@ -7,6 +7,7 @@ import cumoor
 import pytest
 import torch
 from outside import device_when, here, ranking
+from package import label
 from props import MIB, empty
 from scenes import setup
 
@@ -28,3 +29,13 @@ def scene_a_leak_is_found_from_outside():
         empty(100 * MIB)
     assert f"Largest places: 40.0 MiB from {leak}, 16.0 MiB from {built}." in str(refusal.value)
     del layer
+
+
+def scene_a_backward_pass_has_its_thread_or_else_its_line():
+    for threads in True, False:
+        leaf, gradient = (torch.empty(MIB, device="cuda") for _ in range(2))
+        with cumoor.tag("step"), torch.autograd.set_multithreading_enabled(threads):
+            # The gradient is still ours, so the pass makes a copy of it.
+            leaf.requires_grad_().backward(gradient)
+            wanted = ("", "(thread pt_autograd_0)") if threads else ("step", here(-1))
+        assert label(leaf.grad.data_ptr()) == wanted

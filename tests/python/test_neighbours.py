@@ -66,8 +66,10 @@ def connect(tenant):
 @pytest.mark.parametrize(
     "holds, holder_options, asks, asker_options",
     [
-        ("pool", None, "pool", None),
+        ("pool", (), "pool", None),
         ("pool", (), "plain", ()),
+        ("pool", (), "array", ()),
+        ("async", (), "graph", ()),
         ("pool", (), "reserve", None),
         ("async", (), "pages", ()),
         ("plain", ("--pool",), "async", ()),
@@ -92,6 +94,58 @@ def test_two_jobs_take_turns_on_the_host_platform(start, pool):
     assert [held(job) for job in jobs] == [3000, 0]
 
 
+@pytest.mark.parametrize("run", [None, ()], ids=["alone", "layer"])
+@pytest.mark.parametrize("pool", ["paged", "plain"])
+@pytest.mark.parametrize("free", ["free", "free-on-stream"])
+def test_no_neighbour_ruins_a_capture_or_takes_what_it_cannot_free(start, cumoor, run, pool, free):
+    holder = start(run=run, CUMOOR_POOL=pool)
+    for begin in "begin-capture", "begin-capture 1":
+        holder.does("pool 64", free, begin)
+        cumoor.run("trim", str(holder.pid))
+        assert held(holder.does("end-capture", "pool 64")) == 64
+        holder.does(free)
+
+
+def test_without_the_layer_only_what_is_known_to_be_done_with_is_given(start, cumoor):
+    """Even a question about the legacy stream could meet a capture that has just begun."""
+    kept = [start(run=None).does("pool 500", free) for free in ("free", "free-on-stream")]
+    recorded = start(run=None).does("pool-on-new-stream 2000", "free-on-stream")
+    start().does("plain 2000")
+    cumoor.run("trim", *(str(holder.pid) for holder in kept))
+    assert held(recorded) == 0
+    assert [held(holder.does("pool 500")) for holder in kept] == [500, 500]
+
+
+@pytest.mark.parametrize("word", ["promise-captures", "trust-captures"])
+def test_a_program_that_announces_its_captures_gives_all_without_the_layer(start, word):
+    holder = start(run=None).does(word, "pool 2500", "free")
+    start().does("plain 2000")
+    assert held(holder) == 0
+
+
+def test_a_graph_of_unknown_size_waits_for_every_neighbour(start):
+    rested, late, asker = start(), start().does("pool 1500"), start().does("context")
+    rested.does("async 1500", "free")
+    time.sleep(0.5)  # so that it gives at once, and the other only 0.3 s later
+    late.does("free")
+    asker.does("graph 3500")
+
+
+def test_a_socket_that_only_says_it_has_begun_is_given_up(start):
+    asker = start().does("pool 3000")
+    (name,) = asker.sockets()
+    with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
+        listener.bind(f"\0cumoor-control1-1-1-{name.split('-')[-1]}")
+        listener.listen()
+        asker.send("pool 1090")
+        client = listener.accept()[0]
+    with client, pytest.raises(ConnectionError):
+        for _ in range(300):
+            client.send(struct.pack("qQQ1024x", -errno.EINPROGRESS, 0, 0))
+            time.sleep(0.05)
+    assert asker.receive() == -errno.ENOMEM
+
+
 def test_several_neighbours_give_together_and_live_blocks_stay(start):
     holders = [start().does("pool 100", "pool 1500", "free") for _ in range(2)]
     start().does("plain 3500")
@@ -106,7 +160,13 @@ def test_a_new_context_gets_room_too(start, first):
 
 @pytest.mark.parametrize(
     "holds, asks",
-    [("pool 1500", "pool 1000"), ("async 1500", "plain 1000"), ("pool 2030", "async 16")],
+    [
+        ("pool 1500", "pool 1000"),
+        ("async 1500", "plain 1000"),
+        ("pool 2030", "async 16"),
+        ("pool 1500", "array 1000"),
+        ("pool 1500", "graph 1000"),
+    ],
 )
 def test_under_one_limit_only_siblings_give(start, cumoor, holds, asks):
     stranger = start().does("pool 1000", "free")

@@ -161,6 +161,18 @@ void caches_add_graphs(int card)
 	pthread_mutex_unlock(&lock);
 }
 
+uint64_t caches_graph_bytes(int card)
+{
+	const struct cache *cache;
+	uint64_t bytes;
+
+	pthread_mutex_lock(&lock);
+	cache = find(NULL, card);
+	bytes = cache ? cache->reserved : 0;
+	pthread_mutex_unlock(&lock);
+	return bytes;
+}
+
 static bool fits(struct cache *cache)
 {
 	bool fit;

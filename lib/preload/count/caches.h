@@ -24,6 +24,9 @@ struct cumoor_charge *cache_charge_block(const struct cache *cache, size_t size)
 void caches_add_graphs(int card);
 extern _Atomic bool caches_have_graphs;
 
+/* What the graphs on @card held when that was last read. */
+uint64_t caches_graph_bytes(int card);
+
 /* Read what they hold. False if one has grown past a limit since it was last asked about. */
 bool cache_fits(struct cache *cache);
 bool caches_of_graphs_fit(void);

@@ -59,6 +59,14 @@ CUresult claim_room(enum cumoor_charge_kind kind, int card, const char *tag, uin
 	return err ? PASS : CUDA_SUCCESS;
 }
 
+void claim_from_siblings(int card, uint64_t bytes)
+{
+	struct cumoor_charge *charge;
+
+	if (bytes && !cumoor.charge_create(CUMOOR_CHARGE_DEVICE, card, NULL, bytes, &charge))
+		cumoor.charge_destroy(charge);
+}
+
 bool claim_from_pool(int card)
 {
 	uint64_t before = allowance_on(card).pool_bytes;

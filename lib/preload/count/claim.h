@@ -25,6 +25,9 @@ CUresult claim_note(enum cumoor_charge_kind kind, CUresult result);
 /* The same for CUDA_ERROR_OUT_OF_MEMORY. The first time, this prints the library's reason. */
 CUresult claim_refuse(enum cumoor_charge_kind kind);
 
+/* Set @bytes aside for a moment, which has the processes that share the limit make room. */
+void claim_from_siblings(int card, uint64_t bytes);
+
 /* Whether the pool had idle memory on @card, and has given it back. */
 bool claim_from_pool(int card);
 

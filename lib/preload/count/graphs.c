@@ -36,6 +36,16 @@ CUresult graphs_admit_node(const CUgraphNodeParams *params)
 	return graphs_admit(&params->alloc.poolProps, params->alloc.bytesize);
 }
 
+/* Give back what an upload has taken past the limit. With @ask, make room for it to try again. */
+static void give_back(int card, bool ask)
+{
+	uint64_t wanted = caches_graph_bytes(card);
+
+	caches_give_way(CUMOOR_CHARGE_DEVICE, card);
+	if (ask)
+		claim_from_siblings(card, excess(wanted, caches_graph_bytes(card)));
+}
+
 /* Only the driver knows how much a graph needs, so it is asked to take that and then give it back.
  */
 CUresult graphs_upload(CUgraphExec graph, CUstream s)
@@ -51,7 +61,7 @@ CUresult graphs_upload(CUgraphExec graph, CUstream s)
 			return result;
 		RELAXED(driver.cuStreamSynchronize(s));
 		for (uint64_t left = limited_cards; left; left &= left - 1)
-			caches_give_way(CUMOOR_CHARGE_DEVICE, __builtin_ctzll(left));
+			give_back(__builtin_ctzll(left), !tries);
 	}
 	return claim_refuse(CUMOOR_CHARGE_DEVICE);
 }

@@ -66,17 +66,6 @@ static void give_back(const struct request *r, struct cache *cache)
 	cache_drop_block_and_trim(cache, r->size);
 }
 
-/* Setting it aside for a moment has the processes that share the limit make room. */
-static void claim_whole_steps(const struct request *r)
-{
-	struct cumoor_charge *charge;
-
-	if (cache_card_growth(r->pool, r->size) &&
-	    !cumoor.charge_create(CUMOOR_CHARGE_DEVICE, r->card, NULL, round_up(r->size, POOL_STEP),
-				  &charge))
-		cumoor.charge_destroy(charge);
-}
-
 /* The pool may grow by more than that: in large steps, or because its idle memory is still busy. */
 static CUresult allocate_within_limit(const struct request *r)
 {
@@ -91,8 +80,8 @@ static CUresult allocate_within_limit(const struct request *r)
 			return result;
 		}
 		give_back(r, cache);
-		if (!tries)
-			claim_whole_steps(r);
+		if (!tries && cache_card_growth(r->pool, r->size))
+			claim_from_siblings(r->card, round_up(r->size, POOL_STEP));
 	}
 	return claim_refuse(CUMOOR_CHARGE_DEVICE);
 }

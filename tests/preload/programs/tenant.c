@@ -17,6 +17,7 @@
 
 static struct cumoor_device *dev;
 static CUcontext context;
+static CUstream captured, own;
 static char remark[64];
 
 /* The last block of each kind. */
@@ -72,6 +73,65 @@ static int take_pages(size_t size)
 	return enter(0) ?: (int)cuMemCreate(&handle, size, &prop, 0);
 }
 
+static int take_array(size_t size)
+{
+	CUDA_ARRAY_DESCRIPTOR shape = { 1 << 16, size >> 18, CU_AD_FORMAT_FLOAT, 1 };
+	CUarray array;
+
+	return enter(0) ?: (int)cuArrayCreate(&array, &shape);
+}
+
+static int take_by_graph(size_t size)
+{
+	CUDA_MEM_ALLOC_NODE_PARAMS block = {
+		.poolProps = { .allocType = CU_MEM_ALLOCATION_TYPE_PINNED,
+			       .location.type = CU_MEM_LOCATION_TYPE_DEVICE },
+		.bytesize = size,
+	};
+	CUgraphExec exec;
+	CUgraphNode node;
+	CUgraph graph;
+	int err = enter(0) ?: (int)cuGraphCreate(&graph, 0);
+
+	err = err ?: (int)cuGraphAddMemAllocNode(&node, graph, NULL, 0, &block);
+	err = err ?: (int)cuGraphInstantiateWithFlags(&exec, graph, 0);
+	return err ?: (int)cuGraphLaunch(exec, NULL);
+}
+
+/* Only the layer would tell cumoor of it. With a size, its stream is a blocking one. */
+static int begin_capture(size_t blocks)
+{
+	int err = enter(0) ?: (int)cuStreamCreate(&captured, blocks ? 0 : CU_STREAM_NON_BLOCKING);
+
+	return err ?: (int)cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_GLOBAL);
+}
+
+static int end_capture(size_t unused)
+{
+	CUgraph graph;
+
+	return cuStreamEndCapture(captured, &graph) ?: cuGraphDestroy(graph);
+}
+
+static int promise_captures(size_t unused)
+{
+	cumoor_captures_report(0);
+	return 0;
+}
+
+static int trust_captures(size_t unused)
+{
+	cumoor_captures_trust();
+	return 0;
+}
+
+static int take_on_new_stream(size_t size)
+{
+	int err = device() ?: enter(0) ?: (int)cuStreamCreate(&own, CU_STREAM_NON_BLOCKING);
+
+	return err ?: cumoor_alloc(dev, size, own, &pooled);
+}
+
 static int reserve(size_t size)
 {
 	return device() ?: cumoor_reserve(dev, size);
@@ -93,6 +153,14 @@ static int give(size_t unused)
 		err = cuMemFreeAsync(ordered, NULL);
 	pooled = NULL;
 	plain = ordered = 0;
+	return err;
+}
+
+static int give_on_stream(size_t unused)
+{
+	int err = cumoor_free(dev, pooled, own);
+
+	pooled = NULL;
 	return err;
 }
 
@@ -188,12 +256,20 @@ static const struct {
 } commands[] = {
 	{ "context", enter },
 	{ "pool", take_pooled },
+	{ "pool-on-new-stream", take_on_new_stream },
 	{ "plain", take_plain },
 	{ "async", take_ordered },
 	{ "pages", take_pages },
+	{ "array", take_array },
+	{ "graph", take_by_graph },
+	{ "begin-capture", begin_capture },
+	{ "end-capture", end_capture },
+	{ "promise-captures", promise_captures },
+	{ "trust-captures", trust_captures },
 	{ "reserve", reserve },
 	{ "trim", trim },
 	{ "free", give },
+	{ "free-on-stream", give_on_stream },
 	{ "work-pool", work_pooled },
 	{ "work-async", work_ordered },
 	{ "stop", stop },
