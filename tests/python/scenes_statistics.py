@@ -1,8 +1,11 @@
 # SPDX-License-Identifier: MIT
 """The allocator's statistics, history and limits."""
 
+import os
+
 import pytest
 import torch
+from outside import TOOL
 from props import MIB, SIZE, empty, holds, painted, pool_used, scribble
 from scenes import setup
 from torch import cuda
@@ -30,6 +33,13 @@ def scene_statistics():
     assert cuda.memory_stats()["allocation.all.allocated"] == 0
     with pytest.raises(RuntimeError, match="Invalid device"):
         cuda.memory_stats(cuda.device_count())
+
+
+def scene_another_process_gets_all_idle_memory_without_the_layer():
+    empty()
+    assert cuda.memory_reserved() >= SIZE
+    TOOL.run("trim", str(os.getpid()), CUMOOR_PLATFORM="host")
+    assert cuda.memory_reserved() == 0
 
 
 @setup(CUMOOR_DEVICE_LIMIT="64M")
