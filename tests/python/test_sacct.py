@@ -53,9 +53,16 @@ def cluster(cumoor):
 def test_sacct_shows_the_last_record_of_each_of_a_jobs_nodes(cluster):
     (cluster.folder / "a.jsonl").write_text(line(1, "a", 9, 1) + line(1, "a", 30, 2))
     (cluster.folder / "b.jsonl").write_text(line(1, "b", 20, 0) + line(11, "b", 99, 9))
+    # The last job of an array takes the array's number, which is 2.
+    (cluster.folder / "c.jsonl").write_text(line(3, "c", 7, 0) + line(2, "c", 8, 0))
     cluster.run("sbatch -o out --wrap true")
+    cluster.run("sbatch -o out --array=0-1%1 --wrap true")
     # A job leaves the queue when its epilog has ended.
     wait = "while squeue -h | grep -q .; do sleep 0.1; done"
-    cluster.run("sh -c", f"{wait}; until sacct -nXj1 | grep -q COMPLETED; do sleep 0.1; done")
-    shown = cluster.run("sacct -nPX -j 1 -o JobID,AdminComment").stdout
-    assert shown == "1|device_mib=30,pinned_mib=2,refusals=4,moved_mib=12\n"
+    cluster.run("sh -c", f"{wait}; until sacct -nXj2_1 | grep -q COMPLETED; do sleep 0.1; done")
+    shown = cluster.run("sacct -nPX -j 1,2 -o JobID,AdminComment").stdout
+    assert shown.split() == [
+        "1|device_mib=30,pinned_mib=2,refusals=4,moved_mib=12",
+        "2_0|device_mib=7,pinned_mib=2,refusals=1,moved_mib=6",
+        "2_1|device_mib=8,pinned_mib=2,refusals=1,moved_mib=6",
+    ]

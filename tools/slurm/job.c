@@ -63,16 +63,19 @@ static size_t job_name_length(const char *name, uint32_t job)
  * name it may be slurmd's own, and a budget there would bind every job on the node. A folder that
  * is not root's could have been given the name by a user.
  */
-static bool cut_to_job(char *folder, uint32_t job)
+static bool cut_to_job(struct job *job)
 {
-	char *name = below_scope(folder);
-	size_t length = name ? job_name_length(name, job) : 0;
+	char *name = below_scope(job->folder);
+	size_t length = name ? job_name_length(name, job->id) : 0;
 	struct stat st;
 
 	if (!length || strncmp(name + length, STEP, strlen(STEP)) != 0)
 		return false;
 	name[length] = '\0';
-	return !stat(folder, &st) && st.st_uid == 0;
+	if (stat(job->folder, &st))
+		return false;
+	job->cgroup_id = st.st_ino;
+	return st.st_uid == 0;
 }
 
 const char *job_find(uint32_t id, struct job *job)
@@ -81,7 +84,7 @@ const char *job_find(uint32_t id, struct job *job)
 
 	job->id = id;
 	job->cgroup = job->folder + strlen(root);
-	if (own_cgroup(root, job->folder, sizeof(job->folder)) && cut_to_job(job->folder, id))
+	if (own_cgroup(root, job->folder, sizeof(job->folder)) && cut_to_job(job))
 		return NULL;
 	return "the task is not in a cgroup v2 of its job's own: budgets need "
 	       "ProctrackType=proctrack/cgroup";

@@ -80,6 +80,7 @@ static void tell_admin(spank_t spank, const struct job *job, const struct cumoor
 		print_step(line, spank);
 		fprintf(line, "\", \"node\": \"%s\", \"uid\": %u, \"time\": %lld, ", node_name(),
 			uid, (long long)time(NULL));
+		fprintf(line, "\"cgroup_id\": %" PRIu64 ", ", job->cgroup_id);
 		record_print_json(line, record);
 		fputs("}\n", line);
 		fclose(line);
