@@ -13,6 +13,7 @@
 #include <linux/mm.h>
 #include <linux/moduleparam.h>
 #include <linux/sched/signal.h>
+#include <linux/user_namespace.h>
 
 #include "budget.h"
 #include "card.h"
@@ -68,7 +69,7 @@ static struct cumoor_sum sum_accounts(bool (*counts)(struct cumoor_account *, vo
 
 static bool of_user(struct cumoor_account *account, void *uid)
 {
-	return uid_eq(account->uid, *(kuid_t *)uid);
+	return uid_eq(account->payer, *(kuid_t *)uid);
 }
 
 static bool under_memlock(struct cumoor_account *account, void *uid)
@@ -94,13 +95,25 @@ struct cgroup *cumoor_get_current_cgroup(void)
 	return cgroup;
 }
 
+/* Subordinate ids make no more users. But a namespace that root has made holds other people. */
+static kuid_t current_payer(void)
+{
+	kuid_t payer = current_uid();
+	struct user_namespace *ns;
+
+	for (ns = current_user_ns(); ns; ns = ns->parent)
+		if (!uid_eq(ns->owner, GLOBAL_ROOT_UID))
+			payer = ns->owner;
+	return payer;
+}
+
 /* However often the same pages are pinned, this bounds the kernel's arrays of them. */
 static struct cumoor_ioc_limit machine_limit(struct cumoor_account *account)
 {
 	return (struct cumoor_ioc_limit){
 		.kind = CUMOOR_LIMIT_MACHINE,
 		.limit_bytes = machine_bytes(),
-		.used_bytes = cumoor_host_bytes(sum_accounts(of_user, &account->uid).held),
+		.used_bytes = cumoor_host_bytes(sum_accounts(of_user, &account->payer).held),
 	};
 }
 
@@ -117,7 +130,7 @@ static struct cumoor_ioc_limit account_limit(struct cumoor_account *account)
 	return (struct cumoor_ioc_limit){
 		.kind = CUMOOR_LIMIT_MEMLOCK,
 		.limit_bytes = memlock,
-		.used_bytes = cumoor_host_bytes(sum_accounts(under_memlock, &account->uid).held),
+		.used_bytes = cumoor_host_bytes(sum_accounts(under_memlock, &account->payer).held),
 	};
 }
 
@@ -130,7 +143,8 @@ static int check_limit(struct cumoor_ioc_limit limit, u64 bytes)
 
 static int check_host(struct cumoor_account *account, struct cumoor_holding more)
 {
-	u64 pins = sum_accounts(of_user, &account->uid).held.pins, bytes = cumoor_host_bytes(more);
+	u64 pins = sum_accounts(of_user, &account->payer).held.pins;
+	u64 bytes = cumoor_host_bytes(more);
 	int err;
 
 	if (more.pins && pins + more.pins > READ_ONCE(max_user_pins))
@@ -165,12 +179,13 @@ int cumoor_account_open(struct cumoor_account *account, const struct cumoor_stat
 	int err = 0;
 
 	account->uid = current_uid();
+	account->payer = current_payer();
 	account->claims = claims;
 	INIT_LIST_HEAD(&account->cards);
 	init_waitqueue_head(&account->signal_queue);
 
 	mutex_lock(&cumoor_ledger_lock);
-	if (sum_accounts(of_user, &account->uid).clients < READ_ONCE(max_user_clients)) {
+	if (sum_accounts(of_user, &account->payer).clients < READ_ONCE(max_user_clients)) {
 		account->cgroup = cumoor_get_current_cgroup();
 		list_add_tail(&account->link, &accounts);
 	} else {
@@ -184,13 +199,12 @@ int cumoor_account_open(struct cumoor_account *account, const struct cumoor_stat
 void cumoor_account_close(struct cumoor_account *account)
 {
 	mutex_lock(&cumoor_ledger_lock);
-	cumoor_record_keep_counts(account);
+	cumoor_record_note_end(account);
 	cumoor_cards_leave(account);
 	list_del(&account->link);
 	mutex_unlock(&cumoor_ledger_lock);
 
 	cgroup_put(account->cgroup);
-	cumoor_entries_prune();
 }
 
 static void account_add(struct cumoor_account *account, struct cumoor_card_use *use,

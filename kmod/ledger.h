@@ -30,6 +30,7 @@ struct cumoor_holding {
 struct cumoor_account {
 	struct list_head link;
 	kuid_t uid;
+	kuid_t payer;	       /* the user whose limits it counts against */
 	struct cgroup *cgroup; /* where the owner was when it attached or last took more */
 	struct cumoor_holding held;
 	struct list_head cards;			/* its uses of them, by number */

@@ -34,15 +34,19 @@ void cumoor_record_note_peaks(struct cgroup *cgroup, u64 unaccounted_bytes)
 			record_note_peaks(record, unaccounted_bytes);
 }
 
-void cumoor_record_keep_counts(const struct cumoor_account *account)
+void cumoor_record_note_end(const struct cumoor_account *account)
 {
 	struct record *record;
 
 	lockdep_assert_held(&cumoor_ledger_lock);
 
-	for_each_record(record)
-		if (cumoor_entry_covers(&record->entry, account->cgroup))
-			cumoor_counts_add(&record->counts, account);
+	for_each_record(record) {
+		if (!cumoor_entry_covers(&record->entry, account->cgroup))
+			continue;
+		/* Its unaccounted bytes may have grown since its last call. */
+		record_note_peaks(record, 0);
+		cumoor_counts_add(&record->counts, account);
+	}
 }
 
 static struct record *record_find_or_create(struct cgroup *cgroup)

@@ -12,6 +12,6 @@ int cumoor_record_read(struct cgroup *cgroup, struct cumoor_ioc_record *figures)
 
 /* These need cumoor_ledger_lock. @unaccounted_bytes are about to be pinned without the module. */
 void cumoor_record_note_peaks(struct cgroup *cgroup, u64 unaccounted_bytes);
-void cumoor_record_keep_counts(const struct cumoor_account *account);
+void cumoor_record_note_end(const struct cumoor_account *account);
 
 #endif

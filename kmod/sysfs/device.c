@@ -104,11 +104,13 @@ static int add_device(struct list_head *dirs, struct cumoor_client *client, unsi
 					  .item = &client->stats->devices[index] };
 	struct cumoor_subject ranked = { .client = client, .item = client->places->devices[index] };
 	struct kobject *dir;
+	int err;
 
 	dir = cumoor_dir_add(dirs, client->devices_dir, device_files, &subject, "%u", index);
 	if (IS_ERR(dir))
 		return PTR_ERR(dir);
-	return add_table(dirs, dir, subject, &tags) ?: add_table(dirs, dir, subject, &blocks) ?: add_table(dirs, dir, ranked, &places);
+	err = add_table(dirs, dir, subject, &tags) ?: add_table(dirs, dir, subject, &blocks);
+	return err ?: add_table(dirs, dir, ranked, &places);
 }
 
 int cumoor_sysfs_add_device(struct cumoor_client *client, unsigned int index)

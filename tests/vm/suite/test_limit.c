@@ -103,6 +103,37 @@ START_TEST(capabilities_in_a_user_namespace_lift_nothing)
 }
 END_TEST
 
+static void user_makes_a_namespace(void)
+{
+	become(USER, 0);
+	ck_assert_int_eq(unshare(CLONE_NEWUSER), 0);
+}
+
+/* As in a rootless container, whose maker has been given more ids. */
+static void user_enters_a_namespace_as_another_id(void)
+{
+	char path[32];
+	pid_t owner = peer_start(user_makes_a_namespace);
+
+	snprintf(path, sizeof(path), "/proc/%d/uid_map", owner);
+	ck_assert_int_eq(write_text(path, "7 100000 1"), 0);
+	snprintf(path, sizeof(path), "/proc/%d/ns/user", owner);
+	set_memlock(4 * MIB);
+	ck_assert_int_eq(setns(open(path, O_RDONLY | O_CLOEXEC), CLONE_NEWUSER), 0);
+	peer_kill(owner);
+	ck_assert_int_eq(setresuid(7, 7, 7), 0);
+}
+
+START_TEST(a_users_subordinate_ids_share_that_users_limits)
+{
+	peer_start(user_pins_3_mib);
+	user_enters_a_namespace_as_another_id();
+	client = client_new();
+	assert_limit(client.fd, CUMOOR_LIMIT_MEMLOCK, 4 * MIB, 3 * MIB);
+	ck_assert_int_eq(charge(client.fd, 2 * MIB), -EPERM);
+}
+END_TEST
+
 START_TEST(no_user_holds_more_than_the_machine_has)
 {
 	struct sysinfo machine;
@@ -187,6 +218,7 @@ void limit_tests(struct cases *cases)
 	add_for_root(cases, memlock_spans_a_users_processes_and_no_others);
 	add_for_root(cases, cap_ipc_lock_lifts_memlock);
 	add_for_root(cases, capabilities_in_a_user_namespace_lift_nothing);
+	add_for_root(cases, a_users_subordinate_ids_share_that_users_limits);
 	add_for_root(cases, no_user_holds_more_than_the_machine_has);
 	add_for_root(cases, charges_and_pins_share_a_limit);
 	add_for_all(cases, only_what_was_charged_can_be_uncharged);
