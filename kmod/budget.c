@@ -133,9 +133,13 @@ static struct cumoor_budget *budget_find(struct cgroup *cgroup, const char *card
 static void budget_update(struct cumoor_budget *budget,
 			  const struct cumoor_ioc_card_budget *request)
 {
+	bool replace = !(request->flags & CUMOOR_BUDGET_KEEP_LOWER);
+
 	mutex_lock(&cumoor_ledger_lock);
-	budget->limit_bytes = request->limit_bytes;
-	budget->share_ppm = request->share_ppm;
+	if (replace || request->limit_bytes < budget->limit_bytes)
+		budget->limit_bytes = request->limit_bytes;
+	if (replace || request->share_ppm < budget->share_ppm)
+		budget->share_ppm = request->share_ppm;
 	budget->peak_bytes = max(budget->peak_bytes, cumoor_budget_used_bytes(budget));
 	mutex_unlock(&cumoor_ledger_lock);
 }
@@ -149,6 +153,8 @@ static int budget_create(struct cgroup *cgroup, const struct cumoor_ioc_card_bud
 		return -ENOMEM;
 
 	strscpy(budget->card, request->card, sizeof(budget->card));
+	budget->limit_bytes = U64_MAX;
+	budget->share_ppm = CUMOOR_WHOLE_CARD;
 	budget_update(budget, request);
 	err = cumoor_sysfs_add_budget(budget);
 	if (err)
@@ -165,10 +171,10 @@ int cumoor_budget_set(struct cgroup *cgroup, const struct cumoor_ioc_card_budget
 
 	cumoor_entries_lock_pruned();
 	budget = budget_find(cgroup, request->card);
-	if (!budget)
-		err = budget_create(cgroup, request);
-	else if (!(request->flags & CUMOOR_BUDGET_KEEP))
+	if (budget)
 		budget_update(budget, request);
+	else
+		err = budget_create(cgroup, request);
 	mutex_unlock(&cumoor_entries_lock);
 	return err;
 }

@@ -257,8 +257,8 @@ static int ioctl_card_budget(bool set, void __user *arg)
 		return -EPERM;
 	if (copy_from_user(&request, arg, sizeof(request)))
 		return -EFAULT;
-	if (request.flags & ~CUMOOR_BUDGET_KEEP || request.pad || !is_card_name(request.card) ||
-	    request.share_ppm > CUMOOR_WHOLE_CARD)
+	if (request.flags & ~CUMOOR_BUDGET_KEEP_LOWER || request.pad ||
+	    !is_card_name(request.card) || request.share_ppm > CUMOOR_WHOLE_CARD)
 		return -EINVAL;
 	if (!set && (request.flags || request.limit_bytes || request.share_ppm))
 		return -EINVAL;

@@ -338,8 +338,8 @@ struct cumoor_ioc_signals {
 #define CUMOOR_EACH_CARD "*"
 #define CUMOOR_WHOLE_CARD 1000000
 
-/* Leave a budget that the cgroup has for this card as it is. */
-#define CUMOOR_BUDGET_KEEP (1U << 0)
+/* If the cgroup has a budget for this card already, raise neither of its bounds. */
+#define CUMOOR_BUDGET_KEEP_LOWER (1U << 0)
 
 /**
  * struct cumoor_ioc_card_budget - CUMOOR_IOC_CARD_BUDGET_SET, CUMOOR_IOC_CARD_BUDGET_REMOVE: bound

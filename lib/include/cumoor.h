@@ -317,7 +317,7 @@ struct cumoor_card_budget {
 	size_t struct_size;
 	uint64_t bytes; /* UINT64_MAX for any number */
 	double share;	/* of the card's memory, from 0 to 1 */
-	bool keep;	/* leave a budget that is there already as it is */
+	bool keep;	/* those bounds of an earlier budget that are lower */
 };
 
 /* Set @budget's two bounds from a size such as "20G", or a share such as "25%". */

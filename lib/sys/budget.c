@@ -120,7 +120,7 @@ int cumoor_card_budget_set(const char *cgroup, const char *card,
 		return call_on(cgroup, CUMOOR_IOC_CARD_BUDGET_REMOVE, &request, &request.cgroup_fd);
 	if (budget->struct_size < sizeof(*budget) || !(budget->share >= 0 && budget->share <= 1))
 		return fail(-EINVAL, "a budget needs its struct_size, and a share from 0 to 1");
-	request.flags = budget->keep ? CUMOOR_BUDGET_KEEP : 0;
+	request.flags = budget->keep ? CUMOOR_BUDGET_KEEP_LOWER : 0;
 	request.limit_bytes = budget->bytes;
 	request.share_ppm =
 		((uint32_t)(budget->share * 2 * CUMOOR_WHOLE_CARD) + 1) / 2; /* rounded */

@@ -32,6 +32,7 @@ const char *budget_impose_on_pins(const struct job *job, uint64_t bytes)
 	return NULL;
 }
 
+/* An earlier step may have known of no shards, as under --gres=none, and have set too much. */
 const char *budget_impose_on_cards(const struct job *job, struct cumoor_card_budget budget)
 {
 	budget.keep = true;

@@ -156,14 +156,20 @@ START_TEST(a_cards_budget_covers_its_slices_together)
 }
 END_TEST
 
-START_TEST(a_budget_can_be_kept_and_removed)
+START_TEST(a_budget_can_be_lowered_and_removed)
 {
 	int cgroup = budget_on_new("job", CARD, MIB), id = budget_id();
-	struct cumoor_ioc_card_budget again = { cgroup, CUMOOR_BUDGET_KEEP, .card = CARD };
+	struct cumoor_ioc_card_budget again = { cgroup, CUMOOR_BUDGET_KEEP_LOWER, 2 * MIB, 500000,
+						.card = CARD };
 
 	cgroup_enter("job");
 	ck_assert_int_eq(call(client.fd, CUMOOR_IOC_CARD_BUDGET_SET, &again), 0);
 	ck_assert_uint_eq(limit_on(CARD).limit_bytes, MIB);
+	again.limit_bytes = PAGE;
+	again.share_ppm = CUMOOR_WHOLE_CARD;
+	ck_assert_int_eq(call(client.fd, CUMOOR_IOC_CARD_BUDGET_SET, &again), 0);
+	ck_assert_uint_eq(limit_on(CARD).limit_bytes, PAGE);
+	ck_assert_uint_eq(sysfs_number("budgets/%d/share_ppm", id), 500000);
 	ck_assert_int_eq(card_budget_set(client.fd, cgroup, "", MIB, 1), -EINVAL);
 	ck_assert_int_eq(card_budget_set(client.fd, cgroup, CARD, 1, CUMOOR_WHOLE_CARD + 1),
 			 -EINVAL);
@@ -212,6 +218,25 @@ static void user_works_in_a_step(void)
 	client.stats->counts = (struct cumoor_stats_counts){ 1, 2, { [6] = 50 } };
 }
 
+/* As the library does when it has too many pins. */
+static void user_pins_without_the_module(void)
+{
+	other_user_takes_3_mib_in_a_step();
+	client.stats->unaccounted_bytes = 2 * MIB;
+}
+
+START_TEST(a_record_has_what_was_unaccounted_at_a_kill)
+{
+	int job = cgroup_make("job");
+
+	cgroup_make("job/step");
+	record_of(job);
+	in_child(user_pins_without_the_module);
+	await(sysfs_number("client_count") == 1);
+	ck_assert_uint_eq(record_of(job).peak_pinned_bytes, 2 * MIB);
+}
+END_TEST
+
 START_TEST(a_record_outlives_the_jobs_processes)
 {
 	int job = cgroup_make("job"), other = cgroup_make("other");
@@ -247,8 +272,9 @@ void card_tests(struct cases *cases)
 	add_for_root(cases, a_budget_binds_all_below_it_and_gets_back_a_killed_share);
 	add_for_root(cases, a_share_binds_each_card_and_slice_by_itself);
 	add_for_root(cases, a_cards_budget_covers_its_slices_together);
-	add_for_root(cases, a_budget_can_be_kept_and_removed);
+	add_for_root(cases, a_budget_can_be_lowered_and_removed);
 	add_for_root(cases, a_user_neither_manages_nor_reads_budgets_and_records);
 	add_for_root(cases, charges_follow_their_process_only_where_they_fit);
+	add_for_root(cases, a_record_has_what_was_unaccounted_at_a_kill);
 	add_for_root(cases, a_record_outlives_the_jobs_processes);
 }
