@@ -51,8 +51,8 @@ static inline bool gc_has_capture(const struct gc *gc)
 }
 
 /*
- * Set on a thread that must not ruin even a capture that cumoor was never told of. It then records
- * no late event and waits for no device, so only fences that have their events can pass.
+ * Set on a thread that must not ruin even a capture that cumoor was never told of, and so never
+ * waits for the whole device. It may still ask an attached stream, whose captures are announced.
  */
 extern _Thread_local bool thread_assumes_capture;
 

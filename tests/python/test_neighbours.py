@@ -106,14 +106,14 @@ def test_no_neighbour_ruins_a_capture_or_takes_what_it_cannot_free(start, cumoor
         holder.does(free)
 
 
-def test_without_the_layer_only_what_is_known_to_be_done_with_is_given(start, cumoor):
-    """Even a question about the legacy stream could meet a capture that has just begun."""
-    kept = [start(run=None).does("pool 500", free) for free in ("free", "free-on-stream")]
-    recorded = start(run=None).does("pool-on-new-stream 2000", "free-on-stream")
-    start().does("plain 2000")
-    cumoor.run("trim", *(str(holder.pid) for holder in kept))
-    assert held(recorded) == 0
-    assert [held(holder.does("pool 500")) for holder in kept] == [500, 500]
+def test_without_the_layer_only_what_was_freed_on_a_stream_is_given(start, cumoor):
+    cached = start(run=None).does("pool 500", "free")
+    kinds = "pool", "pool-on-new-stream"
+    holders = [start(run=None).does(f"{kind} 1500", "free-on-stream") for kind in kinds]
+    start().does("plain 3000")
+    cumoor.run("trim", str(cached.pid))
+    assert [held(holder) for holder in holders] == [0, 0]
+    assert held(cached.does("pool 500")) == 500
 
 
 @pytest.mark.parametrize("word", ["promise-captures", "trust-captures"])
