@@ -320,7 +320,7 @@ TEST(budgets_are_listed_and_bad_ones_explained)
 	ck_assert_int_eq(found, 1);
 	FAILS(-EINVAL, "not a folder of cgroup v2", cumoor_budget_set("/proc", SIZE));
 	FAILS(-ENOENT, "cannot open", cumoor_budget_set("/sys/fs/cgroup/none", SIZE));
-	FAILS(-ENOENT, "no budget", cumoor_budget_remove("/sys/fs/cgroup"));
+	FAILS(-ENOENT, "no such budget", cumoor_budget_remove("/sys/fs/cgroup"));
 	OK(setuid(NOBODY));
 	FAILS(-EPERM, "CAP_SYS_ADMIN", cumoor_budget_remove(cgroup));
 }

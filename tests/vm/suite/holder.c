@@ -25,7 +25,8 @@ int main(int argc, char **argv)
 
 	pinned = strtoul(argv[3], NULL, 10);
 	fd = device_open();
-	if (attach(fd) < 0 || pin(fd, map_private(pinned), pinned) < 0 || show_device(fd, 0))
+	if (attach(fd) < 0 || pin(fd, map_private(pinned), pinned) < 0 || show_device(fd, 0) ||
+	    card_join(fd, "0000:81:00.0", 1) < 0)
 		err(1, CUMOOR_DEVICE_PATH);
 	stats = map_stats(fd);
 	if (stats == MAP_FAILED)
