@@ -57,6 +57,7 @@ struct cumoor_buffer {
 	uint64_t run;		     /* the graph run that made all of its fences, or 0 */
 	uint64_t next_use;	     /* a step of a graph run, from 1; or 0 */
 	uint64_t serial;	     /* never reused */
+	unsigned int place;	     /* where it was created: finding one may wait for the disk */
 	atomic_uint references;
 	enum busy busy;
 	unsigned int waiters; /* spares a release from touching `changes` */

@@ -70,7 +70,7 @@ static noinline int allocate_slowly(struct copy *copy, struct cumoor_device *nea
 	buffer_unlock_busy(buffer, copy->dev ? BUSY_NEEDS_ANY_MEMORY : BUSY_NEEDS_PINNED);
 	allocation_begin(copy->dev);
 	if (copy->dev)
-		err = cumoor_alloc(copy->dev, buffer->size, s, ptr);
+		err = alloc_for_place(copy->dev, buffer->size, buffer->place, s, ptr);
 	else
 		err = cumoor_pinned_alloc(near ? near->info.node : -1, buffer->size, ptr);
 	allocation_end(copy->dev);
@@ -80,8 +80,9 @@ static noinline int allocate_slowly(struct copy *copy, struct cumoor_device *nea
 
 int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s)
 {
+	const struct cumoor_buffer *buffer = copy->buffer;
 	bool may_be_warm = copy->dev && !priority_is_taken(copy->dev);
-	void *ptr = may_be_warm ? alloc_if_warm(copy->dev, copy->buffer->size, s) : NULL;
+	void *ptr = may_be_warm ? alloc_if_warm(copy->dev, buffer->size, buffer->place, s) : NULL;
 	int err = ptr ? 0 : allocate_slowly(copy, near, s, &ptr);
 
 	if (err)

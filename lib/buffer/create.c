@@ -7,6 +7,7 @@
 #include "buffer/copy.h"
 #include "buffer/evict.h"
 #include "buffer/source.h"
+#include "place/place.h"
 #include "pool/block.h"
 #include "safetensors/file.h"
 #include "stage/segment.h"
@@ -26,6 +27,7 @@ int cumoor_buffer_create(size_t size, struct cumoor_buffer **out)
 	if (!buffer)
 		return fail_no_memory();
 	*buffer = (struct cumoor_buffer){ .size = size, .serial = ++serials, .references = 1 };
+	buffer->place = place_of_caller(size);
 	pressure_evictor = &buffer_evictor;
 	*out = buffer;
 	return 0;

@@ -218,13 +218,18 @@ static always_inline bool alloc_quickly(struct account *account, struct pool *po
 	return *ptr;
 }
 
-void *alloc_if_warm(struct cumoor_device *dev, size_t size, cumoor_stream s)
+void *alloc_if_warm(struct cumoor_device *dev, size_t size, unsigned int place, cumoor_stream s)
 {
 	struct account *account = dev->account;
-	unsigned int place = place_of_caller(size);
 	void *ptr;
 
 	return account && alloc_quickly(account, account->main, size, place, s, &ptr) ? ptr : NULL;
+}
+
+int alloc_for_place(struct cumoor_device *dev, size_t size, unsigned int place, cumoor_stream s,
+		    void **ptr)
+{
+	return alloc_generally(dev, NULL, size, place, s, ptr);
 }
 
 int cumoor_alloc(struct cumoor_device *dev, size_t size, cumoor_stream s, void **ptr)

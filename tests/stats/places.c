@@ -32,9 +32,9 @@ APART take_pinned(void **ptr)
 	OK(cumoor_pinned_alloc_near(dev, MIB, ptr));
 }
 
-APART take_buffer(struct cumoor_access *access, cumoor_stream s)
+APART make_buffer(struct cumoor_buffer **buffer)
 {
-	OK(cumoor_acquire(dev, access, 1, s));
+	OK(cumoor_buffer_create(MIB, buffer));
 }
 
 TEST(a_large_block_has_the_function_that_called_the_library)
@@ -54,9 +54,9 @@ TEST(a_large_block_has_the_function_that_called_the_library)
 		ck_assert_str_eq(place_of(ptr), "");
 		take_pinned(&ptr);
 		assert_from(ptr, "take_pinned");
-		OK(cumoor_buffer_create(MIB, &access.buffer));
-		take_buffer(&access, s);
-		assert_from(access.ptr, "take_buffer");
+		make_buffer(&access.buffer);
+		OK(cumoor_acquire(dev, &access, 1, s));
+		assert_from(access.ptr, "make_buffer");
 		OK(cumoor_release(dev, &access, 1, s));
 		cumoor_buffer_unref(access.buffer);
 	}
