@@ -134,6 +134,7 @@ TEST_LOOP(an_error_leaves_the_previous_checkpoint_or_says_that_it_may_not_have,
 	bool reached;
 
 	prepare_for(_i / 3);
+	restore(changes[_i / 3][0]); /* the first save opens the file of the statistics */
 	descriptors = count_descriptors();
 	steps.error = _i % 3 ? EIO : ENOSPC;
 	steps.lasting = _i % 3 == 2;

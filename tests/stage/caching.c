@@ -32,9 +32,10 @@ static int make_shard(const char *path)
 	return fd;
 }
 
+/* A test may leave its last one open. */
 static struct cumoor_model *open_model(const char *path)
 {
-	struct cumoor_model *model;
+	static struct cumoor_model *model;
 
 	OK(cumoor_model_open(path, &model));
 	return model;

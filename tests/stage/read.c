@@ -67,6 +67,7 @@ TEST(an_uncached_file_that_is_too_large_bypasses_the_cache_through_the_ring)
 {
 	struct cumoor_system_info info = { .struct_size = sizeof(info) };
 
+	configure("CUMOOR_PLACES", "off"); /* or the program's symbols would be read too */
 	fake_available_memory(FILE_SIZE);
 	make_file();
 	uncache(fd);
