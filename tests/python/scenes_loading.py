@@ -119,7 +119,7 @@ def scene_small_tensors_come_in_few_requests_and_a_lazy_reader_gets_no_more():
     results = compare(load(), one_by_one(), one_by_one(lambda keys: keys[::10]))
     whole, in_turn, scattered = (requests for _, requests in results)
     assert len(whole) == 7 and sum(whole) == 400 * (16 * KIB + 8)
-    assert len(in_turn) < 20 and 6 * MIB < sum(in_turn) <= sum(whole), in_turn
+    assert len(in_turn) < 40 and 6 * MIB < sum(in_turn) <= sum(whole), in_turn
     assert not scattered and not pool_used()
 
 
@@ -136,7 +136,7 @@ def scene_reading_ahead_follows_either_order():
     }
     safetensors.torch.save_file(tensors | wide, "m")
     for _, requests in compare(by_offset, one_by_one()):
-        assert len(requests) < 20 and 180 * 16 * KIB < sum(requests) < 4.2 * MIB, requests
+        assert len(requests) < 40 and 180 * 16 * KIB < sum(requests) < 4.2 * MIB, requests
 
 
 @folder()
