@@ -189,14 +189,13 @@ static CUresult wait_for_a_moment(CUcontext context)
 		usleep(PAUSE_US);
 		result = driver.cuEventQuery(event);
 	}
-	if (!result)
-		result = driver.cuEventSynchronize(event);
 	driver.cuEventDestroy_v2(event);
 	return result;
 }
 
+/* The driver's pools learn nothing from that event, even if it is waited for. */
 void wait_if_nearly_idle(CUcontext context)
 {
-	if (driver.cuCtxRecordEvent)
-		IN_CONTEXT(context, RELAXED(wait_for_a_moment(context)));
+	if (driver.cuCtxRecordEvent && !IN_CONTEXT(context, RELAXED(wait_for_a_moment(context))))
+		wait_unless_capturing(context);
 }

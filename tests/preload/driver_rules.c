@@ -161,6 +161,28 @@ TEST(a_pool_keeps_freed_memory_until_somebody_waits)
 	ck_assert_uint_eq(pool_bytes(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
 }
 
+static void *wait_for_context(void *ctx)
+{
+	CU(cuCtxSetCurrent(ctx));
+	CU(cuCtxSynchronize());
+	return NULL;
+}
+
+TEST(another_threads_wait_for_the_context_lets_a_pool_be_trimmed)
+{
+	CUcontext ctx = begin(LAYER_OFF);
+	CUmemoryPool pool = create_pool(0);
+	cuuint64_t all = UINT64_MAX;
+	CUdeviceptr ptr;
+
+	CU(cuMemPoolSetAttribute(pool, CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, &all));
+	CU(cuMemAllocFromPoolAsync(&ptr, MIB, pool, NULL));
+	CU(cuMemFreeAsync(ptr, NULL));
+	run_in_thread(wait_for_context, ctx);
+	CU(cuMemPoolTrimTo(pool, 0));
+	ck_assert_uint_eq(pool_bytes(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT), 0);
+}
+
 TEST(a_graph_takes_memory_as_it_is_uploaded_and_keeps_it_until_a_trim)
 {
 	CUgraphExec exec;

@@ -9,6 +9,7 @@ struct CUmemPoolHandle_st {
 	int card;
 	size_t used;	/* in live blocks */
 	size_t leaving; /* in blocks whose free is still queued */
+	size_t unseen;	/* in blocks that have been freed since anybody waited */
 	size_t reserved, threshold;
 };
 
@@ -33,7 +34,7 @@ static CUmemoryPool default_pool(int card)
 
 static void trim(CUmemoryPool pool, size_t keep)
 {
-	size_t busy = pool->used + pool->leaving;
+	size_t busy = pool->used + pool->leaving + pool->unseen;
 
 	if (keep >= pool->reserved)
 		return;
@@ -46,8 +47,10 @@ static void trim(CUmemoryPool pool, size_t keep)
 
 void pools_release(void)
 {
-	for (CUmemoryPool pool = pools; pool; pool = pool->next)
+	for (CUmemoryPool pool = pools; pool; pool = pool->next) {
+		pool->unseen = 0;
 		trim(pool, pool->threshold);
+	}
 }
 
 /* Without a pool, it is the current one of the stream's card. */
@@ -100,6 +103,8 @@ void pool_free(struct range *range)
 
 	if (pool)
 		*(range->freed ? &pool->leaving : &pool->used) -= range->size;
+	if (pool && range->freed && !pool->handle.dead)
+		pool->unseen += range->size;
 	range_remove(range);
 	if (pool && pool->handle.dead)
 		trim(pool, 0);

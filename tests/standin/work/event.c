@@ -96,7 +96,9 @@ CUresult cuEventSynchronize(CUevent event)
 	TRY(prepare_wait(event));
 	if (event->stream)
 		queue_wait(event->stream, event->point);
-	pools_release();
+	/* An event over a whole context shows the pools nothing. */
+	if (!event->stream || event->stream != event->stream->handle.ctx->fences)
+		pools_release();
 	return standin.fault;
 }
 
