@@ -291,9 +291,11 @@ TEST(a_handler_that_is_set_during_the_copy_stays_and_can_pass_signals_on)
 	ck_assert(signal(SIGBUS, SIG_DFL) == count_signal);
 }
 
+static _Atomic sighandler_t replaced_simply;
+
 static void set_handler_simply(void)
 {
-	replaced.sa_handler = signal(SIGBUS, count_signal);
+	replaced_simply = signal(SIGBUS, count_signal);
 }
 
 /* That call saves and restores no flags. */
@@ -303,7 +305,7 @@ TEST(our_handler_still_works_after_signal_has_put_it_back)
 	set_up();
 	during_the_copy(set_handler_simply);
 	OK(cumoor_read(dev, block, SIZE, fd, 0, NULL));
-	signal(SIGBUS, replaced.sa_handler);
+	signal(SIGBUS, replaced_simply);
 	cut_at = MIB;
 	errand = cut_short;
 	FAILS(-ENODATA, "ends before", cumoor_read(dev, block, SIZE, fd, 0, NULL));
