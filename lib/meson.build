@@ -1,7 +1,7 @@
 library_sources = []
 layers = [
-  'sys', 'place', 'platform', 'ledger', 'gc', 'memory', 'pool', 'stats', 'stage', 'share', 'outside',
-  'safetensors', 'checkpoint', 'buffer', 'graph', 'autograd', 'launch',
+  'sys', 'place', 'platform', 'ledger', 'gc', 'memory', 'pool', 'stats', 'stage', 'suspend', 'share',
+  'outside', 'safetensors', 'checkpoint', 'buffer', 'graph', 'autograd', 'launch',
 ]
 foreach layer : layers
   subdir(layer)

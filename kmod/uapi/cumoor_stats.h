@@ -41,6 +41,12 @@
 #define CUMOOR_STATS_HOST_TO_FILE 1
 #define CUMOOR_STATS_HOST_WAYS 2
 
+/* A process's state. It is running also while it has suspended some of its memory by itself. */
+#define CUMOOR_STATS_RUNNING 0
+#define CUMOOR_STATS_SUSPENDING 1
+#define CUMOOR_STATS_SUSPENDED 2
+#define CUMOOR_STATS_RESUMING 3
+
 /**
  * struct cumoor_stats_traffic - the transfers in one direction that have ended
  * @bytes: what they moved
@@ -98,6 +104,9 @@ struct cumoor_stats_block {
  * @traffic: by direction
  * @managed_bytes: managed memory, which is in none of the other figures
  * @card_bytes: the size of its card
+ * @suspended_bytes: pages that have gone back to the driver, and that a resume needs
+ * @suspended_host_bytes: what of their contents is in host memory
+ * @suspended_disk_bytes: and what is in the spill file
  * @spare: zero
  * @tags: the largest totals, largest first
  * @blocks: the largest live blocks, largest first
@@ -113,7 +122,10 @@ struct cumoor_stats_device {
 	struct cumoor_stats_traffic traffic[CUMOOR_STATS_DEVICE_WAYS];
 	__u64 managed_bytes;
 	__u64 card_bytes;
-	__u64 spare[10];
+	__u64 suspended_bytes;
+	__u64 suspended_host_bytes;
+	__u64 suspended_disk_bytes;
+	__u64 spare[7];
 	struct cumoor_stats_tag tags[CUMOOR_STATS_TAGS];
 	struct cumoor_stats_block blocks[CUMOOR_STATS_BLOCKS];
 };
@@ -131,6 +143,7 @@ struct cumoor_stats_device {
  *	written like @counts
  * @traffic: between files and host memory, by direction
  * @counts: for the job's record
+ * @state: CUMOOR_STATS_RUNNING or one of those after it
  * @spare: zero
  * @devices: by logical index
  */
@@ -145,7 +158,8 @@ struct cumoor_stats_area {
 	__u64 unaccounted_bytes;
 	struct cumoor_stats_traffic traffic[CUMOOR_STATS_HOST_WAYS];
 	struct cumoor_stats_counts counts;
-	__u64 spare[5];
+	__u64 state;
+	__u64 spare[4];
 	struct cumoor_stats_device devices[CUMOOR_STATS_DEVICES];
 };
 

@@ -421,6 +421,10 @@ struct cumoor_stats {
 	uint64_t outside_used_bytes;
 	uint64_t outside_reserved_bytes;
 	uint64_t managed_bytes;
+	/* The pages that a resume needs, and where their contents are. They are not reserved. */
+	uint64_t suspended_bytes;
+	uint64_t suspended_host_bytes;
+	uint64_t suspended_disk_bytes;
 };
 
 int cumoor_stats_get(struct cumoor_device *dev, struct cumoor_stats *stats);
@@ -569,6 +573,54 @@ int cumoor_import_close(struct cumoor_device *dev, void *ptr, cumoor_stream s);
  * for one id is good for any later block with the same. -ENOTSUP if it cannot be exported.
  */
 int cumoor_block_expose(struct cumoor_device *dev, void *ptr, uint64_t *id);
+
+/*
+ * Suspending
+ *
+ * A suspended block keeps its address, but no work may touch it until it is resumed. It may be
+ * freed, and new blocks are not suspended. A NULL @tag means all blocks, and graphs' memory too;
+ * "" means those with no tag. A tag that has never been set is -ENOENT.
+ */
+
+#define CUMOOR_SUSPEND_DISCARD 0x1u /* the contents are undefined after the resume */
+
+/*
+ * Wait for the device's queued work, move the blocks' contents to host memory or CUMOOR_SPILL_DIR,
+ * and give back their pages and the idle ones. A page that also has a running block stays, and
+ * blocks that are suspended already stay as they are. A failure suspends nothing: it is -EBUSY in
+ * a capture or for memory that others can reach, -ENOTSUP for a plain region, and -ENOMEM or
+ * -ENOSPC if the contents have no room.
+ */
+int cumoor_suspend(struct cumoor_device *dev, const char *tag, unsigned int flags);
+
+/*
+ * Bring the blocks back, or after a failure none of them. -ENOMEM if the device still has no room
+ * after @wait_ns; UINT64_MAX waits for good.
+ */
+int cumoor_resume(struct cumoor_device *dev, const char *tag, uint64_t wait_ns);
+
+/*
+ * Move overflow pages onto the device, as far as it has room, and set @bytes to how much that was.
+ * Unless there is a gate, no other thread may queue work meanwhile.
+ */
+int cumoor_overflow_recall(struct cumoor_device *dev, uint64_t *bytes);
+
+/* What holds back the work that a program queues by itself. The layer of `cumoor run` has one. */
+struct cumoor_gate {
+	size_t struct_size;
+	/*
+	 * Hold back the calls that queue work, and wait until none is under way and no capture is.
+	 * Or return a negative errno, with the gate open and *@why valid until the next close.
+	 */
+	int (*close)(uint64_t patience_ns, const char **why);
+	void (*open)(void); /* perhaps on another thread */
+};
+
+/*
+ * With a gate the process can be suspended from outside, and overflow comes home by itself. A
+ * second one is -EEXIST. This does not start the library.
+ */
+int cumoor_gate_set(const struct cumoor_gate *gate);
 
 /*
  * Beside other users of the driver

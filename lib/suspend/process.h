@@ -1,0 +1,28 @@
+/* SPDX-License-Identifier: MIT */
+/* Suspending the whole process from outside, behind its gate. Any thread may call these. */
+#ifndef CUMOOR_SUSPEND_PROCESS_H
+#define CUMOOR_SUSPEND_PROCESS_H
+
+#include "sys/util.h"
+
+/* What has left the devices, or has come back; and where its contents are, or were. */
+struct suspended {
+	uint64_t bytes, host_bytes, disk_bytes;
+};
+
+/*
+ * Close the gate, wait for queued work, and move out every device's pools. The gate stays closed.
+ * -ETIMEDOUT if the process is not quiet within @patience_ns. After any failure it is running.
+ */
+int process_suspend(uint64_t patience_ns, struct suspended *result);
+
+/*
+ * Try once to bring all that back, and open the gate. After a failure the process is still
+ * suspended; -ENOMEM says that there is no room yet. What it has suspended by itself stays so.
+ */
+int process_resume(struct suspended *result);
+
+/* CUMOOR_STATS_RUNNING, or one of those after it. */
+unsigned int process_state(void);
+
+#endif
