@@ -139,6 +139,11 @@ cudaError_t cudaMalloc(void **ptr, size_t size)
 	return result(host.region_alloc(context(), size, ptr));
 }
 
+cudaError_t cudaFree(void *ptr)
+{
+	return ptr ? result(host.region_free(context(), ptr)) : cudaSuccess;
+}
+
 cudaError_t cudaHostAlloc(void **ptr, size_t size, unsigned int)
 {
 	return give(ptr, malloc(size));
@@ -223,6 +228,11 @@ cudaError_t cudaEventRecord(cudaEvent_t event, cudaStream_t s)
 cudaError_t cudaEventRecordWithFlags(cudaEvent_t event, cudaStream_t s, unsigned int)
 {
 	return cudaEventRecord(event, s);
+}
+
+cudaError_t cudaEventQuery(cudaEvent_t event)
+{
+	return result(host.event_query(context(), event));
 }
 
 cudaError_t cudaStreamWaitEvent(cudaStream_t s, cudaEvent_t event, unsigned int)

@@ -3,6 +3,8 @@
 
 import ctypes
 import os
+import subprocess
+import tempfile
 
 import pytest
 import torch
@@ -53,6 +55,16 @@ def scene_install_after_a_pinned_tensor_is_refused():
 
 
 @setup(install=False)
+def scene_install_under_torch_memory_saver_is_refused():
+    with tempfile.NamedTemporaryFile() as saver:
+        command = ["cc", "-shared", "-xc", "-", "-o", saver.name]
+        subprocess.run(command, input=b"void tms_pause(void) {}", check=True)
+        ctypes.CDLL(saver.name, os.RTLD_GLOBAL)
+    with pytest.raises(allocator.TooLateError, match="torch-memory-saver is preloaded"):
+        allocator.install()
+
+
+@setup(install=False)
 def scene_install_over_another_allocator_is_refused():
     cuda.change_current_allocator(cuda.CUDAPluggableAllocator("libc.so.6", "malloc", "free"))
     with pytest.raises(allocator.TooLateError, match="another allocator"):
@@ -82,9 +94,7 @@ def scene_devices_are_matched_by_ordinal():
 
 def scene_what_is_left_out_says_so():
     cuda.init()
-    source = cuda.CUDAPluggableAllocator("libc.so.6", "malloc", "free")
     for attempt in (
-        lambda: cuda.MemPool(source.allocator()),
         lambda: cuda.MemPool(no_split=True),
         lambda: cuda.caching_allocator_enable(False),
     ):

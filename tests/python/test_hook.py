@@ -69,6 +69,12 @@ def test_each_framework_is_set_up_once(options, env, expected):
     assert (sorted(result.stdout.split()), result.stderr) == (sorted(expected), "")
 
 
+def test_pytorch_keeps_its_allocator_for_a_preloaded_torch_memory_saver():
+    script = "import os; os.environ['LD_PRELOAD'] = 'torch_memory_saver.so'; import torch, cupy"
+    result = run(script, "--no-fast-load")
+    assert result.stdout == "cupy/allocator\n" and "torch keeps its own allocator" in result.stderr
+
+
 def test_loaders_of_unknown_versions_are_left_alone_and_nothing_is_imported_for_them():
     write("frameworks", {"safetensors.py": "__version__ = '1.0.0'; safe_open = 7"})
     script = f"""

@@ -84,6 +84,10 @@ def install_allocator(module: "ModuleType") -> None:
     name = module.__name__
     if not uses_cuda(module):
         return
+    # It pauses only what comes from cudaMalloc, which the layer counts and bounds.
+    if name == "torch" and "torch_memory_saver" in os.environ.get("LD_PRELOAD", ""):
+        say("torch keeps its own allocator, which the preloaded torch-memory-saver needs")
+        return
     if not package_folder():
         say(
             f"{name} is left as it is, since {sys.executable} has no cumoor "

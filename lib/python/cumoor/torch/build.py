@@ -28,7 +28,7 @@ from cumoor.torch.allocator import BuildError, NoCudaError
 
 OLDEST_TORCH = (2, 11)
 _SOURCES = Path(__file__).absolute().parent / "adapter"
-_LIBRARIES = ("libc10.so", "libc10_cuda.so", "libtorch_cpu.so")
+_LIBRARIES = ("libc10.so", "libc10_cuda.so", "libtorch_cpu.so", "libtorch_cuda.so")
 _INTERFACES = ("c10/cuda/CUDACachingAllocator.h", "ATen/core/CachingHostAllocator.h")
 _ABANDONED_AFTER = 3600  # seconds
 

@@ -10,7 +10,7 @@
 namespace cumoor
 {
 
-/* To the profiler and to the stream sanitizer. */
+/* To the profiler and to the stream sanitizer. PyTorch's allocator reports what it has cut. */
 void Device::report(void *ptr, int64_t change)
 {
 	const c10::impl::PyInterpreter *sanitizer = c10::impl::GPUTrace::get_trace();
@@ -28,8 +28,9 @@ void Device::report(void *ptr, int64_t change)
 void Device::admit(void *ptr, Block &&block)
 {
 	size_t size = block.size();
+	bool sourced = block.sourced();
 
-	if (block.pool)
+	if (block.pool && !sourced)
 		pages.assign(ptr, size, block.pool->id);
 	if (C10_UNLIKELY(history.wanted())) {
 		block.context = history.gather(api::RecordContext::STATE);
@@ -37,7 +38,8 @@ void Device::admit(void *ptr, Block &&block)
 			     block.stream.handle, block.pool_id(), block.context);
 	}
 	ledger.add(ptr, std::move(block));
-	report(ptr, size);
+	if (!sourced)
+		report(ptr, size);
 }
 
 bool Device::dismiss(void *ptr, Block &block)
@@ -52,7 +54,8 @@ bool Device::dismiss(void *ptr, Block &block)
 			history.note(action, index, ptr, block.requested, block.stream.handle,
 				     block.pool_id(), context ? context : block.context);
 	}
-	report(ptr, -int64_t(block.size()));
+	if (!block.sourced())
+		report(ptr, -int64_t(block.size()));
 	return true;
 }
 
@@ -61,6 +64,8 @@ int Device::try_alloc(const Block &block, void **ptr)
 	/* A size that wraps round when it is rounded is too large as it is. */
 	size_t size = std::max(block.size(), block.requested);
 
+	if (C10_UNLIKELY(block.sourced()))
+		return sourced.alloc(block.pool->id, block.requested, block.stream.handle, ptr);
 	return block.pool ? cumoor_pool_alloc(block.pool->handle, size, block.stream.handle, ptr)
 			  : cumoor_alloc(dev, size, block.stream.handle, ptr);
 }
@@ -69,7 +74,7 @@ int Device::try_alloc(const Block &block, void **ptr)
 void Device::fail_full(const Block &block)
 {
 	using c10::CachingAllocator::format_size;
-	std::string cause = cumoor_error();
+	std::string cause = block.sourced() ? Segments::refusal() : cumoor_error();
 	cumoor_stats stats = pages.pool_stats();
 	uint64_t available = free_bytes(stats);
 
@@ -89,7 +94,7 @@ void Device::fail_full(const Block &block)
 }
 
 /* cumoor has tried all that it can. What is left is held by PyTorch, or by this adapter. */
-void *Device::alloc_after_failure(const Block &block, int err)
+void *Device::alloc_after_failure(Block &block, int err)
 {
 	auto *callbacks = c10::FreeCudaMemoryCallbacksRegistry();
 	void *ptr = nullptr;
@@ -98,8 +103,10 @@ void *Device::alloc_after_failure(const Block &block, int err)
 		ledger.with_stats([](api::DeviceStats &all) { all.num_alloc_retries++; });
 		for (const std::string &name : callbacks->Keys())
 			callbacks->Create(name)->Execute();
-		if (!streams.capture_of(block.stream.handle))
-			pools.collect();
+		if (!block.pool && (ptr = sourced.borrow(block)))
+			return ptr;
+		if (!streams.capture_of(block.stream.handle) && pools.collect())
+			sourced.empty(PoolId());
 		err = try_alloc(block, &ptr);
 	}
 	if (is_full(err))
@@ -171,6 +178,10 @@ bool Device::free(void *ptr)
 
 	if (!dismiss(ptr, block))
 		return false;
+	if (C10_UNLIKELY(block.sourced())) {
+		sourced.free(ptr, block.uses);
+		return true;
+	}
 	for (CUDAStream stream : block.uses)
 		if (!succeeds(cumoor_use(get(stream.device_index()).dev, ptr, stream.stream())))
 			return true;

@@ -17,10 +17,6 @@ class Allocator final : public api::CUDAAllocator
 	using Index = c10::DeviceIndex;
 
 public:
-	explicit Allocator(api::CUDAAllocator *replaced) : replaced(replaced)
-	{
-	}
-
 	/* PyTorch asserts that this is the backend that its settings name, whenever it reads them.
 	 */
 	std::string name() override
@@ -101,6 +97,8 @@ public:
 
 	void *getBaseAllocation(void *ptr, size_t *size) override
 	{
+		if (is_sourced(ptr))
+			return replaced->getBaseAllocation(ptr, size);
 		cumoor_block block = block_at(ptr);
 
 		if (size)
@@ -138,6 +136,7 @@ public:
 			if (forked || !device.pools.collect())
 				return false;
 			imports_close_dropped();
+			device.sourced.empty(pool);
 			if (pool == PoolId())
 				check(cumoor_trim(device.dev, 0));
 			return false;
@@ -171,6 +170,7 @@ public:
 	{
 		if (Device *device = if_open(index)) {
 			device->pages.reset_totals();
+			device->segments.reset(&Stat::reset_accumulated);
 			device->ledger.reset(&Stat::reset_accumulated);
 			device->ledger.with_stats([](api::DeviceStats &stats) {
 				stats.num_ooms = stats.num_alloc_retries = 0;
@@ -182,6 +182,7 @@ public:
 	{
 		if (Device *device = if_open(index)) {
 			device->pages.reset_peaks();
+			device->segments.reset(&Stat::reset_peak);
 			device->ledger.reset(&Stat::reset_peak);
 		}
 	}
@@ -297,8 +298,8 @@ public:
 
 	void releasePool(Index index, PoolId pool) override
 	{
-		if (!forked)
-			Device::get(index).pools.release(pool);
+		if (!forked && Device::get(index).pools.release(pool))
+			Device::get(index).sourced.close(pool);
 	}
 
 	int getPoolUseCount(Index index, PoolId pool) override
@@ -310,18 +311,21 @@ public:
 				std::shared_ptr<api::CUDAAllocator> source) override
 	{
 		if (source)
-			left_out("a MemPool with an allocator of its own",
-				 "Run this program on PyTorch's allocator.");
-		Device::get(index).pools.hold(pool);
+			Device::get(index).sourced.open(pool, source);
+		Device::get(index).pools.hold(pool, bool(source));
 	}
 
-	/* The idle pages of every pool but a graph's serve others before anything fails. */
-	void setUseOnOOM(Index, PoolId, bool) override
+	/* The idle pages of cumoor's pools, but for a graph's, always serve others. */
+	void setUseOnOOM(Index index, PoolId pool, bool lends) override
 	{
+		if (!forked && Device::get(index).pools.find(pool)->sourced)
+			Device::get(index).sourced.set_lending(pool, lends);
 	}
 
-	void setNoSplit(Index, PoolId) override
+	void setNoSplit(Index index, PoolId pool) override
 	{
+		if (Device::get(index).pools.find(pool)->sourced)
+			return replaced->setNoSplit(index, pool);
 		left_out("MemPool(no_split=True)", "Its pages move, so splitting strands none.");
 	}
 
@@ -366,15 +370,14 @@ public:
 
 	api::ShareableHandle shareIpcHandle(void *ptr) override
 	{
-		return share(ptr);
+		return is_sourced(ptr) ? replaced->shareIpcHandle(ptr) : share(ptr);
 	}
 
 	std::shared_ptr<void> getIpcDevPtr(std::string handle) override
 	{
 		if (is_ticket(handle))
 			return redeem(handle);
-		std::call_once(replaced_ready, [&] { replaced->init(devices); });
-		return replaced->getIpcDevPtr(std::move(handle));
+		return started_replaced().getIpcDevPtr(std::move(handle));
 	}
 
 private:
@@ -390,6 +393,17 @@ private:
 		return Device::get(index).alloc(size, handle, is_pooled(stream, handle));
 	}
 
+	static bool is_sourced(void *ptr)
+	{
+		bool sourced = false;
+
+		Device::any([&](Device &device) {
+			return device.ledger.with(
+				ptr, [&](const Block &block) { sourced = block.sourced(); });
+		});
+		return sourced;
+	}
+
 	Device *if_open(Index index) const
 	{
 		TORCH_CHECK(index < c10::cuda::device_count(), "Invalid device argument ",
@@ -397,14 +411,13 @@ private:
 		return Device::if_open(index);
 	}
 
-	api::CUDAAllocator *const replaced;
-	std::once_flag replaced_ready;
 	std::atomic<int> devices{ 0 };
 };
 
-api::CUDAAllocator *allocator_create(api::CUDAAllocator *replaced)
+api::CUDAAllocator *allocator_create(api::CUDAAllocator *current)
 {
-	return new Allocator(replaced);
+	replaced = current;
+	return new Allocator;
 }
 
 } // namespace cumoor

@@ -7,7 +7,7 @@
 namespace cumoor
 {
 
-/* @replaced goes on opening the handles that processes without cumoor send. */
-api::CUDAAllocator *allocator_create(api::CUDAAllocator *replaced);
+/* @current goes on serving sourced pools, and the handles that processes without cumoor send. */
+api::CUDAAllocator *allocator_create(api::CUDAAllocator *current);
 
 } // namespace cumoor

@@ -27,6 +27,7 @@ struct Pool {
 	PoolId id;
 	cumoor_pool *handle = nullptr;
 	int users = 0;
+	bool sourced = false; /* its blocks are not cumoor's; see sourced.h */
 };
 
 struct Stream {
@@ -45,6 +46,11 @@ struct Block {
 	size_t size() const
 	{
 		return (requested + SIZE_STEP - 1) & ~(SIZE_STEP - 1);
+	}
+
+	bool sourced() const
+	{
+		return pool && pool->sourced;
 	}
 
 	PoolId pool_id() const

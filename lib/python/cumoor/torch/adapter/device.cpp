@@ -35,7 +35,8 @@ static int logical_index(c10::DeviceIndex ordinal)
 
 Device::Device(c10::DeviceIndex index, cumoor_device *dev, uint64_t total_bytes)
     : index(index), dev(dev), streams(dev), pools(index, dev, streams), pages(dev, index),
-      total_bytes(total_bytes), allowed_bytes(pages.pool_stats().limit_bytes),
+      segments(index, dev), sourced(index, segments), total_bytes(total_bytes),
+      allowed_bytes(pages.pool_stats().limit_bytes),
       chosen_fraction(std::min(1.0, double(allowed_bytes) / double(total_bytes)))
 {
 }
@@ -68,7 +69,7 @@ void Device::set_fraction(double fraction)
 {
 	TORCH_CHECK(fraction >= 0 && fraction <= 1, "the memory fraction ", fraction,
 		    " is not between 0 and 1");
-	check(cumoor_limit_set(dev, std::min<uint64_t>(fraction * total_bytes, allowed_bytes)));
+	segments.set_limits(allowed_bytes, uint64_t(fraction * total_bytes));
 	chosen_fraction = std::min(fraction, double(allowed_bytes) / double(total_bytes));
 }
 

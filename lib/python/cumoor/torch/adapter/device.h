@@ -5,6 +5,7 @@
 #include "ledger.h"
 #include "pages.h"
 #include "pools.h"
+#include "sourced.h"
 
 namespace cumoor
 {
@@ -71,6 +72,8 @@ public:
 	Pools pools;
 	Ledger ledger;
 	Pages pages;
+	Segments segments;
+	Sourced sourced;
 
 private:
 	Device(c10::DeviceIndex index, cumoor_device *dev, uint64_t total_bytes);
@@ -80,7 +83,7 @@ private:
 	uint64_t free_bytes(const cumoor_stats &stats);
 
 	int try_alloc(const Block &block, void **ptr);
-	void *alloc_after_failure(const Block &block, int err);
+	void *alloc_after_failure(Block &block, int err);
 	[[noreturn]] void fail_full(const Block &block);
 	void report(void *ptr, int64_t change);
 	void give_back(void *ptr, Stream own);

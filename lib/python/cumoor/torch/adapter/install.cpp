@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The two functions that Python calls. Neither starts CUDA. */
 
+#include <dlfcn.h>
+
 #include "allocator.h"
 #include "pinned.h"
 
@@ -14,6 +16,9 @@ static const char *obstacle(api::CUDAAllocator &current)
 {
 	if (current.name() != "native" && current.name() != "cudaMallocAsync")
 		return "the program has installed another allocator";
+	/* It would pause nothing, and say nothing. */
+	if (dlsym(RTLD_DEFAULT, "tms_pause"))
+		return "torch-memory-saver is preloaded, and needs tensors to come from cudaMalloc";
 	if (!current.initialized())
 		return nullptr;
 	for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); index++) {

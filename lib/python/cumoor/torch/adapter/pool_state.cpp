@@ -15,7 +15,10 @@ std::shared_ptr<api::AllocatorState> pool_state_save(Device &device, PoolId id)
 {
 	auto state = std::make_shared<PoolState>();
 
-	state->pool = device.pools.find(id)->id;
+	if (device.pools.find(id)->sourced)
+		left_out("checkpoints of a MemPool with an allocator of its own",
+			 "Give the graphs a pool from graph_pool_handle().");
+	state->pool = id;
 	state->live = device.ledger.list(id);
 	return state;
 }

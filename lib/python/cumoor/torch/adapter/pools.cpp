@@ -27,16 +27,22 @@ const std::shared_ptr<Pool> &Pools::existing(PoolId id)
 	return found->second;
 }
 
-void Pools::hold(PoolId id)
+void Pools::hold(PoolId id, bool sourced)
 {
 	std::lock_guard lock(mutex);
-	open(id)->users++;
+	Pool &pool = *open(id);
+
+	pool.users++;
+	if (sourced)
+		pool.sourced = true;
 }
 
-void Pools::release(PoolId id)
+bool Pools::release(PoolId id)
 {
 	std::lock_guard lock(mutex);
-	existing(id)->users--;
+	Pool &pool = *existing(id);
+
+	return !--pool.users && pool.sourced;
 }
 
 int Pools::users(PoolId id)
@@ -109,7 +115,10 @@ void Pools::end(PoolId id)
 	end_captures(id);
 }
 
-/* What a capture allocates must be its graph's, whatever other pool the thread has asked for. */
+/*
+ * What a capture takes from cumoor must be its graph's, whatever other pool the thread has asked
+ * for. A sourced pool's memory stays in place for as long as the program keeps the pool.
+ */
 std::shared_ptr<Pool> Pools::route_slowly(cudaStream_t stream)
 {
 	bool capturing = streams.capture_of(stream);
@@ -117,7 +126,8 @@ std::shared_ptr<Pool> Pools::route_slowly(cudaStream_t stream)
 
 	end_captures();
 	for (auto route = routes.rbegin(); route != routes.rend(); ++route)
-		if (route->for_capture == capturing && route->filter(stream))
+		if ((route->for_capture == capturing || route->pool->sourced) &&
+		    route->filter(stream))
 			return route->pool;
 	return nullptr;
 }

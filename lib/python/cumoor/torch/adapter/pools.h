@@ -21,8 +21,10 @@ public:
 	{
 	}
 
-	void hold(PoolId id);
-	void release(PoolId id);
+	void hold(PoolId id, bool sourced);
+
+	/* True if that was the last user of a sourced pool. */
+	bool release(PoolId id);
 	int users(PoolId id);
 	std::shared_ptr<Pool> find(PoolId id);
 

@@ -4,12 +4,24 @@
 namespace cumoor
 {
 
+/* The peaks may have come at different times, so their sum is an upper bound. */
+static void add(Stat &sum, const Stat &more)
+{
+	sum.current += more.current;
+	sum.peak += more.peak;
+	sum.allocated += more.allocated;
+	sum.freed += more.freed;
+}
+
 api::DeviceStats report_stats(Device &device)
 {
 	using Type = c10::CachingAllocator::StatType;
 	auto [pages, held] = device.pages.stats();
+	auto [segments, sourced] = device.segments.stats();
 	api::DeviceStats stats = device.ledger.read_stats();
 
+	add(pages, segments);
+	add(held, sourced);
 	stats.active = stats.allocation;
 	stats.active_bytes = stats.allocated_bytes;
 	/* Pages move between small and large blocks, so they are not told apart. */
@@ -68,6 +80,7 @@ void report_segments(Device &device, PoolId pool, std::vector<api::SegmentInfo> 
 		}
 		add_gap(segment, end - at);
 	}
+	device.sourced.report(pool, segments);
 }
 
 } // namespace cumoor
