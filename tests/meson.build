@@ -10,8 +10,8 @@ if have_cuda
   subdir('standin')
   subdir('vm')
 endif
-foreach folder : ['rig', 'sys', 'platform', 'gc', 'memory', 'pool', 'stats', 'stage', 'share', 'outside',
-    'safetensors', 'checkpoint', 'buffer', 'graph', 'autograd', 'module', 'faults']
+foreach folder : ['rig', 'sys', 'platform', 'gc', 'memory', 'pool', 'stats', 'stage', 'suspend', 'share',
+    'outside', 'safetensors', 'checkpoint', 'buffer', 'graph', 'autograd', 'module', 'faults']
   subdir(folder)
 endforeach
 

@@ -173,8 +173,9 @@ int fence_set_wait(const struct fence_set *set)
 {
 	int err = 0;
 
-	for (size_t i = 0; i < set->count && !err; i++)
-		err = fence_wait(set->fences[i]);
+	/* Even after a failure: the caller may be about to unmap what the other streams use. */
+	for (size_t i = 0; i < set->count; i++)
+		err = fence_wait(set->fences[i]) ?: err;
 	return err;
 }
 

@@ -579,7 +579,8 @@ int cumoor_block_expose(struct cumoor_device *dev, void *ptr, uint64_t *id);
  *
  * A suspended block keeps its address, but no work may touch it until it is resumed. It may be
  * freed, and new blocks are not suspended. A NULL @tag means all blocks, and graphs' memory too;
- * "" means those with no tag. A tag that has never been set is -ENOENT.
+ * "" means those with no tag. A tag that has never been set is -ENOENT. A NULL @dev means every
+ * device that has a pool.
  */
 
 #define CUMOOR_SUSPEND_DISCARD 0x1u /* the contents are undefined after the resume */
@@ -614,6 +615,8 @@ struct cumoor_gate {
 	 */
 	int (*close)(uint64_t patience_ns, const char **why);
 	void (*open)(void); /* perhaps on another thread */
+	int (*hold)(uint64_t patience_ns, bool step, const char **why);
+	void (*release)(void);
 };
 
 /*

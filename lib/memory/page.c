@@ -8,6 +8,11 @@
 #include "sys/size.h"
 #include "sys/topology.h"
 
+#define REMAP_TRIES 100
+#define REMAP_PAUSE_NS (10 * NS_PER_MS)
+
+static _Atomic uint64_t mappings;
+
 int page_create(struct memory *memory, size_t size, struct pin *pin, struct page **out)
 {
 	int node = pin ? topology_usable_node(memory->dev->info.node) : -1;
@@ -67,7 +72,6 @@ static int grant_access(struct memory *memory, uintptr_t addr, size_t size)
 
 int pages_map(struct region *region, uintptr_t addr, size_t size, struct page *const *pages)
 {
-	static _Atomic uint64_t mappings;
 	struct memory *memory = region->memory;
 	size_t step = region->page_size, mapped = 0;
 	int err = 0;
@@ -111,4 +115,88 @@ void pages_unmap(struct region *region, uintptr_t addr, size_t size)
 		page_put(memory, *page_at(region, at));
 		*page_at(region, at) = NULL;
 	}
+}
+
+/* With the driver alone: this tells neither the region nor the hooks. */
+static int map_one(struct memory *memory, uintptr_t addr, const struct page *page)
+{
+	int err = device_call(memory->dev, page_map, (void *)addr, page->size, page->handle);
+
+	memory->driver_calls++;
+	if (err)
+		return err;
+	err = grant_access(memory, addr, page->size);
+	if (err)
+		device_undo(memory->dev, page_unmap, (void *)addr, page->size);
+	return err;
+}
+
+/* The page is mapped meanwhile at addresses of its own. */
+static int page_fill_from(struct memory *memory, const struct page *page, uintptr_t source)
+{
+	struct cumoor_device *dev = memory->dev;
+	void *scratch;
+	int err = device_call(dev, address_reserve, page->size, &scratch);
+
+	if (err)
+		return err;
+	err = map_one(memory, (uintptr_t)scratch, page);
+	if (!err) {
+		err = device_call(dev, copy, scratch, (void *)source, page->size, NULL)
+			      ?: device_call(dev, stream_sync, NULL);
+		device_undo(dev, page_unmap, scratch, page->size);
+	}
+	device_undo(dev, address_free, scratch, page->size);
+	return err;
+}
+
+/* The program must not go on with a hole there, so only a driver that has broken down ends this. */
+static void map_again(struct memory *memory, uintptr_t addr, const struct page *page)
+{
+	struct error_text cause;
+	int err, tries = 0;
+
+	error_save(&cause);
+	while ((err = map_one(memory, addr, page)) && (err == -ENOMEM || ++tries < REMAP_TRIES))
+		sleep_ns(REMAP_PAUSE_NS);
+	if (err)
+		warn_once("an overflow page cannot be mapped again: %s", cumoor_error());
+	error_restore(&cause);
+}
+
+static int page_replace(struct region *region, uintptr_t addr, struct page **page)
+{
+	struct memory *memory = region->memory;
+	struct page *old = *page_at(region, addr);
+	int err;
+
+	hooks_fire(region, addr, old->size, false);
+	device_undo(memory->dev, page_unmap, (void *)addr, old->size);
+	err = map_one(memory, addr, *page);
+	if (err) {
+		map_again(memory, addr, old);
+	} else {
+		(*page)->mapping = ++mappings;
+		*page_at(region, addr) = *page;
+		*page = old;
+	}
+	hooks_fire(region, addr, old->size, true);
+	return err;
+}
+
+int page_bring_home(struct region *region, uintptr_t addr)
+{
+	struct page *page;
+	int err = holding_charge(&region->memory->holding, region->page_size);
+
+	if (err)
+		return err;
+	err = page_create(region->memory, region->page_size, NULL, &page);
+	if (err) {
+		holding_uncharge(&region->memory->holding, region->page_size);
+		return err;
+	}
+	err = page_fill_from(region->memory, page, addr) ?: page_replace(region, addr, &page);
+	page_put(region->memory, page);
+	return err;
 }

@@ -33,4 +33,11 @@ int pages_map(struct region *region, uintptr_t addr, size_t size, struct page *c
 /* Nothing may still be using the range: this waits for no queued work. */
 void pages_unmap(struct region *region, uintptr_t addr, size_t size);
 
+/*
+ * Put a new device page, with the same contents, in the place of the overflow page at @addr.
+ * Nothing may be using that. The caller has checked the process's own limit, and this gives
+ * -ENOMEM past one that it shares.
+ */
+int page_bring_home(struct region *region, uintptr_t addr);
+
 #endif

@@ -106,4 +106,5 @@ void region_release(struct region *region)
 	}
 	list_remove(&region->link);
 	free(region->pages);
+	free(region->absences);
 }

@@ -21,6 +21,7 @@ struct region {
 	size_t asked;	     /* of the driver, for a plain region; `size` is that rounded up */
 	size_t page_size;    /* 0 for a plain or pinned region, which is all there */
 	struct page **pages; /* NULL where nothing is mapped */
+	struct absence **absences;	 /* like those, or NULL; see pool/absent/absence.h */
 	struct cumoor_device *registrar; /* of pinned memory */
 	bool in_pieces;
 	struct pin pin;

@@ -19,7 +19,7 @@ const char *tag_name(unsigned int tag)
 	return names[tag];
 }
 
-static int tag_find(const char *name)
+int tag_find(const char *name)
 {
 	for (unsigned int i = 0, count = tag_count; i < count; i++)
 		if (!strcmp(names[i], name))

@@ -22,6 +22,9 @@ static inline uint16_t tag_current(void)
 	return atomic_load_explicit(&tag_count, memory_order_relaxed) > 1 ? tag_of_thread : 0;
 }
 
+/* The number of @name, or -1 if it has never been set. */
+int tag_find(const char *name);
+
 /* The number for @name, which is added if it is new; or a negative errno. */
 int tag_get(const char *name);
 

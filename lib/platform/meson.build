@@ -8,6 +8,7 @@ library_sources += files(
   'host/memory.c',
   'host/queue.c',
   'host/stream.c',
+  'pause.c',
   'platform.c',
 )
 if have_cuda

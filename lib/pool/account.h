@@ -119,6 +119,16 @@ struct roster {
 	uint64_t asleep_used;
 };
 
+struct absence;
+
+/* The pages that are suspended, or on their way; see pool/absent/absence.h. */
+struct absent {
+	size_t pages;
+	uint64_t bytes, host_bytes, disk_bytes; /* of those that have left */
+	atomic_bool ever_by_program;
+	void (*destroy)(struct absence *absence); /* the suspend layer's */
+};
+
 struct account {
 	struct cumoor_device *dev; /* NULL for pinned memory */
 	struct gc *gc;
@@ -142,6 +152,7 @@ struct account {
 	struct list pending; /* struct claims: freed blocks that wait */
 	struct list
 		retiring; /* struct claims: addresses whose pages have moved or are to go back */
+	struct absent absent;
 	struct list captures;
 	struct timeline *idle_branches; /* manual timelines for captures */
 	bool (*pressure)(size_t size, void *data);
@@ -151,6 +162,12 @@ struct account {
 	uint64_t window_ns;
 	unsigned int handovers;
 };
+
+/* Left on the card while idle pages will do, since NCCL and cuBLAS allocate for themselves. */
+static inline uint64_t account_headroom(const struct account *account)
+{
+	return min_u64(GIB, account->dev->info.memory_bytes / 8);
+}
 
 /* The account of @dev, or of pinned memory if that is NULL. Checks for fork and exit. */
 int account_get(struct cumoor_device *dev, struct account **account);

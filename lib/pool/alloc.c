@@ -4,6 +4,7 @@
 #include "gc/defer.h"
 #include "ledger/record.h"
 #include "place/place.h"
+#include "platform/pause.h"
 #include "pool/lane.h"
 #include "pool/pending.h"
 #include "pool/slow/search.h"
@@ -28,6 +29,9 @@ static int alloc_in_account(struct pool *pool, const struct stream *stream, size
 	};
 	int err;
 
+	/* A pause holds up no pinned memory, which its own copies need. */
+	if (account->dev)
+		pause_hold();
 	account_lock(account);
 	err = lane_get(pool, stream->timeline, &alloc.lane);
 	if (alloc.capturing)
@@ -37,6 +41,8 @@ static int alloc_in_account(struct pool *pool, const struct stream *stream, size
 	if (alloc.capturing)
 		account->gc->capturing--;
 	account_unlock(account);
+	if (account->dev)
+		pause_drop();
 	return err == -ENOSPC && alloc.over_budget ? -EDQUOT : err;
 }
 

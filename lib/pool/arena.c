@@ -123,7 +123,7 @@ int regions_walk(struct account *account, int (*fn)(const struct arena_region *r
 
 	account_lock(account);
 	lanes_lock_all(account);
-	list_for_each(region, &account->memory->regions, base.link)
+	account_for_each_region(region, account)
 		if ((err = fn(region, data)))
 			break;
 	lanes_unlock_all(account);

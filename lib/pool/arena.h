@@ -19,6 +19,13 @@ static inline struct block *block_after(const struct block *block)
 	return block->next->state == BLOCK_BORDER ? block->next->next : block->next;
 }
 
+/* With all lanes locked. The body may set @block to one that it has been merged into. */
+#define region_for_each_block(block, region) \
+	for (struct block *block = (region)->first.next; block; (block) = block_after(block))
+
+#define account_for_each_region(region, account) \
+	list_for_each(region, &(account)->memory->regions, base.link)
+
 static inline bool block_is_vacant(const struct block *block)
 {
 	return !block_heap(block)->timeline;

@@ -16,7 +16,8 @@
 enum block_state {
 	BLOCK_FREE,
 	BLOCK_LIVE,
-	BLOCK_HELD, /* in nobody's hands yet: pending, being mapped, or waiting to be unmapped */
+	BLOCK_HELD,   /* in nobody's hands yet: pending, being mapped, or waiting to be unmapped */
+	BLOCK_PARKED, /* free, but kept from use while a page under it is suspended */
 	/*
 	 * No addresses. It stands at each end of a region and wherever two heaps meet, so a heap
 	 * never reads another's blocks. The left heap writes its prev, and the right its next.

@@ -5,6 +5,7 @@
 
 #include "gc/defer.h"
 #include "platform/cuda/libcuda.h"
+#include "platform/pause.h"
 #include "pool/alloc.h"
 #include "pool/lane.h"
 #include "pool/pending.h"
@@ -104,7 +105,7 @@ static bool waits_only_for(const struct block *block, struct fence fence)
 	for (size_t i = 0; i < claims->fences.count; i++)
 		if (claims->fences.fences[i].timeline != own || !fence.seq)
 			return false;
-	return !claims->refs;
+	return !claims->refs && claims->suspension == RUNNING;
 }
 
 static void free_at_once(const struct account *account, struct block *block, uint64_t seq)
@@ -211,7 +212,7 @@ static int block_fences(struct account *account, void *ptr, struct fence_set *se
 		return err;
 	claims = block->claims;
 	*size = block->size;
-	if (block_pool(block)->captured)
+	if (block_pool(block)->captured || (claims && claims->suspension != RUNNING))
 		err = -EBUSY;
 	else
 		err = claims && claims->refs ? -EAGAIN : fence_set_add(set, block_fence(block));
@@ -222,7 +223,7 @@ static int block_fences(struct account *account, void *ptr, struct fence_set *se
 	return err;
 }
 
-/* Overwrite the block on @s, once its rightful users are done. What a graph uses is spared. */
+/* Overwrite the block on @s, after its rightful users. A graph's or a suspended one is spared. */
 static int poison(struct account *account, void *ptr, cumoor_stream s)
 {
 	struct fence_set users = { 0 };
@@ -232,6 +233,7 @@ static int poison(struct account *account, void *ptr, cumoor_stream s)
 
 	if (err || capture)
 		return err;
+	PAUSE_SCOPE();
 	while ((err = block_fences(account, ptr, &users, &size)) == -EAGAIN)
 		sleep_ns(POISON_PAUSE_NS);
 	if (!err)

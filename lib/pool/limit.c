@@ -2,22 +2,10 @@
 /* The public calls that bound, grow and shrink an account. */
 
 #include "memory/registry.h"
+#include "platform/pause.h"
 #include "pool/alloc.h"
 #include "pool/reclaim.h"
 #include "pool/slow/search.h"
-
-static void trim(struct account *account, uint64_t keep)
-{
-	struct memory_wait wait = { 0 };
-
-	account->kept = min_u64(account->kept, keep);
-	do {
-		account_collect(account, NULL);
-		reclaim(account, keep, RECLAIM_OVERFLOW);
-	} while ((account->memory->reserved > keep || account->memory->overflow) &&
-		 memory_wait(account, &wait, keep, RECLAIM_OVERFLOW));
-	memory_wait_free(&wait);
-}
 
 int cumoor_trim(struct cumoor_device *dev, uint64_t keep)
 {
@@ -27,7 +15,7 @@ int cumoor_trim(struct cumoor_device *dev, uint64_t keep)
 	if (err)
 		return err;
 	account_lock(account);
-	trim(account, keep);
+	account_trim(account, keep);
 	if (!dev)
 		registry_shed_cache();
 	account_unlock(account);
@@ -44,7 +32,7 @@ int cumoor_limit_set(struct cumoor_device *dev, uint64_t bytes)
 	account_lock(account);
 	memory_set_limit(account->memory, bytes);
 	if (account->memory->reserved > bytes)
-		trim(account, bytes);
+		account_trim(account, bytes);
 	account_unlock(account);
 	return 0;
 }
@@ -69,6 +57,7 @@ int cumoor_reserve(struct cumoor_device *dev, size_t bytes)
 
 	if (err)
 		return err;
+	PAUSE_SCOPE();
 	account_lock(account);
 	/* It goes to the legacy stream's lane with no fence, so any stream can take it. */
 	err = bytes > MAX_BLOCK ? -ENOSPC

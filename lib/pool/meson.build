@@ -1,4 +1,5 @@
 library_sources += files(
+  'absent/absence.c',
   'account.c',
   'alloc.c',
   'arena.c',

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-#include "pool/arena.h"
+#include "pool/absent/absence.h"
 #include "sys/settings.h"
 
 /*
@@ -131,9 +131,20 @@ static struct lane *lane_for(const struct block *block, struct fence last, struc
 	return NULL;
 }
 
-static void collect_blocks(struct account *account, struct lane *taker)
+/* A device fence stays with the block, as it would in its lane. */
+static void park(struct account *account, struct claims *claims)
+{
+	claims->block->state = BLOCK_PARKED;
+	account->pending_bytes -= claims->block->size;
+	list_remove(&claims->link);
+	claims_free(claims);
+}
+
+/* True if any has been parked. */
+static bool collect_blocks(struct account *account, struct lane *taker)
 {
 	struct claims *claims, *next;
+	bool parked = false;
 
 	lanes_lock_all(account);
 	list_for_each_safe(claims, next, &account->pending, link) {
@@ -144,6 +155,12 @@ static void collect_blocks(struct account *account, struct lane *taker)
 		fence_set_prune(&claims->fences);
 		if (claims->refs || left->count > 1 || spares_stock(&account->spares, 2))
 			continue;
+		if (block_is_absent(claims->block)) {
+			parked |= !left->count;
+			if (!left->count)
+				park(account, claims);
+			continue;
+		}
 		if (left->count)
 			last = left->fences[0];
 		lane = lane_for(claims->block, last, taker);
@@ -151,6 +168,18 @@ static void collect_blocks(struct account *account, struct lane *taker)
 			hand_over(account, claims, lane, last.seq);
 	}
 	lanes_unlock_all(account);
+	return parked;
+}
+
+bool block_is_retiring(const struct account *account, const struct block *block)
+{
+	const struct claims *claims;
+
+	assert_account_locked(account);
+	list_for_each(claims, &account->retiring, link)
+		if (claims->block == block)
+			return true;
+	return false;
 }
 
 static bool destroy_unless_capturing(const struct account *account, struct arena_region *region)
@@ -230,7 +259,8 @@ void pending_collect(struct account *account, struct lane *taker)
 	if (list_empty(&account->pending) && list_empty(&account->retiring))
 		return;
 	pending_poll(account, is_worth_a_device_fence(account));
-	collect_blocks(account, taker);
+	if (collect_blocks(account, taker))
+		absences_tidy(account);
 	retired_collect(account);
 }
 
@@ -272,7 +302,8 @@ int pending_absorb(struct slow_alloc *alloc)
 		if (absorbed >= alloc->size)
 			break;
 		if (claims->refs || block_pool(claims->block) != pool ||
-		    !lane_may_lend(block_heap(claims->block)->lane, alloc->lane))
+		    !lane_may_lend(block_heap(claims->block)->lane, alloc->lane) ||
+		    block_is_absent(claims->block))
 			continue;
 		err = absorb(alloc, claims);
 		if (err && err != -EBUSY)

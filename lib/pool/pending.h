@@ -8,6 +8,13 @@
 /* Stands for "up to the free" in the fence of a use on an attached stream. */
 #define SEQ_UNTIL_FREE UINT64_MAX
 
+enum suspension {
+	RUNNING,
+	LEAVING,
+	BY_PROGRAM,
+	FROM_OUTSIDE, /* with the whole process, which is not to notice */
+};
+
 /*
  * What a block must wait for beyond its own stream, or a retired address before it is unmapped. The
  * block's lock guards this while it is live, and the account's lock afterwards.
@@ -19,7 +26,17 @@ struct claims {
 	atomic_uint refs; /* requests that write to it; dropped with no lock */
 	uint64_t trace_id;
 	bool exposed; /* the layer is to hear of its free */
+	enum suspension suspension;
+	bool discarded; /* its contents, if it is suspended */
 };
+
+/* Whether the program has suspended the live, locked @block. */
+static inline bool block_is_suspended(const struct block *block)
+{
+	return block->claims && block->claims->suspension == BY_PROGRAM;
+}
+
+#define fail_suspended(ptr) fail(-EBUSY, "the block at %p is suspended: resume it first", ptr)
 
 /* The claims of a live, locked block, made if need be, with room for @more fences. */
 int claims_get(struct block *block, size_t more, struct claims **claims);
@@ -56,6 +73,8 @@ void retirements_free(struct list *prepared);
 
 /* Unmap a held run of pages, or free a held plain region, once its fence has passed. */
 void retire(struct list *prepared, struct block *block);
+
+bool block_is_retiring(const struct account *account, const struct block *block);
 
 /* Do so for those whose fences were last seen to have passed. */
 void retired_collect(struct account *account);

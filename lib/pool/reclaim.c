@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "pool/reclaim.h"
 
-#include "pool/arena.h"
+#include "pool/absent/absence.h"
 #include "pool/pending.h"
 
 #define FIRST_PAUSE_NS (10 * NS_PER_US)
@@ -281,6 +281,8 @@ void pool_shed_before_growth(struct pool *pool, size_t size)
 
 static void pool_drain(struct pool *pool)
 {
+	if (pool->account->absent.pages)
+		absences_tidy(pool->account);
 	pool_shed(pool);
 	if (!pool->regions)
 		pool->state = POOL_UNUSED;
@@ -354,4 +356,18 @@ bool memory_wait(struct account *account, struct memory_wait *wait, uint64_t kee
 void memory_wait_free(struct memory_wait *wait)
 {
 	fence_set_free(&wait->fences);
+}
+
+void account_trim(struct account *account, uint64_t keep)
+{
+	struct memory_wait wait = { 0 };
+
+	account->kept = min_u64(account->kept, keep);
+	do {
+		account_collect(account, NULL);
+		reclaim(account, keep, RECLAIM_OVERFLOW);
+	} while ((account->memory->reserved > keep || account->memory->overflow ||
+		  account->absent.pages) &&
+		 memory_wait(account, &wait, keep, RECLAIM_OVERFLOW));
+	memory_wait_free(&wait);
 }

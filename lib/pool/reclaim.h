@@ -43,4 +43,7 @@ bool memory_wait(struct account *account, struct memory_wait *wait, uint64_t kee
 		 unsigned int flags);
 void memory_wait_free(struct memory_wait *wait);
 
+/* cumoor_trim(), with the account locked. This lets go of the lock while it waits. */
+void account_trim(struct account *account, uint64_t keep);
+
 #endif

@@ -22,7 +22,7 @@ struct demand account_demand(struct account *account, bool restart)
 			lane->ceiling = lane->used;
 	}
 	lanes_unlock_all(account);
-	demand.least = max_u64(used, account->kept);
+	demand.least = max_u64(excess(used, account->absent.bytes), account->kept);
 	demand.peak = max_u64(ceilings, account->recent_peak);
 	if (restart) {
 		account->earlier_peak = max_u64(account->earlier_peak, ceilings);

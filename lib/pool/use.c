@@ -82,6 +82,7 @@ int cumoor_use(struct cumoor_device *dev, void *ptr, cumoor_stream s)
 int range_check(const void *ptr, size_t size)
 {
 	struct block *block = block_lock_at((uintptr_t)ptr);
+	bool suspended;
 	size_t room;
 
 	if (!block)
@@ -89,7 +90,10 @@ int range_check(const void *ptr, size_t size)
 			       ? fail(-EINVAL, "%s bytes at %p wrap around", COUNT(size), ptr)
 			       : 0;
 	room = block_end(block) - (uintptr_t)ptr;
+	suspended = block_is_suspended(block);
 	block_unlock(block);
+	if (suspended)
+		return fail_suspended(ptr);
 	if (size > room)
 		return fail(-EINVAL, "%s bytes at %p run past their block, which ends after %s",
 			    COUNT(size), ptr, COUNT(room));

@@ -4,6 +4,7 @@
  * allocating: mapping a model's pages takes a tenth as long as filling them.
  */
 
+#include "platform/pause.h"
 #include "pool/alloc.h"
 #include "safetensors/file.h"
 #include "stage/stager.h"
@@ -251,6 +252,7 @@ static int load_run(struct load *load)
 {
 	int err = check_fit(load);
 
+	PAUSE_SCOPE(); /* its transfer waits for its allocations */
 	if (!err)
 		err = load_start(load);
 	if (!err)

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "platform/cuda/libcuda.h"
+#include "platform/pause.h"
 #include "pool/arena.h"
 #include "pool/lane.h"
 #include "pool/pending.h"
@@ -17,6 +18,8 @@ static int export_layout(const struct account *account, const struct block *bloc
 	if (block_pool(block)->plain || !account->dev->ops->page_export)
 		return fail(-ENOTSUP, "a plain region has no pages: share it by classic CUDA IPC, "
 				      "or set CUMOOR_POOL=paged");
+	if (block_is_suspended(block))
+		return fail_suspended((void *)block->addr);
 	region = region_of(block);
 	start = region_round_down(region, block->addr);
 	layout->pages = (region_round_up(region, block_end(block)) - start) / region->page_size;
@@ -68,6 +71,7 @@ int cumoor_export(struct cumoor_device *dev, void *ptr, struct cumoor_export *la
 
 	if (err)
 		return err;
+	PAUSE_SCOPE();
 	account_lock(account);
 	err = export_locate(account, ptr, layout, &pages);
 	if (!err && layout->pages > max_fds)
@@ -126,6 +130,7 @@ int cumoor_block_expose(struct cumoor_device *dev, void *ptr, uint64_t *id)
 
 	if (err)
 		return err;
+	PAUSE_SCOPE();
 	account_lock(account);
 	err = export_locate(account, ptr, &layout, &pages);
 	if (!err)

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "memory/registry.h"
+#include "platform/pause.h"
 #include "stage/pieces.h"
 #include "stage/stager.h"
 
@@ -136,6 +137,7 @@ int cumoor_copy(struct cumoor_device *dev, void *dst, const void *src, size_t si
 		return fail_null();
 	if ((uintptr_t)dst - (uintptr_t)src < size || (uintptr_t)src - (uintptr_t)dst < size)
 		return fail(-EINVAL, "cumoor_copy: the ranges at %p and %p overlap", dst, src);
+	PAUSE_SCOPE();
 	err = range_classify(dev, dst, size, &copy.dst_kind);
 	if (!err)
 		err = range_classify(dev, src, size, &copy.src_kind);

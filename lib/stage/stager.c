@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "stage/stager.h"
 
+#include "platform/pause.h"
 #include "stage/workers/worker.h"
 #include "sys/process.h"
 #include "sys/settings.h"
@@ -152,7 +153,7 @@ static int start_workers(struct stager *stager, unsigned int wanted)
 	return stager->worker_count ? 0 : err;
 }
 
-int stager_submit(struct stager *stager, struct transfer *transfer)
+static int submit(struct stager *stager, struct transfer *transfer)
 {
 	int err = stager ? 0 : stager_get(transfer_device(transfer), &stager);
 	struct dispatcher *dispatcher;
@@ -172,5 +173,17 @@ int stager_submit(struct stager *stager, struct transfer *transfer)
 	mutex_unlock(&dispatcher->lock);
 	if (err)
 		slots_release(&dispatcher->slots);
+	return err;
+}
+
+/* The worker that completes the transfer drops its hold. */
+int stager_submit(struct stager *stager, struct transfer *transfer)
+{
+	int err;
+
+	pause_hold();
+	err = submit(stager, transfer);
+	if (err)
+		pause_drop();
 	return err;
 }

@@ -3,6 +3,8 @@
 
 #include <string.h>
 
+#include "platform/pause.h"
+#include "pool/account.h"
 #include "stage/cache/page_cache.h"
 #include "stage/pieces.h"
 #include "stage/stager.h"
@@ -125,10 +127,27 @@ bool transfer_is_small(const struct transfer *transfer)
 	return transfer->total <= INLINE_BYTES && transfer->count <= INLINE_SEGMENTS;
 }
 
-int transfer_start(struct transfer *transfer, struct stager *stager, cumoor_stream s)
+/* A save in the background starts its transfers long after their memory was looked at. */
+static int refuse_suspended(const struct transfer *transfer)
 {
+	const struct account *account = transfer->dev ? transfer->dev->account : NULL;
 	int err = 0;
 
+	if (!account || !account->absent.ever_by_program)
+		return 0;
+	for (size_t i = 0; i < transfer->count && !err; i++)
+		err = range_check(transfer->segments[i].ptr, 0);
+	return err;
+}
+
+int transfer_start(struct transfer *transfer, struct stager *stager, cumoor_stream s)
+{
+	int err;
+
+	PAUSE_SCOPE();
+	err = refuse_suspended(transfer);
+	if (err)
+		return err;
 	if (!transfer_is_small(transfer))
 		return stager_submit(stager, transfer);
 	transfer->ready_ns = now_ns();

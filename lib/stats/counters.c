@@ -14,6 +14,9 @@ static void add_account(struct account *account, struct cumoor_stats *stats)
 	stats->pending_bytes = account->pending_bytes;
 	stats->failures = account->failures;
 	stats->pages_moved = account->pages_moved;
+	stats->suspended_bytes = account->absent.bytes;
+	stats->suspended_host_bytes = account->absent.host_bytes;
+	stats->suspended_disk_bytes = account->absent.disk_bytes;
 	lanes_lock_all(account);
 	account_for_each_lane(pool, lane, account) {
 		stats->used_bytes += lane->used;

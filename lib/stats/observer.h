@@ -15,6 +15,11 @@ void trace_use(uint64_t id, unsigned int stream);
 void trace_free(uint64_t id, unsigned int stream, bool cached);
 
 void publish_start(void);
+
+/* Show CUMOOR_STATS_SUSPENDED or its like, and the figures, at once: the process may be frozen
+ * next. */
+void publish_state(unsigned int state);
+
 void explain_full(struct pool *pool, size_t size, bool over_budget);
 void explain_refused_charge(struct memory *memory, uint64_t size, uint64_t limit);
 void summary_print(void);

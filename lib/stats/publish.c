@@ -33,6 +33,10 @@ static struct subject subjects[CUMOOR_STATS_DEVICES];
 static struct cumoor_stats_places *shown_places; /* may be NULL */
 static uint64_t first_tick_ns;
 
+static struct mutex lock;		     /* held to publish */
+static struct cumoor_stats_area *shown_area; /* NULL until it is ready */
+static unsigned int shown_state;
+
 #define set_text(field, text) snprintf(memset(field, 0, sizeof(field)), sizeof(field), "%s", text)
 
 static_assert(PLACE_SIZE == CUMOOR_STATS_PLACE_SIZE, "a place's name is shown whole");
@@ -96,6 +100,9 @@ static void measure(struct subject *subject)
 	figures->overflow_bytes = stats.overflow_bytes;
 	figures->managed_bytes = stats.managed_bytes;
 	figures->card_bytes = dev->info.memory_bytes;
+	figures->suspended_bytes = stats.suspended_bytes;
+	figures->suspended_host_bytes = stats.suspended_host_bytes;
+	figures->suspended_disk_bytes = stats.suspended_disk_bytes;
 	show_traffic(figures->traffic, dev->traffic, CUMOOR_STATS_DEVICE_WAYS);
 	if ((stats.allocations == subject->allocations && stats.blocks == subject->blocks) ||
 	    now_ns() < subject->census_due_ns)
@@ -115,6 +122,7 @@ static void publish(struct cumoor_stats_area *area)
 {
 	uint32_t mask = 0, shown = area->device_mask;
 
+	assert_held(&lock);
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++) {
 		const struct cumoor_device *dev = device_if_known(i);
 
@@ -126,6 +134,7 @@ static void publish(struct cumoor_stats_area *area)
 	}
 	step_sequence(area);
 	area->device_mask = mask;
+	area->state = shown_state;
 	area->pool_bytes = module_pinned_bytes;
 	show_traffic(area->traffic, &host_traffic[CUMOOR_FILE_TO_HOST], CUMOOR_STATS_HOST_WAYS);
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
@@ -145,7 +154,9 @@ static void publish(struct cumoor_stats_area *area)
 static void *publish_for_good(void *area)
 {
 	for (;;) {
+		mutex_lock(&lock);
 		publish(area);
+		mutex_unlock(&lock);
 		sleep_ns(TICK_NS - (now_ns() - first_tick_ns) % TICK_NS);
 		block_clock = (now_ns() - first_tick_ns) / TICK_NS;
 	}
@@ -170,6 +181,9 @@ static void start(void)
 	if (rank >= 0)
 		snprintf(area->rank, sizeof(area->rank), "%d", rank);
 	step_sequence(area);
+	mutex_lock(&lock);
+	shown_area = area;
+	mutex_unlock(&lock);
 	if (!thread_start(&thread, "cumoor-stats", NULL, publish_for_good, area))
 		pthread_detach(thread);
 }
@@ -177,4 +191,13 @@ static void start(void)
 void publish_start(void)
 {
 	pthread_once(&once, start);
+}
+
+void publish_state(unsigned int state)
+{
+	mutex_lock(&lock);
+	shown_state = state;
+	if (shown_area)
+		publish(shown_area);
+	mutex_unlock(&lock);
 }

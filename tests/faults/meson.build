@@ -7,5 +7,6 @@ test_sources += files(
   'save.c',
   'soak.c',
   'spill.c',
+  'suspend.c',
   'sweep.c',
 )

@@ -4,6 +4,7 @@
 #include <dirent.h>
 #include <fcntl.h>
 #include <linux/filter.h>
+#include <linux/magic.h>
 #include <linux/seccomp.h>
 #include <signal.h>
 #include <stdarg.h>
@@ -11,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/vfs.h>
 
 char scratch_root[256], memory_root[256];
 struct io_faults read_faults, write_faults;
@@ -33,6 +35,15 @@ void enter_scratch_in_memory(void)
 	if (*memory_root)
 		memcpy(scratch_root, memory_root, sizeof(scratch_root));
 	enter_scratch();
+}
+
+void skip_unless_scratch_is_a_disk(void)
+{
+	struct statfs fs;
+
+	OK(statfs(scratch_root, &fs));
+	if (fs.f_type == TMPFS_MAGIC)
+		skip("TMPDIR is in memory");
 }
 
 void write_file(const char *path, const void *bytes, size_t size)
@@ -304,6 +315,8 @@ int open64(const char *file, int oflag, ...)
 
 FILE *fopen64(const char *filename, const char *modes)
 {
+	if (before_open)
+		before_open(filename);
 	return call_fails() ? NULL : NEXT(fopen64)(filename, modes);
 }
 

@@ -14,6 +14,9 @@ void enter_scratch(void);
 /* Before those: have that folder in /dev/shm, where syncing a file takes no time. */
 void enter_scratch_in_memory(void);
 
+/* Before those too. */
+void skip_unless_scratch_is_a_disk(void);
+
 /* Folders on the way are made. */
 void write_file(const char *path, const void *bytes, size_t size);
 void write_text(const char *path, const char *text);
@@ -62,7 +65,7 @@ extern char step_log[4096];
 /* Steps, and all else that opens, examines or reads a file. They fail with EIO. */
 extern struct spied file_calls;
 
-/* If set, this is called as open() begins. */
+/* If set, this is called as open() or fopen() begins. */
 extern void (*before_open)(const char *path);
 
 /* The file must hold @expected and no more. */

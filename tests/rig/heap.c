@@ -144,9 +144,12 @@ void *aligned_alloc(size_t alignment, size_t size)
 	return refused() ? NULL : CALL_BELOW(memalign, alignment, size);
 }
 
+/* Nothing over a mapping is how the host platform unmaps a page, which takes no memory. */
 void *mmap64(void *addr, size_t len, int prot, int flags, int fd, off64_t offset)
 {
-	return refused() ? MAP_FAILED : NEXT(mmap64)(addr, len, prot, flags, fd, offset);
+	bool unmaps = flags & MAP_FIXED && flags & MAP_ANONYMOUS && prot == PROT_NONE;
+
+	return !unmaps && refused() ? MAP_FAILED : NEXT(mmap64)(addr, len, prot, flags, fd, offset);
 }
 
 struct start {

@@ -9,6 +9,7 @@
 #include <string.h>
 
 #include "platform/cuda/context.h"
+#include "platform/pause.h"
 #include "platform/platform.h"
 #include "sys/settings.h"
 #include "sys/util.h"
@@ -284,6 +285,7 @@ static int cuda_copy(void *ctx, void *dst, const void *src, size_t size, cumoor_
 	uint64_t capture;
 	int err = platform_check_stream(s);
 
+	PAUSE_SCOPE();
 	if (err)
 		return err;
 	if (from && from != to && !cuda_stream_capture(ctx, s, &capture) && !capture)
@@ -294,6 +296,7 @@ static int cuda_copy(void *ctx, void *dst, const void *src, size_t size, cumoor_
 
 static int cuda_fill(void *ctx, void *dst, uint8_t value, size_t size, cumoor_stream s)
 {
+	PAUSE_SCOPE();
 	return platform_check_stream(s)
 		       ?: IN_CONTEXT(ctx, cuMemsetD8Async((CUdeviceptr)dst, value, size, s));
 }
@@ -399,6 +402,7 @@ static int cuda_graph_end(void *ctx, cumoor_stream s, void **graph)
 
 static int cuda_graph_launch(void *ctx, void *graph, cumoor_stream s)
 {
+	PAUSE_SCOPE();
 	return IN_CONTEXT(ctx, cuGraphLaunch(graph, s));
 }
 

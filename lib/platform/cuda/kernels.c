@@ -6,6 +6,7 @@
 #include "platform/cuda/add.h"
 #include "platform/cuda/context.h"
 #include "platform/cuda/scatter.h"
+#include "platform/pause.h"
 #include "sys/util.h"
 
 #define SMALLEST_PAGE (64 * KIB)
@@ -70,6 +71,7 @@ int cuda_scatter(void *ctx, const struct cumoor_piece *pieces, size_t count, cum
 	void *arguments[] = { &pieces };
 	CUfunction function;
 
+	PAUSE_SCOPE();
 	if (!c->host_memory_mapped || !all_on_this_card(c, pieces, count) ||
 	    kernel_load(c, KERNEL_SCATTER, &function))
 		return -ENOTSUP;
@@ -85,6 +87,7 @@ int cuda_add(void *ctx, void *dst, const void *src, size_t count, enum cumoor_fl
 	CUfunction function;
 	int err = kernel_load(ctx, KERNEL_ADD, &function);
 
+	PAUSE_SCOPE();
 	if (err || !count)
 		return err;
 	return IN_CONTEXT(ctx, cuLaunchKernel(function, blocks, 1, 1, ADD_THREADS, 1, 1, 0, s,

@@ -8,6 +8,7 @@
 
 #include "platform/host/host.h"
 #include "platform/host/queue.h"
+#include "platform/pause.h"
 #include "platform/platform.h"
 #include "sys/containers/array.h"
 #include "sys/error.h"
@@ -183,6 +184,7 @@ static int push(void *ctx, cumoor_stream s, const struct host_work *work)
 
 static int push_fallible(void *ctx, cumoor_stream s, const struct host_work *work)
 {
+	PAUSE_SCOPE();
 	return host_chance_failure() ?: push(ctx, s, work);
 }
 
@@ -454,6 +456,7 @@ int host_graph_launch(void *ctx, void *handle, cumoor_stream s)
 	const struct host_graph *graph = handle;
 	int err = 0;
 
+	PAUSE_SCOPE();
 	for (size_t i = 0; i < graph->count && !err; i++)
 		err = push(ctx, s, &graph->work[i]);
 	return err;

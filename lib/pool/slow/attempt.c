@@ -9,9 +9,6 @@
 #include "sys/containers/array.h"
 #include "sys/settings.h"
 
-/* Left on the card while idle pages will do, since NCCL and cuBLAS allocate for themselves. */
-#define HEADROOM GIB
-
 struct blocks {
 	struct block **items;
 	size_t count, room;
@@ -123,11 +120,6 @@ static int hold_donors(struct attempt *attempt, enum reach reach, size_t wanted)
 	return err;
 }
 
-static uint64_t headroom(const struct account *account)
-{
-	return min_u64(HEADROOM, account->dev->info.memory_bytes / 8);
-}
-
 static int find_donors(struct attempt *attempt, size_t wanted)
 {
 	int err;
@@ -213,8 +205,9 @@ static int host_share(const struct attempt *attempt, size_t lacking, size_t *hos
 static int choose_sources(struct attempt *attempt, size_t *host)
 {
 	struct account *account = attempt->account;
-	uint64_t room =
-		attempt->alloc->refused ? 0 : memory_room(account->memory, headroom(account));
+	uint64_t room = attempt->alloc->refused
+				? 0
+				: memory_room(account->memory, account_headroom(account));
 	size_t wanted = excess(attempt->span.vacant, round_down(room, attempt->page_size));
 	int err;
 

@@ -28,6 +28,7 @@ static int take_from_own_heap(struct slow_alloc *alloc, enum arena_kind kind)
 	return err;
 }
 
+/* Suspended blocks take no room. */
 static uint64_t used_bytes(struct account *account)
 {
 	uint64_t used;
@@ -35,7 +36,7 @@ static uint64_t used_bytes(struct account *account)
 	lanes_lock_all(account);
 	used = account_used(account);
 	lanes_unlock_all(account);
-	return used;
+	return excess(used, account->absent.bytes);
 }
 
 /* Whether the limit would hold the request beside the live blocks, were all else given back. */

@@ -2,6 +2,7 @@
 /* Making a given range of a graph's sub-pool live again. */
 
 #include "gc/stream.h"
+#include "platform/pause.h"
 #include "pool/arena.h"
 #include "pool/lane.h"
 #include "pool/reclaim.h"
@@ -99,9 +100,11 @@ static int restore_on(const struct target *target, cumoor_stream s)
 
 	if (err)
 		return err;
+	pause_hold();
 	account_lock(account);
 	err = restore_in_account(target, stream.timeline);
 	account_unlock(account);
+	pause_drop();
 	stream_close(&stream);
 	if (err == -EINVAL || err == -EBUSY || err == -EAGAIN)
 		return fail(err == -EINVAL ? err : -EBUSY, "cannot restore %s bytes at %p: %s",

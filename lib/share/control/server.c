@@ -9,6 +9,7 @@
 #include "memory/memory.h"
 #include "share/control/message.h"
 #include "share/idle.h"
+#include "suspend/recall.h"
 #include "sys/module.h"
 #include "sys/process.h"
 #include "sys/text.h"
@@ -200,6 +201,14 @@ static void serve_signals(uint64_t cards)
 	mutex_unlock(&control_serving);
 }
 
+static void bring_overflow_home(void)
+{
+	if (!lock_unless_exiting())
+		return;
+	recall_if_due();
+	mutex_unlock(&control_serving);
+}
+
 /* A listener that is added meanwhile is heard from the next tick on. */
 static void *serve_for_good(void *unused)
 {
@@ -223,6 +232,7 @@ static void *serve_for_good(void *unused)
 			if (polled[i].revents)
 				attend(slots[i], polled[i].revents);
 		serve_signals(signals);
+		bring_overflow_home();
 		/* Taking the next ones answers those. */
 		if (polled[0].revents & ~POLLIN)
 			polled[0].fd = -1;

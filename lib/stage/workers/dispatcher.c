@@ -2,6 +2,8 @@
 #include "stage/workers/dispatcher.h"
 
 #include "ledger/record.h"
+#include "platform/pause.h"
+
 #define FIRST_POLL_PAUSE_NS (20 * NS_PER_US)
 #define LONGEST_POLL_PAUSE_NS (500 * NS_PER_US)
 #define POLL_REST 10 /* times as long as a poll of the waiting transfers took */
@@ -312,6 +314,7 @@ static void complete(struct dispatcher *dispatcher, struct transfer *transfer)
 		fence_set_wait(&transfer->copies);
 	block_refs_drop(&transfer->refs);
 	slots_release(&dispatcher->slots);
+	pause_drop();
 
 	mutex_lock(&dispatcher->lock);
 	traffic_add(transfer);

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 #include "stage/workers/worker.h"
 
+#include "platform/pause.h"
 #include "stage/cache/page_cache.h"
 #include "stage/workers/mapped.h"
 
@@ -260,6 +261,7 @@ static void *worker_run(void *data)
 {
 	struct worker *worker = data;
 
+	pause_exempt_begin(); /* each transfer has a hold */
 	for (;;) {
 		struct slot *draining = slot_find(worker, SLOT_DRAINING);
 

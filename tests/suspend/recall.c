@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT
+/* Overflow that comes home. */
+
+#include "rig/kernel.h"
+#include "rig/spy.h"
+#include "suspend/filled.h"
+
+#define LIMIT (8 * PAGE)
+
+static atomic_int closes, opens, refusals;
+
+static int close_gate(uint64_t patience_ns, const char **why)
+{
+	*why = "the test refuses";
+	if (refusals && refusals--)
+		return -ETIMEDOUT;
+	closes++;
+	return 0;
+}
+
+static void open_gate(void)
+{
+	opens++;
+}
+
+static const struct cumoor_gate gate = { .struct_size = sizeof(gate),
+					 .close = close_gate,
+					 .open = open_gate };
+
+/* Returns a block that is all in overflow. @filler gets the one that fills the device. */
+static struct filled start_overflowing(void **filler)
+{
+	struct filled block;
+
+	capture_log();
+	configure("CUMOOR_OVERFLOW", "32M");
+	start_with_limit("16M");
+	*filler = filled_new("filler", LIMIT).ptr;
+	block = filled_new(NULL, 4 * PAGE);
+	ck_assert_uint_eq(stats().overflow_bytes, block.size);
+	return block;
+}
+
+static uint64_t recall(void)
+{
+	uint64_t bytes;
+
+	OK(cumoor_overflow_recall(dev, &bytes));
+	return bytes;
+}
+
+TEST(it_comes_home_as_far_as_there_is_room_and_behind_queued_work)
+{
+	struct filled block;
+	cumoor_stream s;
+	void *filler;
+
+	block = start_overflowing(&filler);
+	ck_assert(!recall());
+	OK(cumoor_limit_set(dev, LIMIT + PAGE));
+	ck_assert_uint_eq(recall(), PAGE);
+	assert_whole(block);
+
+	kernels_load();
+	s = new_stream(false);
+	release(filler, NULL);
+	gate_open_soon(gate_close(s));
+	paint(block.ptr, block.size, 7, s);
+	ck_assert_uint_eq(recall(), 3 * PAGE);
+	ck_assert(!stats().overflow_bytes && stats().reserved_bytes <= LIMIT + PAGE);
+	inspect(block.ptr, block.size, 7, s);
+	assert_intact(s);
+}
+
+TEST(overflow_stays_through_a_suspend_and_takes_no_room_that_the_resume_needs)
+{
+	void *filler;
+	struct filled block = start_overflowing(&filler);
+
+	OK(cumoor_suspend(dev, "filler", 0));
+	ck_assert(!recall());
+	OK(cumoor_suspend(dev, NULL, 0));
+	ck_assert(stats().suspended_bytes == LIMIT && stats().overflow_bytes == block.size);
+	OK(cumoor_resume(dev, NULL, 0));
+	assert_whole(block);
+}
+
+TEST(any_call_that_fails_leaves_the_block_whole)
+{
+	struct filled block;
+	void *filler;
+	int err = -EIO;
+
+	spy_install();
+	block = start_overflowing(&filler);
+	OK(cumoor_limit_set(dev, LIMIT + PAGE));
+	for (unsigned int turn = 1; err || stats().overflow_bytes == block.size; turn++) {
+		spy.any.fail_in = turn;
+		err = cumoor_overflow_recall(dev, &(uint64_t){ 0 });
+		spy.any.fail_in = 0;
+		assert_whole(block);
+		ck_assert(spy.pages == 12 && !spy.refused_unmaps);
+	}
+}
+
+TEST(a_call_closes_the_gate_only_if_something_can_move)
+{
+	void *filler;
+
+	start_overflowing(&filler);
+	OK(cumoor_gate_set(&gate));
+	FAILS(-EEXIST, "a gate already", cumoor_gate_set(&gate));
+	ck_assert(!recall() && !closes);
+	release(filler, NULL);
+	refusals = 1;
+	FAILS(-ETIMEDOUT, "the test refuses", cumoor_overflow_recall(dev, &(uint64_t){ 0 }));
+	ck_assert(recall() && closes == 1 && opens == 1);
+}
+
+/* It looks twice a second, so the steps outlast three looks. */
+TEST(behind_a_gate_it_comes_home_by_itself_but_not_into_what_each_step_needs)
+{
+	struct filled block;
+	void *filler;
+
+	block = start_overflowing(&filler);
+	OK(cumoor_gate_set(&gate));
+	release(filler, NULL);
+	for (int step = 0; step < 90; step++) {
+		release(alloc(LIMIT, NULL), NULL);
+		usleep(20000);
+	}
+	ck_assert(!closes && stats().overflow_bytes == block.size);
+	while (!opens)
+		usleep(10000);
+	ck_assert(closes == 1 && !stats().overflow_bytes);
+	assert_whole(block);
+}
