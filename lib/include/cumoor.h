@@ -148,6 +148,7 @@ struct cumoor_system_info {
 	bool huge_pages;	/* pinned pools get transparent huge pages */
 	bool pinning;		/* false with CUMOOR_PINNING=off */
 	bool module;		/* cumoor.ko is loaded */
+	bool layer;		/* the layer of `cumoor run` has seen the program start CUDA */
 };
 
 /* Creates no CUDA context. */

@@ -3,6 +3,7 @@
 
 #include <sys/resource.h>
 
+#include "gc/gc.h"
 #include "platform/device.h"
 #include "stage/workers/ring.h"
 #include "sys/settings.h"
@@ -30,6 +31,7 @@ int cumoor_system_info(struct cumoor_system_info *info)
 	ours.huge_pages = topology_huge_page() != 0;
 	ours.pinning = settings.pinning;
 	ours.module = sysfile_read(&file, "/sys/class/misc/cumoor/dev");
+	ours.layer = captures_are_reported; /* nothing else can see them all */
 	return struct_copy_out(info, &ours);
 }
 

@@ -76,6 +76,31 @@ def write_hollow(path, count, size):
         file.truncate(8 + len(text) + count * size)
 
 
+def write(ptr, content):
+    _abi.copy(_device.Device(0).handle, ptr, content, len(content), None)
+    _abi.sync(_device.Device(0).handle, None)
+
+
+def read(ptr, size):
+    content = ctypes.create_string_buffer(size)
+    _abi.copy(_device.Device(0).handle, content, ptr, size, None)
+    _abi.sync(_device.Device(0).handle, None)
+    return content.raw
+
+
+def survives_a_suspend(allocate, address):
+    """Whether memory from allocate(size) leaves the device under its tag, and comes back whole."""
+    content = bytes(range(251)) * (MIB // 4)
+    cumoor.trim()
+    with cumoor.tag("sleeper"):
+        memory = allocate(len(content))
+    write(address(memory), content)
+    cumoor.suspend("sleeper")
+    away = cumoor.stats()["suspended_host_bytes"]
+    cumoor.resume("sleeper")
+    return away >= len(content) and read(address(memory), len(content)) == content
+
+
 def new_stream():
     return _abi.made(_abi.stream_create, _device.Device(0).handle)
 

@@ -170,6 +170,7 @@ def scene_segments_that_the_layer_has_counted_are_not_counted_again():
             return super().take(size)
 
     source = Counted()
+    lib.cumoor_captures_report(0)  # as the layer does when CUDA starts
     pool = cuda.MemPool(source.allocator)
     with cuda.use_mem_pool(pool):
         empty()

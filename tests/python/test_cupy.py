@@ -19,6 +19,7 @@ from package import (
     platform,
     pose_as_gpu,
     python,
+    survives_a_suspend,
     used,
 )
 
@@ -84,6 +85,10 @@ def test_a_block_has_the_users_line_and_tag(pool):
     with cumoor.tag("grid"):
         memory, place = pool.malloc(MIB), here()
     assert label(memory.ptr) == ("grid", place)
+
+
+def test_a_tag_can_be_suspended(pool):
+    assert survives_a_suspend(pool.malloc, lambda memory: memory.ptr)
 
 
 def test_blocks_come_from_the_pool_and_are_counted(pool):

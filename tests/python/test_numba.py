@@ -12,7 +12,18 @@ import numpy as np
 import pytest
 from conftest import Tool
 from outside import here
-from package import MIB, ON_GPU, Gate, label, needs_gpu, new_stream, pose_as_gpu, python, used
+from package import (
+    MIB,
+    ON_GPU,
+    Gate,
+    label,
+    needs_gpu,
+    new_stream,
+    pose_as_gpu,
+    python,
+    survives_a_suspend,
+    used,
+)
 
 BUILT_IN = "CUMOOR_TEST_BUILT_IN_NUMBA" in os.environ
 if BUILT_IN:
@@ -50,6 +61,17 @@ def address(memory):
 def test_a_block_has_the_users_line(manager):
     memory, place = manager.memalloc(MIB), here()
     assert label(address(memory)) == ("", place)
+
+
+def test_under_the_layer_a_tag_can_be_suspended(manager, monkeypatch):
+    monkeypatch.setattr(cumoor._device, "has_layer", lambda: True)
+    monkeypatch.setattr(cumoor.numba.allocator, "_shares", {})
+    assert survives_a_suspend(manager.memalloc, address)
+
+
+def test_without_the_layer_suspending_is_refused(manager):
+    with pytest.raises(cumoor.Error, match="plain|exact"):
+        survives_a_suspend(manager.memalloc, address)
 
 
 def test_memory_is_reused_only_after_the_work_on_every_stream(manager):

@@ -15,7 +15,17 @@ from conftest import BUILD
 HERE = Path(__file__).parent
 ON_GPU = os.environ.get("CUMOOR_PLATFORM") == "cuda"
 # These launch no kernels, so the fake can run them like a GPU.
-SUBJECTS = ("install", "statistics", "streams", "pinned", "graphs", "sources", "sharing", "places")
+SUBJECTS = (
+    "suspend",
+    "install",
+    "statistics",
+    "streams",
+    "pinned",
+    "graphs",
+    "sources",
+    "sharing",
+    "places",
+)
 ALLOCATING = ",".join(f"scenes_{subject}" for subject in SUBJECTS)
 BUILD_FAKE = """
 import pathlib, sys

@@ -11,6 +11,7 @@ from cumoor import _library
 from cumoor._array import Array, load
 from cumoor._device import stats, trim
 from cumoor._library import Error, OutOfMemoryError, include_dir, library_path
+from cumoor._suspend import resume, suspend
 from cumoor._tag import tag
 
 __all__ = [
@@ -20,7 +21,9 @@ __all__ = [
     "include_dir",
     "library_path",
     "load",
+    "resume",
     "stats",
+    "suspend",
     "tag",
     "trim",
 ]

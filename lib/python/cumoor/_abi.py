@@ -12,6 +12,7 @@ LEGACY_STREAM = 0
 PER_THREAD_STREAM = 2
 ALL_STREAMS = 0x100
 POOL_EXACT = 8
+SUSPEND_DISCARD = 1
 
 Progress = ctypes.CFUNCTYPE(c_bool, c_uint64, c_uint64, c_void_p)
 
@@ -35,6 +36,8 @@ class SystemInfo(Growable):
         ("memlock_bytes", c_uint64),
         ("huge_pages", c_bool),
         ("pinning", c_bool),
+        ("module", c_bool),
+        ("layer", c_bool),
     ]
 
 
@@ -71,7 +74,14 @@ STATS = (
     "pages_moved",
     "driver_calls",
 )
-OUTSIDE_STATS = ("outside_used_bytes", "outside_reserved_bytes", "managed_bytes")
+LATER_STATS = (
+    "outside_used_bytes",
+    "outside_reserved_bytes",
+    "managed_bytes",
+    "suspended_bytes",
+    "suspended_host_bytes",
+    "suspended_disk_bytes",
+)
 
 
 class Traffic(ctypes.Structure):
@@ -82,7 +92,7 @@ class Stats(Growable):
     _fields_ = [
         *((name, c_uint64) for name in STATS),
         ("traffic", Traffic * len(DIRECTIONS)),
-        *((name, c_uint64) for name in OUTSIDE_STATS),
+        *((name, c_uint64) for name in LATER_STATS),
     ]
 
 
@@ -187,6 +197,8 @@ capture_begin = _checked("capture_begin", _handle, _handle, _handle)
 capture_end = _checked("capture_end", _handle, _handle)
 captures_trust = _bind("captures_trust", None)
 trim = _checked("trim", _handle, c_uint64)
+suspend = _checked("suspend", _handle, c_char_p, c_uint)
+resume = _checked("resume", _handle, c_char_p, c_uint64)
 stats_get = _checked("stats_get", _handle, POINTER(Stats))
 tag_set = _bind("tag_set", c_int, c_char_p)
 place_get = _bind("place_get", c_char_p)

@@ -24,6 +24,11 @@ def on_gpu() -> bool:
     return bool(system().platform != b"host")
 
 
+def has_layer() -> bool:
+    """Whether the layer answers the driver's calls. It begins to when the program starts CUDA."""
+    return bool(system.__wrapped__().layer)
+
+
 def _describe(index: int) -> _abi.DeviceInfo:
     info = _abi.DeviceInfo()
     _abi.device_info(index, info)
@@ -109,7 +114,7 @@ def stats(device: int = 0) -> dict[str, int]:
     Its traffic is by direction: file_to_device_bytes, file_to_device_ns, and so on.
     """
     figures = Device(device).stats()
-    result = {name: getattr(figures, name) for name in (*_abi.STATS, *_abi.OUTSIDE_STATS)}
+    result = {name: getattr(figures, name) for name in (*_abi.STATS, *_abi.LATER_STATS)}
     for direction, traffic in zip(_abi.DIRECTIONS, figures.traffic, strict=True):
         if "device" in direction:
             result |= {f"{direction}_bytes": traffic.bytes, f"{direction}_ns": traffic.ns}

@@ -22,6 +22,12 @@ class _Thread(threading.local):
 _thread = _Thread()
 
 
+def encoded(name: str) -> bytes:
+    if not isinstance(name, str):
+        raise TypeError(f"a tag is a str, not {type(name).__name__}")
+    return _abi.text(name, "the tag")
+
+
 def _check(err: int) -> None:
     """A forked child, such as a DataLoader's worker, has no pool whose blocks it could tag."""
     if -err not in (errno.ECHILD, errno.ESHUTDOWN):
@@ -46,9 +52,7 @@ def tag(name: str) -> Iterator[None]:
 
     The innermost tag counts, and "" means none. A process can have 1,023 tags of up to 63 bytes.
     """
-    if not isinstance(name, str):
-        raise TypeError(f"a tag is a str, not {type(name).__name__}")
-    with _tagged(_abi.text(name, "the tag")):
+    with _tagged(encoded(name)):
         yield
 
 

@@ -30,8 +30,12 @@ class _Share:
     def __init__(self, ordinal: int) -> None:
         self.device = _device.of_ordinal(ordinal)
         self.stream = _abi.made(_abi.stream_create, self.device.handle)
-        # Numba asks the driver for an array's size and IPC handle, which are its allocation's.
-        self.pool = _abi.made(_abi.pool_create, self.device.handle, _abi.POOL_EXACT)
+        # Numba asks the driver for an array's size and IPC handle, which are its allocation's. The
+        # layer gives those answers for blocks on pages too, and only pages can be suspended.
+        self.alloc = partial(_abi.alloc, self.device.handle)
+        if not _device.has_layer():
+            exact = _abi.made(_abi.pool_create, self.device.handle, _abi.POOL_EXACT)
+            self.alloc = partial(_abi.pool_alloc, exact)
         self._deferring = 0
         self._releases: list[Callable[[], None]] = []
         self._lock = threading.RLock()  # the garbage collector may enter while it is held
@@ -105,7 +109,7 @@ class MemoryManager(driver.GetIpcHandleMixin, driver.HostOnlyCUDAMemoryManager):
     def memalloc(self, size: int) -> Any:
         share = self._share
         handle = share.device.handle
-        ptr = share.attempt(_abi.pool_alloc, share.pool, _abi.size(size, "the size"), share.stream)
+        ptr = share.attempt(share.alloc, _abi.size(size, "the size"), share.stream)
         pointer = driver.binding.CUdeviceptr(ptr) if _uses_bindings() else ctypes.c_size_t(ptr)
         memory = driver.MemoryPointer(weakref.proxy(self.context), pointer, size)
         self._own(memory, partial(_abi.free, handle, ptr, _abi.ALL_STREAMS))

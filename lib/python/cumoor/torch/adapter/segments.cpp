@@ -38,20 +38,22 @@ void *Segments::ask(api::CUDAAllocator &source, size_t size)
 	return ptr;
 }
 
-/*
- * Where others' charges already stand for this much, the layer is on. It has counted the driver's
- * calls behind the segment, and also sees them undone while the program sleeps.
+/* The layer counts the driver's calls behind a segment, and also sees them undone during a sleep.
  */
-bool Segments::needs_charge(void *ptr, size_t size)
+static bool needs_charge(void *ptr)
 {
+	struct cumoor_system_info system = {};
 	cudaPointerAttributes attributes;
 
+	system.struct_size = sizeof(system);
+	check(cumoor_system_info(&system));
+	if (system.layer)
+		return false;
 	if (cudaPointerGetAttributes(&attributes, ptr)) {
 		C10_CUDA_CLEAR_ERROR();
 		return false;
 	}
-	return attributes.type == cudaMemoryTypeDevice &&
-	       stats_of(dev).outside_reserved_bytes < charged + size;
+	return attributes.type == cudaMemoryTypeDevice;
 }
 
 bool Segments::leave_pool_room_beside(uint64_t held)
@@ -77,17 +79,15 @@ bool Segments::admit(void *ptr, size_t size)
 	if (!leave_pool_room_beside(bytes.current + size))
 		why = "the program's memory fraction leaves no room for a segment of " +
 		      c10::CachingAllocator::format_size(size);
-	else if (needs_charge(ptr, size) &&
+	else if (needs_charge(ptr) &&
 		 cumoor_charge_create(CUMOOR_CHARGE_DEVICE, index, "MemPool", size, &charge))
 		why = cumoor_error();
 	if (!why.empty()) {
 		leave_pool_room_beside(bytes.current);
 		return false;
 	}
-	if (charge) {
+	if (charge)
 		cumoor_charge_set(charge, size, size);
-		charged += size;
-	}
 	counted[ptr] = charge;
 	count.increase(1);
 	bytes.increase(size);
@@ -121,7 +121,6 @@ void Segments::give_back(api::CUDAAllocator &source, PoolId pool, void *ptr, siz
 
 	if (!entry)
 		return;
-	charged -= entry.mapped() ? size : 0;
 	cumoor_charge_destroy(entry.mapped());
 	count.decrease(1);
 	bytes.decrease(size);

@@ -40,7 +40,6 @@ private:
 	/* These need the mutex. */
 	bool admit(void *ptr, size_t size);
 	bool leave_pool_room_beside(uint64_t held);
-	bool needs_charge(void *ptr, size_t size);
 
 	static inline thread_local std::string why;
 
@@ -48,7 +47,6 @@ private:
 	cumoor_device *const dev;
 	std::mutex mutex; /* never held while a source runs */
 	std::map<void *, cumoor_charge *> counted;
-	uint64_t charged = 0;
 	uint64_t pool_limit = UINT64_MAX, joint_limit = UINT64_MAX;
 	Stat count, bytes;
 };
