@@ -55,6 +55,10 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 		The same as *--layer pool*: cudaMalloc, cudaMallocAsync and
 		cudaMallocHost also take from cumoor's pools.
 
+	*--suspend-on-stop*
+		Free the card on SIGTSTP, as from Ctrl-Z or *scontrol suspend*, and
+		bring the memory back on SIGCONT.
+
 	*--python* on|off
 		Whether PyTorch, CuPy and Numba allocate from cumoor's pool. The default is on.
 
@@ -78,6 +82,16 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 *trim* _PID_...
 	Make each process give its idle device memory back to the driver. Only its
 	user and root may ask.
+
+*suspend* [*--timeout* _SECONDS_] _PID_... | *--job* _ID_
+	Pause the processes, let their queued work finish, and move the pool's
+	memory off the card. After a failure they all run on. They must have been
+	started by *run*. Only their user and root may ask. *ps* shows what is still
+	on the card.
+
+*resume* [*--wait*[=_SECONDS_]] _PID_... | *--job* _ID_
+	Put that memory back at the same addresses, and let them go on. Without
+	room for all of it they stay suspended; with *--wait*, keep trying.
 
 *metrics*
 	Print what *ps* shows in Prometheus's text format.

@@ -65,6 +65,7 @@ static struct attribute *client_files[] = {
 	CUMOOR_STATS_TEXT(struct cumoor_stats_area, rank),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_area, pool_bytes),
 	CUMOOR_STATS_NUMBER(struct cumoor_stats_area, unaccounted_bytes),
+	CUMOOR_STATS_NUMBER(struct cumoor_stats_area, state),
 	TRAFFIC("file_to_host", FILE_TO_HOST, bytes),
 	TRAFFIC("file_to_host", FILE_TO_HOST, ns),
 	TRAFFIC("host_to_file", HOST_TO_FILE, bytes),

@@ -607,6 +607,16 @@ int cumoor_resume(struct cumoor_device *dev, const char *tag, uint64_t wait_ns);
  */
 int cumoor_overflow_recall(struct cumoor_device *dev, uint64_t *bytes);
 
+/*
+ * Suspend @count processes from outside, as `cumoor suspend` does: all of them or, after a failure,
+ * none. Their queued work has @patience_ns to finish, or it is -ETIMEDOUT. @bytes, unless it is
+ * NULL, gets what each has moved. -EPERM unless they are this user's or this is root.
+ */
+int cumoor_processes_suspend(const int *pids, size_t count, uint64_t patience_ns, uint64_t *bytes);
+
+/* Resume them all, or none. -ENOMEM if there is still no room after @wait_ns. */
+int cumoor_processes_resume(const int *pids, size_t count, uint64_t wait_ns, uint64_t *bytes);
+
 /* What holds back the work that a program queues by itself. The layer of `cumoor run` has one. */
 struct cumoor_gate {
 	size_t struct_size;

@@ -21,7 +21,7 @@ static inline struct block *block_after(const struct block *block)
 
 /* With all lanes locked. The body may set @block to one that it has been merged into. */
 #define region_for_each_block(block, region) \
-	for (struct block *block = (region)->first.next; block; (block) = block_after(block))
+	for (struct block * (block) = (region)->first.next; block; (block) = block_after(block))
 
 #define account_for_each_region(region, account) \
 	list_for_each(region, &(account)->memory->regions, base.link)

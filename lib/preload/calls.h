@@ -186,16 +186,22 @@ struct nvml_memory_v2;
 	X(cuMemPoolSetAccess, (CUmemoryPool pool, const CUmemAccessDesc *access, size_t count),   \
 	  (pool, access, count), pooled_set_access(pool, access, count))
 
+#define CREATE_CONTEXT(call) context_note_created(WITH_ROOM(card, SOME_BYTES, call), context)
+
 /* Contexts, captures, and finding the calls. */
 #define LIFETIME_CALLS(X)                                                                          \
 	X(cuInit, (unsigned int flags), (flags), layer_note_init(original(flags)))                 \
 	X(cuDevicePrimaryCtxRetain, (CUcontext * context, CUdevice card), (context, card),         \
 	  WITH_ROOM(card, SOME_BYTES, original(context, card)))                                    \
 	X(cuCtxCreate_v2, (CUcontext * context, unsigned int flags, CUdevice card),                \
-	  (context, flags, card), WITH_ROOM(card, SOME_BYTES, original(context, flags, card)))     \
+	  (context, flags, card), CREATE_CONTEXT(original(context, flags, card)))                  \
+	X(cuCtxCreate_v3,                                                                          \
+	  (CUcontext * context, void *affinities, int count, unsigned int flags, CUdevice card),   \
+	  (context, affinities, count, flags, card),                                               \
+	  CREATE_CONTEXT(original(context, affinities, count, flags, card)))                       \
 	X(cuCtxCreate_v4, (CUcontext * context, void *options, unsigned int flags, CUdevice card), \
 	  (context, options, flags, card),                                                         \
-	  WITH_ROOM(card, SOME_BYTES, original(context, options, flags, card)))                    \
+	  CREATE_CONTEXT(original(context, options, flags, card)))                                 \
 	X(cuCtxDestroy, (CUcontext context), (context), context_destroy(original, context))        \
 	X(cuDevicePrimaryCtxReset, (CUdevice card), (card), context_end_primary(original, card))   \
 	X(cuDevicePrimaryCtxRelease, (CUdevice card), (card), context_end_primary(original, card)) \
@@ -234,12 +240,12 @@ struct nvml_memory_v2;
 #define LOOKUP_CALLS(X)                                                                         \
 	X(cuGetProcAddress, (const char *name, void **function, int version, cuuint64_t flags), \
 	  (name, function, version, flags),                                                     \
-	  lookup_replace(original(name, function, version, flags), function))                   \
+	  lookup_replace(original(name, function, version, flags), name, function))             \
 	X(cuGetProcAddress_v2,                                                                  \
 	  (const char *name, void **function, int version, cuuint64_t flags,                    \
 	   CUdriverProcAddressQueryResult *status),                                             \
 	  (name, function, version, flags, status),                                             \
-	  lookup_replace(original(name, function, version, flags, status), function))
+	  lookup_replace(original(name, function, version, flags, status), name, function))
 
 /* NVML's results are numbers too, with 0 for success. */
 #define NVML_CALLS(X)                                                                            \

@@ -4,6 +4,7 @@
 #include "preload/captures.h"
 #include "preload/cards.h"
 #include "preload/count/count.h"
+#include "preload/gate/gate.h"
 #include "preload/records.h"
 
 struct ending {
@@ -25,8 +26,24 @@ static void forget_what_was_in(CUcontext context, uint64_t before)
 static CUresult forget_destroyed(CUcontext context, uint64_t before)
 {
 	forget_what_was_in(context, before);
+	table_sweep(&own_contexts, context, before);
 	captures_forget(context);
 	return caches_recount(CUDA_SUCCESS);
+}
+
+CUresult context_note_created(CUresult result, const CUcontext *context)
+{
+	struct record *record = result ? NULL : record_new(CONTEXT, -1, *context);
+
+	if (record) {
+		record->start = (uintptr_t)*context;
+		if (table_add(&own_contexts, record))
+			return result;
+		record_free(record);
+	}
+	if (!result)
+		gate_condemn("it has run out of host memory");
+	return result;
 }
 
 CUresult context_destroy(CUresult (*original)(CUcontext context), CUcontext context)

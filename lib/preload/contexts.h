@@ -10,6 +10,9 @@
 /* Held to read while staging, whose pinned memory any card's context may have registered. */
 extern pthread_rwlock_t primaries_lock;
 
+/* After cuCtxCreate(), whose @result it returns. */
+CUresult context_note_created(CUresult result, const CUcontext *context);
+
 CUresult context_destroy(CUresult (*original)(CUcontext context), CUcontext context);
 CUresult context_detach(CUcontext context);
 

@@ -8,13 +8,15 @@
 #include "preload/util.h"
 
 #define NAME_OF(name, ...) #name,
+#define NAME_OF_GATED(name) "cu" #name,
 
 struct driver driver;
 struct nvml nvml;
 
 static const void *_Atomic driver_object;
 
-static const char *const driver_names[] = { DRIVER_CALLS(NAME_OF) DRIVER_HELPERS(NAME_OF) };
+static const char *const driver_names[] = { DRIVER_CALLS(NAME_OF) DRIVER_HELPERS(NAME_OF)
+						    GATED_CALLS(NAME_OF_GATED) };
 static const char *const nvml_names[] = { NVML_CALLS(NAME_OF) "nvmlDeviceGetPciInfo_v3",
 					  "nvmlDeviceGetUUID" };
 

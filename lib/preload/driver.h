@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #include "preload/calls.h"
+#include "preload/gate/calls.h"
 
 #if CUDA_VERSION < 12050
 CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
@@ -48,10 +49,12 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define DECLARE_CALL(name, parameters, arguments, answer) CUresult(*name) parameters;
 #define DECLARE_HELPER(name) __typeof__(name) *(name);
+#define DECLARE_GATED(name) void *gated_##name;
 
 struct driver {
 	DRIVER_CALLS(DECLARE_CALL)
 	DRIVER_HELPERS(DECLARE_HELPER)
+	GATED_CALLS(DECLARE_GATED)
 };
 
 struct nvml {

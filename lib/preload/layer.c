@@ -11,6 +11,7 @@
 #include <strings.h>
 #include <unistd.h>
 
+#include "preload/gate/gate.h"
 #include "preload/symbols.h"
 
 #define LIBRARY "libcumoor.so.0"
@@ -72,7 +73,7 @@ static const char *library_load(void)
 	if (!handle)
 		return dlerror();
 	symbols_take(&symbols, handle);
-	return cumoor.neighbours_name ? NULL : "the program has loaded an older " LIBRARY;
+	return cumoor.gate_set ? NULL : "the program has loaded an older " LIBRARY;
 }
 
 enum layer_mode layer_wake(void)
@@ -90,6 +91,8 @@ enum layer_mode layer_wake(void)
 	}
 	if (!atomic_compare_exchange_strong(&layer_mode, &before, mode))
 		return before;
+	if (mode >= LAYER_ON)
+		gate_start();
 	if (fault)
 		fprintf(stderr, "cumoor: this process is neither counted nor limited: %s\n", fault);
 	return mode;

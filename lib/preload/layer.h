@@ -24,6 +24,7 @@
 	X(error)               \
 	X(export)              \
 	X(free)                \
+	X(gate_set)            \
 	X(idle_set)            \
 	X(neighbours_ask)      \
 	X(neighbours_name)     \

@@ -9,6 +9,7 @@ struct table arrays = { .lock = PTHREAD_MUTEX_INITIALIZER };
 struct table handles = { .lock = PTHREAD_MUTEX_INITIALIZER };
 struct table mappings = { .lock = PTHREAD_MUTEX_INITIALIZER };
 struct table greens = { .lock = PTHREAD_MUTEX_INITIALIZER };
+struct table own_contexts = { .lock = PTHREAD_MUTEX_INITIALIZER };
 
 static _Atomic uint64_t serial = 1;
 

@@ -20,7 +20,8 @@ enum record_kind {
 	ARRAY,
 	HANDLE, /* of cuMemCreate */
 	MAPPING,
-	GREEN, /* the handle of a green context; its owner is the primary one */
+	GREEN,	 /* the handle of a green context; its owner is the primary one */
+	CONTEXT, /* of cuCtxCreate */
 };
 
 #define KIND(kind) (1U << (kind))
@@ -52,7 +53,7 @@ struct table {
 	_Atomic size_t count;
 };
 
-extern struct table addresses, arrays, handles, mappings, greens;
+extern struct table addresses, arrays, handles, mappings, greens, own_contexts;
 
 /* NULL if the host has no memory. */
 struct record *record_new(enum record_kind kind, int card, CUcontext context);

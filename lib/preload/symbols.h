@@ -15,7 +15,7 @@ dlsym_fn dlsym_of_program(void);
 /* A sanitizer calls dlsym() as it starts, before its own checks can run. */
 #define before_sanitizers __attribute__((no_sanitize("address", "thread", "undefined")))
 
-#define MAX_SYMBOLS 192
+#define MAX_SYMBOLS 512
 
 /* A struct of pointers to a library's functions, in the order of @names. */
 struct symbols {

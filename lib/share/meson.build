@@ -6,4 +6,8 @@ library_sources += files(
   'import.c',
   'neighbours.c',
   'peer.c',
+  'suspension/ask.c',
+  'suspension/handlers.c',
+  'suspension/serve.c',
+  'suspension/stop.c',
 )

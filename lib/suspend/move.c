@@ -13,8 +13,9 @@
 
 #define SETTLE_NS (20 * NS_PER_MS) /* for frees that wait for their streams */
 
-#define for_each_move(move, moves) \
-	for (struct move *move = (moves)->items; (move) < (moves)->items + (moves)->count; (move)++)
+#define for_each_move(move, moves)                                                            \
+	for (struct move * (move) = (moves)->items; (move) < (moves)->items + (moves)->count; \
+	     (move)++)
 
 /* Threads that only have a hold may resume at the same time. */
 static struct mutex resuming;
@@ -232,8 +233,8 @@ static void unmap_all(const struct move *move)
 static int map_all(const struct move *move, uint64_t bytes)
 {
 	struct memory *memory = move->account->memory;
-	int err = bytes > memory_room(memory, 0) ? -ENOMEM
-						 : holding_charge(&memory->holding, bytes);
+	int err =
+		bytes > memory_room(memory, 0) ? -ENOMEM : holding_charge(&memory->holding, bytes);
 
 	if (err)
 		return err;

@@ -140,6 +140,7 @@ static const struct setting table[] = {
 	{ SETTING("POOL", choice, pool), .choices = { "auto", "paged", "plain" } },
 	{ SETTING("OVERFLOW", size, overflow), .max = GIB << 20 },
 	{ SETTING("KEEP_IDLE", switch, keep_idle) },
+	{ SETTING("SUSPEND_ON_STOP", switch, suspend_on_stop) },
 	{ SETTING("PINNED_LIMIT", limit, pinned_limit) },
 	{ SETTING("PINNED_LIMIT_ORIGIN", text, pinned_limit_origin) },
 	{ SETTING("PINNING", switch, pinning), "on" },

@@ -55,7 +55,7 @@ struct settings {
 	const char *device_limit, *device_limit_origin;
 	int pool;
 	uint64_t overflow;
-	bool keep_idle;
+	bool keep_idle, suspend_on_stop;
 	const char *pinned_limit, *pinned_limit_origin;
 	bool pinning;
 	uint64_t register_cache;

@@ -92,9 +92,9 @@ TEST(the_old_call_with_32_bit_addresses_is_the_drivers)
 			 ask(DRIVER(cuGetProcAddress_v2), "cuMemAlloc", 2000));
 }
 
-TEST(launches_and_export_tables_are_the_drivers)
+TEST(queries_and_export_tables_are_the_drivers)
 {
-	static const char *const names[] = { "cuLaunchKernel", "cuGetExportTable" };
+	static const char *const names[] = { "cuStreamQuery", "cuGetExportTable" };
 
 	begin(LAYER_POOL);
 	for (size_t i = 0; i < ARRAY_SIZE(names); i++) {

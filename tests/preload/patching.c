@@ -95,6 +95,19 @@ TEST_LOOP(a_patch_sees_each_call_of_the_program_once, LAYER_OFF + 1)
 	ck_assert_uint_eq(used_on(0), _i == LAYER_OFF ? 0 : 2 * SIZE);
 }
 
+static CUresult refuse_launch(void)
+{
+	return CUDA_ERROR_UNKNOWN;
+}
+
+/* UCX patches cuModuleGetGlobal(), which is one of those. */
+TEST(a_call_that_only_passes_the_gate_can_be_patched)
+{
+	begin(LAYER_ON);
+	divert("cuLaunchKernel", refuse_launch);
+	GIVES(CUDA_ERROR_UNKNOWN, cuLaunchKernel(NULL, 1, 1, 1, 1, 1, 1, 0, NULL, NULL, NULL));
+}
+
 TEST_MODES(a_patch_sees_the_pools_pages)
 {
 	begin(_i);

@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 class Tenant:
-    def __init__(self, command, env):
+    def __init__(self, command, env, **options):
         self.process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,
@@ -15,6 +15,7 @@ class Tenant:
             env=env,
             text=True,
             errors="replace",
+            **options,
         )
         self.pid, self.input, self.output = (
             self.process.pid,

@@ -55,7 +55,7 @@ def test_it_agrees_with_every_commands_help(cumoor):
 @pytest.mark.parametrize(
     "line, expected",
     [
-        ("re", "replay report"),
+        ("re", "replay report resume"),
         ("--v", "--version"),
         ("nonsense ", ""),
         ("load --verify ", "FILES"),
@@ -64,6 +64,8 @@ def test_it_agrees_with_every_commands_help(cumoor):
         ("load -- --ver", "FILES"),
         ("report t -o ", "FILES"),
         ("info ", ""),
+        ("suspend --t", "--timeout"),
+        ("resume --wait --j", "--job"),
         ("run --visible ", "first only"),
         ("run --visible =", "first only"),
         ("run --visible = o", "only"),

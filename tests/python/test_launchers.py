@@ -13,6 +13,8 @@ from pathlib import Path
 import pytest
 from conftest import BUILD, ROOT, Tool
 from machines import Machine, address, numbers
+from sleepers import SLEEPER, Sleeper, standin_card, until
+from tenants import Tenant
 
 PLUGIN = BUILD / "tools/slurm/cumoor.so"
 EXAMPLES = ROOT / "Documentation/examples"
@@ -46,14 +48,16 @@ class Cluster:
         """srun and each step read it anew."""
         (self.folder / "plugstack.conf").write_text(f"optional {PLUGIN} {arguments}\n")
 
+    def inside(self, line):
+        """nsenter's arguments."""
+        return [f"--target={self.pid}", "--net", "--uts", "timeout", "60", *shlex.split(line)]
+
+    def env(self, **env):
+        conf = str(self.folder / "slurm.conf")
+        return {"CUMOOR_PLATFORM": "host", "PATH": PATH, **OPEN_MPI, **env, "SLURM_CONF": conf}
+
     def run(self, line, *more, status=0, **env):
-        return Tool("nsenter").run(
-            *(f"--target={self.pid}", "--net", "--uts"),
-            *("timeout", "60", *shlex.split(line), *more),
-            status=status,
-            **{"CUMOOR_PLATFORM": "host", "PATH": PATH, **OPEN_MPI, **env},
-            SLURM_CONF=self.folder / "slurm.conf",
-        )
+        return Tool("nsenter").run(*self.inside(line), *more, status=status, **self.env(**env))
 
     def probe(self, line, **env):
         """Each fact, as a list by rank."""
@@ -321,3 +325,41 @@ def test_the_mpirun_example(cluster, cumoor):
     cumoor.run("sample", "--size", "8M", "m")
     result = cluster.run("sh", EXAMPLES / "shard-mpirun", "m")
     assert_both_halves_loaded(result.stdout + result.stderr)
+
+
+@pytest.mark.skipif(not SLEEPER.exists(), reason="the build lacks CUDA's headers")
+def test_a_suspended_job_frees_its_card_for_those_with_spare_shards(cluster, cumoor, tmp_path):
+    """The first job has every CPU, so no other can start until it is suspended."""
+    card = standin_card(tmp_path)
+    first = f"srun -c{os.cpu_count()} --gres=shard:2 --cumoor-pool --cumoor-suspend-on-stop=on"
+    show = 'echo "0 $SLURM_JOB_ID $CUDA_VISIBLE_DEVICES"; exec "$0"'
+    command = ["nsenter", *cluster.inside(f"{first} sh -c '{show}' {SLEEPER}")]
+    sleeper = Sleeper(command, {**os.environ, **cluster.env(**card)})
+    try:
+        assert sleeper.receive() == 0
+        job, gpu = sleeper.remark.split()
+        sleeper.does("fill 32", "work")
+        cluster.run(f"scontrol suspend {job}")
+        until(lambda: cumoor.json("ps", "--job", job)["processes"][0]["state"] == "suspended")
+        tenant = SLEEPER.with_name("tenant")
+        fill = f"echo $CUDA_VISIBLE_DEVICES; (echo plain 3960; echo free) | {tenant}"
+        second = cluster.run("srun --gres=shard:2 sh -c", fill, **card)
+        assert second.stdout.split() == [gpu, "0", "0"]
+        cluster.run(f"scontrol resume {job}")
+        assert sleeper.goes_on().does("check").end() == 0
+    finally:
+        cluster.run("scancel --me")
+
+
+def test_slurm_keeps_a_suspended_jobs_gpus(cluster):
+    command = ["nsenter", *cluster.inside("srun --gpus=2 sh -c 'echo 0 $SLURM_JOB_ID; cat'")]
+    holder = Tenant(command, {**os.environ, **cluster.env()})
+    try:
+        assert holder.receive() == 0
+        cluster.run(f"scontrol suspend {holder.remark}")
+        for gres in "gpu:1", "shard:1":
+            assert "busy" in cluster.run(f"srun --immediate --gres={gres} true", status=1).stderr
+        cluster.run("srun true")
+    finally:
+        cluster.run("scancel --me")
+        holder.end()

@@ -274,6 +274,47 @@ def test_a_request_is_charged_whole_so_that_one_of_two_gets_it(command):
         assert [worker("drop") for worker in served] == ["ok"]
 
 
+def has_room_for_just(worker, mib):
+    worker.refusal("take", mib + 2)
+    return worker("take", mib) == worker("drop") == "ok"
+
+
+def test_a_suspend_gives_up_its_part_of_the_limit_and_a_resume_needs_it(command):
+    job = command("--device-limit=64M")
+    first, second = job.start(*program("pool")), job.start(*program("pool"))
+    assert first("take", 40) == first("suspend") == "ok"
+    assert has_room_for_just(second, 64) and second("take", 40) == "ok"
+    assert "needs 40.0 MiB" in first.refusal("resume", 0)
+    assert has_room_for_just(second, 24)
+    assert second("drop") == first("resume") == "ok"
+    assert has_room_for_just(second, 24)
+    assert first("drop") == "ok" and has_room_for_just(second, 64)
+
+
+def test_a_resume_is_charged_whole_so_that_one_of_two_gets_it(command):
+    subprocess.run(["cc", "-shared", "-fPIC", SOURCES / "slow_pages.c", "-oslow.so"], check=True)
+    job = command("--device-limit=64M")
+    workers = [job.start("env", "LD_PRELOAD=./slow.so", *program("pool")) for _ in range(2)]
+    for worker in workers:
+        assert worker("take", 40) == worker("suspend") == "ok"
+    for worker in workers:
+        worker.ask("resume", 0)
+    assert [worker.answer() for worker in workers].count("ok") == 1
+
+
+def test_overflow_comes_home_only_into_room_under_the_limit(command):
+    job = command("--device-limit=64M")
+    first = job.start("env", "CUMOOR_OVERFLOW=64M", *program("pool"))
+    second = job.start(*program("pool"))
+    assert second("take", 48) == second("take", 16) == first("take", 40) == "ok"
+    assert first("recall") == "0"
+    assert second("drop") == "ok" and first("recall") == "16"
+    second.refusal("take", 2)
+    assert second("drop") == "ok" and first("recall") == "24"
+    assert has_room_for_just(second, 24)
+    assert first("drop") == "ok" and has_room_for_just(second, 64)
+
+
 def test_each_card_has_the_whole_limit_however_it_is_numbered(command):
     job = command("--device-limit=64M")
     on = [job.start("env", f"CUMOOR_DEVICES={cards}", *program("pool")) for cards in ("0", "1,0")]

@@ -38,4 +38,5 @@ def test_the_bits_are_the_same(report, case):
 @pytest.mark.skipif(ON_GPU, reason="the GPU's own driver runs this case")
 def test_a_loop_on_the_stand_in():
     standin = {"CUMOOR_PLATFORM": "cuda", "LD_LIBRARY_PATH": str(BUILD / "tests/standin")}
-    assert check("driver", "--times=2", **standin).startswith("driver passed: 2 suspends")
+    report = check("driver", "--times=2", "--overwrite=32", **standin)
+    assert report.startswith("driver passed: 2 suspends")

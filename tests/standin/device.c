@@ -148,11 +148,3 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
 {
 	return CUDA_ERROR_INVALID_HANDLE;
 }
-
-CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int grid_y,
-			unsigned int grid_z, unsigned int block_x, unsigned int block_y,
-			unsigned int block_z, unsigned int shared, CUstream s, void **arguments,
-			void **extra)
-{
-	return CUDA_ERROR_INVALID_HANDLE;
-}

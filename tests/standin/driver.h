@@ -201,7 +201,15 @@ void graph_add(CUgraph graph, struct work work);
 CUresult graph_alloc(CUgraph graph, int card, size_t size, CUdeviceptr *ptr);
 CUresult graph_free(CUstream s, struct range *range);
 
+/* work/kernel.c */
+__typeof__(cuLaunchKernel) cuLaunchKernel_future;
+
 /* memory/copy.c */
+
+/* Where the bytes at @ptr are; or NULL, which is a fault. It cuts @size to those that lie together.
+ */
+char *bytes_at(CUdeviceptr ptr, bool pageable, size_t *size);
+
 CUresult copy(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s, bool synchronous);
 CUresult copy_in(CUdeviceptr dst, const void *src, size_t size, CUstream s, bool synchronous);
 CUresult copy_out(void *dst, CUdeviceptr src, size_t size, CUstream s, bool synchronous);

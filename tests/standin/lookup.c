@@ -73,6 +73,7 @@ static const struct {
 	CALL(cuIpcOpenMemHandle_v2, 11000),
 	STREAMED(cuLaunchHostFunc, 10000, _ptsz),
 	CALL(cuLaunchKernel, 4000),
+	CALL(cuLaunchKernel_future, STANDIN_FUTURE),
 	CALL(cuMemAddressFree, 10020),
 	CALL(cuMemAddressReserve, 10020),
 	CALL(cuMemAlloc, 2000),

@@ -18,6 +18,20 @@
 #define STANDIN_NAME "Stand-in GPU"
 #define STANDIN_MIG "STANDIN_MIG" /* a variable that makes each card a slice */
 
+/*
+ * The one kernel. Its arguments are a device address and a uint64_t, and each of its threads mixes
+ * that into one word there. A launch that is lost, repeated or out of turn changes the result.
+ */
+#define STANDIN_KERNEL ((void *)0x3141)
+
+static inline uint64_t standin_mix(uint64_t word, uint64_t value)
+{
+	return word * 31 + value;
+}
+
+/* With this version, cuGetProcAddress() gives a cuLaunchKernel() that no driver exports yet. */
+#define STANDIN_FUTURE 99000
+
 struct standin {
 	/* Set these. Work on memory that has gone sets the fault too, and a reset clears it. */
 	atomic_int fault; /* a CUresult that every call in a context then gives */

@@ -222,7 +222,8 @@ TEST(a_resume_gets_a_neighbours_idle_memory)
 	enter_scratch();
 	configure("CUMOOR_HOST_CARDS", "cards");
 	configure("CUMOOR_HOST_MEMORY", "32M");
-	OK(pipe(orders) || pipe(answers));
+	OK(pipe(orders));
+	OK(pipe(answers));
 	if (!fork()) {
 		close(orders[1]);
 		idle_on_the_card(orders[0], answers[1]);

@@ -7,9 +7,9 @@
 int main(int argc, char **argv)
 {
 	static const struct command *const commands[] = {
-		&load_command,	  &run_command,	   &ps_command,	  &top_command,	   &trim_command,
-		&metrics_command, &budget_command, &info_command, &replay_command, &report_command,
-		&sample_command,  &bench_command,  NULL,
+		&load_command,	  &run_command,	   &ps_command,	     &top_command,    &trim_command,
+		&suspend_command, &resume_command, &metrics_command, &budget_command, &info_command,
+		&replay_command,  &report_command, &sample_command,  &bench_command,  NULL,
 	};
 	int status = 0;
 

@@ -130,7 +130,9 @@ static json_t *describe(const struct process *process)
 	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
 		if (has_device(process, i))
 			json_array_append_new(devices, describe_device(process, i));
-	figures = json_pack("{so sI sI so sI sI sI sb so so}", "rank",
+	figures = json_pack("{ss sI so sI sI so sI sI sI sb so so}", "state",
+			    process_state_name(process), "suspended_bytes",
+			    (json_int_t)process->suspended_bytes, "rank",
 			    rank < 0 ? json_null() : json_integer(rank), "used_bytes",
 			    (json_int_t)process->used_bytes, "reserved_bytes",
 			    (json_int_t)process->reserved_bytes, "limit_bytes",

@@ -19,6 +19,7 @@ enum {
 	GPUS_PER_RANK,
 	VISIBLE,
 	LAYER,
+	SUSPEND_ON_STOP,
 	KNOBS
 };
 
@@ -52,6 +53,9 @@ static const struct knob knobs[KNOBS] = {
 	[LAYER] = { "cumoor-layer", "on|off|pool",
 		    "Whether to preload the layer that counts and limits any CUDA program's memory.",
 		    "layer", "CUMOOR_LAYER", false },
+	[SUSPEND_ON_STOP] = { "cumoor-suspend-on-stop", "on|off",
+			      "Free the card's memory while the job is suspended.",
+			      "suspend_on_stop", "CUMOOR_SUSPEND_ON_STOP", false },
 };
 
 /* Empty where nothing was said. */

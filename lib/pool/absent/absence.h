@@ -36,8 +36,8 @@ static inline struct absence *absence_at(const struct region *region, uintptr_t 
 }
 
 /* Visit the start of each page under a block of a paged region. */
-#define block_for_each_page(at, region, block)                                               \
-	for (uintptr_t at = region_round_down(region, (block)->addr); at < block_end(block); \
+#define block_for_each_page(at, region, block)                                                 \
+	for (uintptr_t at = region_round_down(region, (block)->addr); (at) < block_end(block); \
 	     (at) += (region)->page_size)
 
 /* Say that the page at @addr is about to leave. The caller parks what is free on it. */

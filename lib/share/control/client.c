@@ -9,6 +9,8 @@
 
 #define LISTENING " 00010000 0005 " /* the flags and the type, in /proc/net/unix */
 #define BEGIN_WITHIN_NS (2 * NS_PER_S)
+#define MEANWHILE_NS (250 * NS_PER_MS)
+#define TURNS_TO_BEGIN 40 /* of those, since another long request may come first */
 
 static bool socket_parse(char *line, struct control_socket *socket)
 {
@@ -163,6 +165,17 @@ static int await(int fd, uint64_t patience_ns, struct control_answer *answer)
 	return err;
 }
 
+/* Hang up, and say what came of it. */
+static int conclude(int pid, int fd, int err, const struct control_answer *answer)
+{
+	close(fd);
+	if (err == -EAGAIN)
+		return fail_silent(pid);
+	if (err)
+		return fail(-ECONNRESET, "process %d ended, or hung up, before it answered", pid);
+	return answer->err ? fail((int)answer->err, "process %d: %s", pid, answer->text) : 0;
+}
+
 int control_call(int pid, const struct control_request *request, uint64_t patience_ns,
 		 struct control_answer *answer)
 {
@@ -173,10 +186,33 @@ int control_call(int pid, const struct control_request *request, uint64_t patien
 	err = control_send(fd, request) ?: await(fd, BEGIN_WITHIN_NS, answer);
 	if (!err && answer->err == -EINPROGRESS)
 		err = await(fd, patience_ns, answer);
-	close(fd);
-	if (err == -EAGAIN)
-		return fail_silent(pid);
+	return conclude(pid, fd, err, answer);
+}
+
+static bool is_stopped(int pid)
+{
+	struct sysfile state;
+	char path[32];
+
+	snprintf(path, sizeof(path), "/proc/%d/status", pid);
+	return sysfile_find(&state, path, '\n', "State:") && strstr(state.text, "stop");
+}
+
+int control_call_long(int pid, const struct control_request *request, void (*meanwhile)(void *data),
+		      void *data, struct control_answer *answer)
+{
+	int fd = connect_to_process(pid), err, turns = 0;
+
+	if (fd < 0)
+		return fd;
+	err = control_send(fd, request);
 	if (err)
-		return fail(-ECONNRESET, "process %d ended, or hung up, before it answered", pid);
-	return answer->err ? fail((int)answer->err, "process %d: %s", pid, answer->text) : 0;
+		return conclude(pid, fd, err, answer);
+	while ((err = await(fd, MEANWHILE_NS, answer)) == -EAGAIN && ++turns < TURNS_TO_BEGIN &&
+	       !is_stopped(pid))
+		meanwhile(data);
+	if (!err && answer->err == -EINPROGRESS)
+		while ((err = await(fd, MEANWHILE_NS, answer)) == -EAGAIN)
+			meanwhile(data);
+	return conclude(pid, fd, err, answer);
 }

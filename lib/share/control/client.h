@@ -27,4 +27,8 @@ int control_receive(int fd, struct control_answer *answer);
 int control_call(int pid, const struct control_request *request, uint64_t patience_ns,
 		 struct control_answer *answer);
 
+/* The same with no limit, for a request that may be long. It calls @meanwhile every so often. */
+int control_call_long(int pid, const struct control_request *request, void (*meanwhile)(void *data),
+		      void *data, struct control_answer *answer);
+
 #endif

@@ -25,6 +25,12 @@ enum control_kind {
 	CONTROL_YIELD, /* the card is full: give back what can be spared */
 	CONTROL_TRIM,  /* give back all that is idle, on every card */
 	CONTROL_YIELD_PINNED, /* the pinned limit that they share is reached */
+	CONTROL_CHECK,	      /* whether it could be suspended, and how much its pools hold */
+	CONTROL_HOLD,	      /* close the gate for a while; -EAGAIN until its work has finished */
+	CONTROL_STEP,	      /* the same, but each thread at the gate first makes its one call */
+	CONTROL_RELEASE,      /* end the hold */
+	CONTROL_SUSPEND,
+	CONTROL_RESUME, /* and be held */
 	CONTROL_KINDS
 };
 
@@ -36,7 +42,8 @@ struct control_request {
 struct control_answer {
 	int64_t err; /* -EINPROGRESS says that it has begun */
 	uint64_t bytes, held_bytes;
-	char text[1024]; /* why it failed; or with an offer, its command */
+	uint64_t was_suspended; /* before this request */
+	char text[1024];	/* why it failed; or with an offer, its command */
 };
 
 /* @name is shorter than sun_path. Returns the length of the address. */

@@ -9,6 +9,8 @@
 #include "memory/memory.h"
 #include "share/control/message.h"
 #include "share/idle.h"
+#include "share/suspension/serve.h"
+#include "share/suspension/stop.h"
 #include "suspend/recall.h"
 #include "sys/module.h"
 #include "sys/process.h"
@@ -68,9 +70,15 @@ static bool lock_unless_exiting(void)
 	return false;
 }
 
+/* Exit handlers may use the device, and nobody could resume the process after this. */
 static void stop_serving(void)
 {
 	mutex_lock(&control_serving);
+	while (suspension_pauses()) {
+		mutex_unlock(&control_serving);
+		sleep_ns(TICK_MS * NS_PER_MS);
+		mutex_lock(&control_serving);
+	}
 	exiting = true;
 	mutex_unlock(&control_serving);
 }
@@ -107,6 +115,8 @@ static int carry_out(const struct control_request *request, int ordinal,
 	case CONTROL_TRIM:
 		answer->bytes = idle_trim();
 		return 0;
+	case CONTROL_CHECK ... CONTROL_RESUME:
+		return suspension_serve(request->kind, answer);
 	default:
 		return fail(-ENOTSUP, "its cumoor, version %s, does not know that request",
 			    cumoor_version());
@@ -201,10 +211,11 @@ static void serve_signals(uint64_t cards)
 	mutex_unlock(&control_serving);
 }
 
-static void bring_overflow_home(void)
+static void do_what_is_due(void)
 {
 	if (!lock_unless_exiting())
 		return;
+	suspension_tick();
 	recall_if_due();
 	mutex_unlock(&control_serving);
 }
@@ -232,7 +243,7 @@ static void *serve_for_good(void *unused)
 			if (polled[i].revents)
 				attend(slots[i], polled[i].revents);
 		serve_signals(signals);
-		bring_overflow_home();
+		do_what_is_due();
 		/* Taking the next ones answers those. */
 		if (polled[0].revents & ~POLLIN)
 			polled[0].fd = -1;
@@ -269,6 +280,7 @@ static void prepare(void)
 		return;
 	process_at_exit(EXIT_CONTROL, stop_serving);
 	control_instance = instance | 1;
+	stops_watch();
 }
 
 void control_listen(struct cumoor_device *dev)

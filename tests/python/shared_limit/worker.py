@@ -46,6 +46,17 @@ class Pool:
     def limit(self, size):
         return self.answer(self.lib.cumoor_limit_set(self.dev, c.c_uint64(size)))
 
+    def suspend(self, _):
+        return self.answer(self.lib.cumoor_suspend(self.dev, None, 0))
+
+    def resume(self, _):
+        return self.answer(self.lib.cumoor_resume(self.dev, None, c.c_uint64(0)))
+
+    def recall(self, _):
+        moved = c.c_uint64()
+        err = self.lib.cumoor_overflow_recall(self.dev, c.byref(moved))
+        return self.answer(err) if err else str(moved.value // MIB)
+
     def close(self, _):
         """Descriptors that it did not open, whose numbers then go to other files."""
         for fd in map(int, os.listdir("/proc/self/fd")):

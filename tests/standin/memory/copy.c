@@ -10,8 +10,7 @@
 #define PAGEABLE_DST ((uintptr_t)1)
 #define PAGEABLE_SRC ((uintptr_t)2)
 
-/* Where the bytes at @ptr are. It cuts @size to those that lie together. */
-static char *bytes_at(CUdeviceptr ptr, bool pageable, size_t *size)
+char *bytes_at(CUdeviceptr ptr, bool pageable, size_t *size)
 {
 	const struct range *range = pageable ? NULL : range_find(ptr);
 

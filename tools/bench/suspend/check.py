@@ -20,7 +20,7 @@ from typing import NamedTuple
 from card import GIB, MIB, Card
 from process import HERE, Process, job, under
 
-SHARED_OVERWRITE = 2 * GIB  # more than any of the loops holds
+SHARED_OVERWRITE_MIB = 2048  # more than any of the loops holds
 
 
 class Case(NamedTuple):
@@ -76,7 +76,7 @@ def disturb(process: Process, card: Card, options: argparse.Namespace) -> str:
             out.append(process.cumoor("suspend"))
             if not turn and not (moved := (listing := process.listing())["suspended_bytes"]):
                 raise process.failure(f"nothing has left the card: {listing}")
-            overwrite(card, SHARED_OVERWRITE if options.side_by_side else float("inf"))
+            overwrite(card, options.overwrite * MIB if options.side_by_side else float("inf"))
             back.append(process.cumoor("resume"))
             compare_rounds(0)
         compare_rounds(2)
@@ -104,8 +104,8 @@ def run(name: str, card: Card, options: argparse.Namespace) -> str:
                 process.started()
                 said = disturb(process, card, options) if case.loops else process.receive()
                 return f"passed: {said}"
-        except (RuntimeError, subprocess.SubprocessError) as error:
-            return f"FAILED: {error}"
+        except Exception as error:  # or the other cases' results would be lost
+            return f"FAILED: {type(error).__name__}: {error}"
 
 
 def main() -> int:
@@ -116,8 +116,9 @@ def main() -> int:
     parser.add_argument(
         "--side-by-side",
         action="store_true",
-        help="run all at once, and so overwrite only 2 GiB each time, and never fill the card",
+        help="run all at once, and so overwrite only a part of the card each time",
     )
+    parser.add_argument("--overwrite", type=int, default=SHARED_OVERWRITE_MIB, help="that, in MiB")
     options = parser.parse_args()
     if unknown := set(options.cases) - set(CASES):
         parser.error(f"there is no case {unknown.pop()}")

@@ -9,6 +9,7 @@ import argparse
 import contextlib
 import importlib.util
 import statistics
+import sys
 import time
 from collections.abc import Callable
 
@@ -116,6 +117,7 @@ def main() -> None:
     parser.add_argument("--gib", type=int, help="not 16, or for turns 52%% of the card")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--peer-runs", type=int, help="fewer for the driver, which is slow")
+    sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     options, card = parser.parse_args(), Card()
     if options.what == "turns":
         turns(options.gib or 0.52 * card.available() / GIB, options.runs)

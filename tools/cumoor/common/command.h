@@ -16,7 +16,7 @@ struct command {
 
 extern const struct command load_command, info_command, replay_command, report_command,
 	sample_command, bench_command, ps_command, top_command, metrics_command, budget_command,
-	run_command, trim_command;
+	run_command, trim_command, suspend_command, resume_command;
 
 /* Run the one of @commands, which end with NULL, that argv[1] names. @prefix came before it. */
 int dispatch(const char *prefix, const struct command *const *commands, int argc, char **argv);

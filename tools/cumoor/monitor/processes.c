@@ -29,6 +29,9 @@ static void sanitise_device(struct process *process, struct cumoor_stats_device 
 	process->used_bytes += bound(&device->used_bytes);
 	process->reserved_bytes += bound(&device->reserved_bytes);
 	process->managed_bytes += bound(&device->managed_bytes);
+	process->suspended_bytes += bound(&device->suspended_bytes);
+	bound(&device->suspended_host_bytes);
+	bound(&device->suspended_disk_bytes);
 	bound(&device->peak_used_bytes);
 	bound(&device->peak_reserved_bytes);
 	bound(&device->limit_bytes);
@@ -100,6 +103,7 @@ static void merge_by_pid(struct processes *processes)
 		add(&same->used_bytes, items[i].used_bytes);
 		add(&same->reserved_bytes, items[i].reserved_bytes);
 		add(&same->managed_bytes, items[i].managed_bytes);
+		add(&same->suspended_bytes, items[i].suspended_bytes);
 		same->merged = true;
 	}
 	processes->count = kept;
@@ -194,6 +198,13 @@ bool process_in_job(const struct process *process, const char *job)
 		if (*p < ' ' || *p > '~')
 			*p = '?';
 	return !strcmp(process->area.job, shown) || is_in_cgroup(process, job);
+}
+
+const char *process_state_name(const struct process *process)
+{
+	static const char *const names[] = { "running", "suspending", "suspended", "resuming" };
+
+	return process->area.state < ARRAY_SIZE(names) ? names[process->area.state] : "unknown";
 }
 
 int process_rank(const struct process *process)

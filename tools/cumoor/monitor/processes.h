@@ -48,7 +48,7 @@ struct process {
 	bool merged;	       /* it has several areas, of which only one is kept */
 	uint64_t pinned_bytes; /* with the unaccounted ones */
 	uint64_t unaccounted_bytes;
-	uint64_t used_bytes, reserved_bytes, managed_bytes; /* over all devices */
+	uint64_t used_bytes, reserved_bytes, managed_bytes, suspended_bytes; /* over all devices */
 	uint64_t other_bytes; /* over all cards; UNKNOWN_BYTES if any card's is, or it has none */
 	struct card_use cards[2 * CUMOOR_STATS_DEVICES];
 	int card_count;
@@ -110,6 +110,9 @@ uint64_t process_limit(const struct process *process);
 
 /* Whether its job has this name, as far as the area can hold one, or it is in this cgroup. */
 bool process_in_job(const struct process *process, const char *job);
+
+/* "running", "suspending", "suspended" or "resuming". */
+const char *process_state_name(const struct process *process);
 
 /* The rank as a number, or -1. */
 int process_rank(const struct process *process);

@@ -81,6 +81,9 @@ static bool read_device(const char *client, int index, struct cumoor_stats_devic
 	device->overflow_bytes = read_number(folder, "overflow_bytes");
 	device->managed_bytes = read_number(folder, "managed_bytes");
 	device->card_bytes = read_number(folder, "card_bytes");
+	device->suspended_bytes = read_number(folder, "suspended_bytes");
+	device->suspended_host_bytes = read_number(folder, "suspended_host_bytes");
+	device->suspended_disk_bytes = read_number(folder, "suspended_disk_bytes");
 	read_traffic(folder, device->traffic, device_ways, CUMOOR_STATS_DEVICE_WAYS);
 	read_lists(folder, device);
 	return true;
@@ -95,6 +98,7 @@ static void read_client(const char *folder, struct process *process)
 	process->pinned_bytes =
 		read_number(folder, "pinned_bytes") + read_number(folder, "charged_bytes");
 	area->unaccounted_bytes = read_number(folder, "unaccounted_bytes");
+	area->state = read_number(folder, "state");
 	read_traffic(folder, area->traffic, host_ways, CUMOOR_STATS_HOST_WAYS);
 	read_text(process->command, folder, "command");
 	read_text(process->cgroup, folder, "cgroup");

@@ -87,11 +87,33 @@ static void print_traffic(FILE *out, const char *whose, const struct cumoor_stat
 				(double)traffic[i].bytes / (double)larger(traffic[i].ns, 1));
 }
 
+/* A process that is running may have suspended some of its own memory. */
+static void print_suspension(FILE *out, const struct process *process)
+{
+	uint64_t on_disk = 0;
+
+	for (int i = 0; i < CUMOOR_STATS_DEVICES; i++)
+		on_disk +=
+			has_device(process, i) ? process->area.devices[i].suspended_disk_bytes : 0;
+	fprintf(out, "        %s: %s is off the card", process_state_name(process),
+		SIZE(process->suspended_bytes));
+	if (on_disk)
+		fprintf(out, ", %s of it on disk", SIZE(on_disk));
+	if (process->area.state == CUMOOR_STATS_SUSPENDED)
+		fprintf(out, "; still on it are %s of allocations, and the context (%s)",
+			SIZE(process->reserved_bytes),
+			process->other_bytes == UNKNOWN_BYTES ? "size unknown"
+							      : SIZE(process->other_bytes));
+	fputc('\n', out);
+}
+
 static void print_below(FILE *out, const struct process *process, unsigned int show)
 {
 	const struct cumoor_stats_area *area = &process->area;
 	char whose[16];
 
+	if (area->state || process->suspended_bytes)
+		print_suspension(out, process);
 	if (show & SHOW_DETAILS) {
 		print_detail(out, "command", process->command_line);
 		print_detail(out, "cgroup", process->cgroup);
