@@ -165,8 +165,9 @@ def scene_segments_are_counted_and_bounded_with_the_pool():
 def scene_segments_that_the_layer_has_counted_are_not_counted_again():
     class Counted(Source):
         def take(self, size):
-            charge = ctypes.byref(POINTER())
-            check(lib.cumoor_charge_create(0, 0, b"cuMemAlloc", ctypes.c_uint64(size), charge))
+            charge, count = POINTER(), ctypes.c_uint64(size)
+            check(lib.cumoor_charge_create(0, 0, b"cuMemAlloc", count, ctypes.byref(charge)))
+            lib.cumoor_charge_set(charge, count, count)
             return super().take(size)
 
     source = Counted()

@@ -14,13 +14,14 @@ def scene_an_engine_sleeps_and_its_graph_runs_on():
     with cumoor.tag("weights"):
         weights = painted(1)
     with cumoor.tag("cache"):
-        cache, small = empty(), empty(KIB)
+        cache, _small = empty(), empty(KIB)
     state, graph = painted(2, KIB), cuda.CUDAGraph()
     with cuda.graph(graph):
         cache.copy_(torch.empty_like(weights).copy_(weights))
+    allocated = cuda.memory_allocated()
     cumoor.suspend("weights")
     cumoor.suspend("cache", discard=True)
-    assert holds(state, 2) and cuda.memory_allocated() == 2 * SIZE + 2 * small.numel()
+    assert holds(state, 2) and cuda.memory_allocated() == allocated
     cumoor.suspend()
     assert cuda.memory_reserved() == 0 and scribble() == 8
     cumoor.resume()

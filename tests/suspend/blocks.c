@@ -222,6 +222,8 @@ static void *capture_readers(struct cumoor_pool *pool, cumoor_stream s)
 	OK(PLATFORM(graph_end, s, &graphs[1]));
 	OK(cumoor_capture_end(dev, s));
 	OK(PLATFORM(graph_launch, graphs[0], s));
+	OK(cumoor_sync(dev, s));
+	OK(PLATFORM(graph_destroy, graphs[0]));
 	return graphs[1];
 }
 
@@ -244,6 +246,7 @@ TEST(a_graph_that_was_captured_before_is_replayed_after)
 	OK(cumoor_resume(dev, NULL, 0));
 	OK(PLATFORM(graph_launch, graph, s));
 	assert_intact(s);
+	OK(PLATFORM(graph_destroy, graph));
 
 	OK(cumoor_suspend(dev, NULL, 0));
 	OK(cumoor_pool_destroy(pool, s));

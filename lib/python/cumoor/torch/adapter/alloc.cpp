@@ -31,7 +31,7 @@ void Device::admit(void *ptr, Block &&block)
 	bool sourced = block.sourced();
 
 	if (block.pool && !sourced)
-		pages.assign(ptr, size, block.pool->id);
+		pages.assign(ptr, size, block.pool);
 	if (C10_UNLIKELY(history.wanted())) {
 		block.context = history.gather(api::RecordContext::STATE);
 		history.note(History::Action::ALLOC, index, ptr, block.requested,

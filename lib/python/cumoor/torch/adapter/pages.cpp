@@ -12,6 +12,28 @@ Pages::Pages(cumoor_device *dev, c10::DeviceIndex index) : dev(dev), index(index
 	check(cumoor_hook_add(dev, changed, this));
 }
 
+PoolId Pages::owner_of(uintptr_t start)
+{
+	auto owner = owners.find(start);
+
+	if (owner == owners.end())
+		return {};
+	if (std::shared_ptr<Pool> pool = owner->second.lock())
+		return pool->id;
+	owners.erase(owner);
+	return {};
+}
+
+/* Any page may be missing, since the process can be suspended at any time. */
+std::map<uintptr_t, Pages::Run>::iterator Pages::first_from(uintptr_t at)
+{
+	auto page = mapped.upper_bound(at);
+
+	if (page != mapped.begin() && at - std::prev(page)->first < std::prev(page)->second.size)
+		--page;
+	return page;
+}
+
 void Pages::changed(const cumoor_region *region, void *data)
 {
 	Pages &pages = *static_cast<Pages *>(data);
@@ -19,7 +41,7 @@ void Pages::changed(const cumoor_region *region, void *data)
 	std::lock_guard lock(pages.mutex);
 
 	if (region->mapped) {
-		pages.mapped[start] = { start, region->size, {} };
+		pages.mapped[start] = { start, region->size, pages.owner_of(start) };
 		pages.count.increase(1);
 		pages.bytes.increase(region->size);
 	} else {
@@ -33,14 +55,16 @@ void Pages::changed(const cumoor_region *region, void *data)
 			     pages.index, region->ptr, region->size);
 }
 
-void Pages::assign(const void *ptr, size_t size, PoolId pool)
+void Pages::assign(const void *ptr, size_t size, const std::shared_ptr<Pool> &pool)
 {
 	auto start = reinterpret_cast<uintptr_t>(ptr);
 	std::lock_guard lock(mutex);
 
-	for (auto page = std::prev(mapped.upper_bound(start));
-	     page != mapped.end() && page->first < start + size; ++page)
-		page->second.pool = pool;
+	for (auto page = first_from(start); page != mapped.end() && page->first < start + size;
+	     ++page) {
+		page->second.pool = pool->id;
+		owners[page->first] = pool;
+	}
 }
 
 std::vector<Pages::Run> Pages::runs()
@@ -60,8 +84,11 @@ std::vector<Pages::Run> Pages::runs()
 
 Pages::Run Pages::holding(const void *ptr)
 {
+	auto at = reinterpret_cast<uintptr_t>(ptr);
 	std::lock_guard lock(mutex);
-	return std::prev(mapped.upper_bound(reinterpret_cast<uintptr_t>(ptr)))->second;
+	auto page = first_from(at);
+
+	return page != mapped.end() && page->first <= at ? page->second : Run{};
 }
 
 cumoor_stats Pages::pool_stats() const
