@@ -7,6 +7,7 @@
 #include "suspend/recall.h"
 
 #include "pool/pending.h"
+#include "pool/reclaim.h"
 #include "pool/spare.h"
 #include "suspend/drain.h"
 #include "suspend/move.h"
@@ -110,7 +111,7 @@ static int swap_pages(void *data)
 	if (err)
 		return err;
 	account_lock(account);
-	pending_collect(account, NULL);
+	reclaim(account, UINT64_MAX, RECLAIM_OVERFLOW | RECLAIM_PAGES_ONLY);
 	recall->room = min_u64(recall->room, memory_room(account->memory, 0));
 	err = abroad_list(account, &abroad);
 	for (size_t i = 0; i < abroad.count && !err; i++) {

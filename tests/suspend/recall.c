@@ -72,6 +72,22 @@ TEST(it_comes_home_as_far_as_there_is_room_and_behind_queued_work)
 	assert_intact(s);
 }
 
+/* As under PyTorch, whose frees wait for the whole device. */
+TEST(it_comes_home_beside_a_busy_stream_and_idle_host_pages_go_too)
+{
+	void *filler;
+	struct filled block = start_overflowing(&filler);
+
+	OK(cumoor_gate_set(&gate));
+	OK(cumoor_free_cached(dev, alloc(512, NULL)));
+	OK(cumoor_free_cached(dev, filler));
+	while (!opens) {
+		paint(block.ptr, block.size, 7, NULL);
+		OK(cumoor_sync(dev, NULL));
+	}
+	ck_assert_uint_eq(stats().overflow_bytes, 0);
+}
+
 TEST(overflow_stays_through_a_suspend_and_takes_no_room_that_the_resume_needs)
 {
 	void *filler;

@@ -156,8 +156,8 @@ def overflow() -> None:
     assert outside >= words.nbytes // 2, cumoor.stats()
     del filler
     begun = time.perf_counter()
-    while cumoor.stats()["overflow_bytes"]:
-        assert time.perf_counter() < begun + 15, f"it has not come home: {cumoor.stats()}"
+    while left := cumoor.stats()["overflow_bytes"]:
+        assert time.perf_counter() < begun + 15, f"{left} of {outside} bytes have not come home"
         words.add_(1)[0].item()
         steps += 1
     seconds = time.perf_counter() - begun
