@@ -2,6 +2,7 @@
 /* Telling the caller's hooks about memory as it comes and goes. */
 
 #include "memory/page.h"
+#include "platform/cuda/libcuda.h"
 #include "sys/topology.h"
 
 struct hook {
@@ -9,6 +10,14 @@ struct hook {
 	cumoor_hook_fn fn;
 	void *data;
 };
+
+static void hook_call(const struct hook *hook, const struct cumoor_region *event)
+{
+	if (cumoor_layer_call_hook)
+		cumoor_layer_call_hook(hook->fn, event, hook->data);
+	else
+		hook->fn(event, hook->data);
+}
 
 static void hook_fire(const struct hook *hook, const struct region *region, uintptr_t addr,
 		      size_t size, bool mapped)
@@ -23,7 +32,7 @@ static void hook_fire(const struct hook *hook, const struct region *region, uint
 		if (page && page->host)
 			event.node = topology_usable_node(region->memory->dev->info.node);
 		if (page || !region->page_size)
-			hook->fn(&event, hook->data);
+			hook_call(hook, &event);
 	}
 }
 

@@ -170,6 +170,15 @@ void cumoor_layer_reuse(void *ptr, size_t size)
 	mapped_only_shown = 0;
 }
 
+exported void cumoor_layer_call_hook(cumoor_hook_fn fn, const struct cumoor_region *region,
+				     void *data);
+void cumoor_layer_call_hook(cumoor_hook_fn fn, const struct cumoor_region *region, void *data)
+{
+	gate_go_round();
+	fn(region, data);
+	gate_leave();
+}
+
 /* AddressSanitizer refuses to start behind a preloaded library, lest that replace malloc(). */
 exported const char *asan_options(void) __asm__("__asan_default_options");
 before_sanitizers const char *asan_options(void)

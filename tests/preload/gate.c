@@ -5,6 +5,7 @@
  * signals.
  */
 
+#include <limits.h>
 #include <signal.h>
 #include <sys/wait.h>
 
@@ -211,6 +212,81 @@ TEST(a_callback_may_need_a_lock_that_a_thread_at_the_gate_holds)
 	resume();
 	OK(pthread_join(caller.thread, NULL));
 	assert_mixed(caller.ptr, standin_mix(ONES, 7));
+}
+
+static atomic_uint regions_seen;
+
+static void ask_about_region(const struct cumoor_region *region, void *unused)
+{
+	CUdeviceptr address;
+
+	cuPointerGetAttribute(&address, CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+			      (CUdeviceptr)region->ptr);
+	regions_seen++;
+}
+
+static void *pin_memory(void *unused)
+{
+	void *ptr;
+
+	OK(cumoor_pinned_alloc(-1, 64 * MIB, &ptr));
+	OK(cumoor_pinned_free(ptr));
+	return NULL;
+}
+
+/* It has its pool locked, and nothing could open the gate without that lock. */
+TEST(a_hook_that_calls_the_driver_is_not_held_back)
+{
+	CUdeviceptr ptr = begin_with_block();
+
+	OK(cumoor_hook_add(NULL, ask_about_region, NULL));
+	suspend();
+	regions_seen = 0;
+	run_in_thread(pin_memory, NULL);
+	ck_assert(regions_seen);
+	resume();
+	assert_mixed(ptr, ONES);
+}
+
+static atomic_bool loading;
+static atomic_uint load_lasts_ms = UINT_MAX;
+
+static bool dawdle(uint64_t done, uint64_t total, void *unused)
+{
+	loading = true;
+	for (; load_lasts_ms; load_lasts_ms--)
+		usleep(1000);
+	return true;
+}
+
+static void *load_slowly(void *part)
+{
+	OK(cumoor_device_get(0, &dev));
+	OK(cumoor_load(dev, part, 1, dawdle, NULL, NULL));
+	return NULL;
+}
+
+TEST(a_load_has_as_long_to_end_as_queued_work_has)
+{
+	struct cumoor_part part = { 0 };
+	struct cumoor_model *model;
+	pthread_t loader;
+
+	begin_with_block();
+	write_safetensors("m.safetensors", "{'a':{'dtype':'U8','shape':[2],'data_offsets':[0,2]}}",
+			  "\7\7", 2);
+	OK(cumoor_model_open("m.safetensors", &model));
+	part.tensor = cumoor_model_tensor(model, 0);
+	OK(pthread_create(&loader, NULL, load_slowly, &part));
+	while (!loading)
+		usleep(100);
+	FAILS(-ETIMEDOUT, "gave up after 0.1 s", try_to_suspend(100000000));
+	load_lasts_ms = 700;
+	suspend();
+	resume();
+	OK(pthread_join(loader, NULL));
+	assert_filled((CUdeviceptr)part.ptr, 7, 2);
+	cumoor_model_close(model);
 }
 
 TEST(a_capture_is_left_whole_and_its_graph_runs_afterwards)

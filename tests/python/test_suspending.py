@@ -9,6 +9,7 @@ import socket
 import struct
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
@@ -127,13 +128,35 @@ def test_one_that_finds_no_room_leaves_all_suspended(start, cumoor):
         sleeper.goes_on().does("check")
 
 
-def test_a_hold_lapses_when_its_command_has_gone(start):
-    sleeper = start().does("fill 4", "work")
+def hold(sleeper):
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as client:
         client.connect(*sleeper.sockets())
         client.send(HOLD)
         assert client.recv(4096) and client.recv(4096)
+
+
+def test_a_hold_lapses_when_its_command_has_gone(start):
+    sleeper = start().does("fill 4", "work")
+    hold(sleeper)
     sleeper.does("check")
+
+
+def test_overflow_leaves_the_room_that_the_jobs_next_process_waits_for(start, cumoor):
+    first = start(CUMOOR_OVERFLOW="1G").does("fill 2")
+    tenant = fill_card(start)
+    first.does("fill 128")
+
+    def overflow():
+        (shown,) = (each for each in cumoor.json("ps")["processes"] if each["pid"] == first.pid)
+        return sum(device["overflow_bytes"] for device in shown["devices"])
+
+    until(overflow)
+    hold(first)
+    tenant.does("free")
+    for _ in range(8):
+        time.sleep(0.25)
+        hold(first)
+    assert overflow()
 
 
 def test_a_command_that_is_killed_at_any_request_harms_nothing(start, cumoor):

@@ -3,7 +3,7 @@
 #ifndef CUMOOR_PLATFORM_CUDA_LIBCUDA_H
 #define CUMOOR_PLATFORM_CUDA_LIBCUDA_H
 
-#include <stddef.h>
+#include "cumoor.h"
 
 #define LIBCUDA "libcuda.so.1"
 #define LIBCUDA_IS_STUB LIBCUDA " is a stub, not the NVIDIA driver"
@@ -19,5 +19,9 @@ void *cumoor_layer_bypass(void *function) __attribute__((weak));
 
 /* And this, for an exposed block that is being freed. No lock may be held. */
 void cumoor_layer_reuse(void *ptr, size_t size) __attribute__((weak));
+
+/* And this, which calls a hook so that the gate does not hold it back with its pool locked. */
+void cumoor_layer_call_hook(cumoor_hook_fn fn, const struct cumoor_region *region, void *data)
+	__attribute__((weak));
 
 #endif

@@ -29,8 +29,8 @@ enum control_kind {
 	CONTROL_HOLD,	      /* close the gate for a while; -EAGAIN until its work has finished */
 	CONTROL_STEP,	      /* the same, but each thread at the gate first makes its one call */
 	CONTROL_RELEASE,      /* end the hold */
-	CONTROL_SUSPEND,
-	CONTROL_RESUME, /* and be held */
+	CONTROL_SUSPEND,      /* -EAGAIN until the library's own transfers have ended */
+	CONTROL_RESUME,	      /* and be held */
 	CONTROL_KINDS
 };
 

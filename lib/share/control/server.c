@@ -211,12 +211,14 @@ static void serve_signals(uint64_t cards)
 	mutex_unlock(&control_serving);
 }
 
+/* A process that is held may be waiting for another of its job, which needs the room. */
 static void do_what_is_due(void)
 {
 	if (!lock_unless_exiting())
 		return;
 	suspension_tick();
-	recall_if_due();
+	if (!suspension_pauses())
+		recall_if_due();
 	mutex_unlock(&control_serving);
 }
 

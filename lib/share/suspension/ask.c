@@ -11,6 +11,7 @@
 #define BREATH_NS (2 * NS_PER_MS)
 #define RETRY_NS (100 * NS_PER_MS)
 #define BRIEF_ANSWER_NS (10 * NS_PER_S)
+#define UNDO_PATIENCE_NS (30 * NS_PER_S)
 
 struct member {
 	int pid;
@@ -130,6 +131,11 @@ static bool break_stall(struct job *job, bool have_caught_up)
 	return false;
 }
 
+static int give_up(uint64_t patience_ns)
+{
+	return fail_within(-ETIMEDOUT, "gave up after %.1f s", (double)patience_ns / NS_PER_S);
+}
+
 /* Stalls are borne for ever longer, since the work may just be long. */
 static int hold_all(struct job *job, uint64_t patience_ns)
 {
@@ -139,8 +145,7 @@ static int hold_all(struct job *job, uint64_t patience_ns)
 
 	while ((err = poll_all(job, catching_up)) == -EAGAIN) {
 		if (now_ns() - start >= patience_ns)
-			return fail_within(-ETIMEDOUT, "gave up after %.1f s",
-					   (double)patience_ns / NS_PER_S);
+			return give_up(patience_ns);
 		if (catching_up && !count_stuck(job)) {
 			catching_up = false;
 			since = now_ns();
@@ -167,6 +172,19 @@ static int move(struct job *job, struct member *member, enum control_kind kind)
 	return err;
 }
 
+/* Loads, saves and copies of cumoor's own go on during a hold, and may take long to end. */
+static int move_once_settled(struct job *job, struct member *member, enum control_kind kind,
+			     uint64_t patience_ns)
+{
+	uint64_t start = now_ns();
+	int err;
+
+	while ((err = move(job, member, kind)) == -EAGAIN)
+		if (now_ns() - start >= patience_ns)
+			return give_up(patience_ns);
+	return err;
+}
+
 /* What cannot be undone is added to the message. */
 static void undo(struct job *job, enum control_kind kind)
 {
@@ -175,7 +193,7 @@ static void undo(struct job *job, enum control_kind kind)
 	for_each_member(member, job)
 	{
 		error_save(&cause);
-		if (!member->moved || !move(job, member, kind)) {
+		if (!member->moved || !move_once_settled(job, member, kind, UNDO_PATIENCE_NS)) {
 			error_restore(&cause);
 			continue;
 		}
@@ -219,7 +237,7 @@ int cumoor_processes_suspend(const int *pids, size_t count, uint64_t patience_ns
 		return err;
 	err = check_all(&job) ?: hold_all(&job, patience_ns);
 	for (size_t i = 0; i < count && !err; i++)
-		err = move(&job, &job.members[i], CONTROL_SUSPEND);
+		err = move_once_settled(&job, &job.members[i], CONTROL_SUSPEND, patience_ns);
 	return job_end(&job, err, CONTROL_RESUME, bytes);
 }
 

@@ -15,8 +15,8 @@
 /* Short, since a call that is under way may need control_serving. The client asks again. */
 #define GLANCE_NS (2 * NS_PER_MS)
 
-/* For the library's own transfers, which a hold lets go on. */
-#define SETTLE_NS (30 * NS_PER_S)
+/* For the library's own transfers, which a hold lets go on. Here too the client asks again. */
+#define SETTLE_NS (500 * NS_PER_MS)
 
 static uint64_t held_until_ns; /* 0 if it is not held */
 static bool asked_to_suspend;
@@ -69,7 +69,7 @@ static int move(bool out, uint64_t *bytes)
 	if (held_until_ns)
 		held_until_ns = now_ns() + LEASE_NS;
 	*bytes = moved.bytes;
-	return err;
+	return out && err == -ETIMEDOUT ? -EAGAIN : err;
 }
 
 int suspension_serve(enum control_kind kind, struct control_answer *answer)
