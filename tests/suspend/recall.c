@@ -8,12 +8,14 @@
 #define LIMIT (8 * PAGE)
 
 static atomic_int closes, opens, refusals;
+static pthread_mutex_t launching = PTHREAD_MUTEX_INITIALIZER; /* held while the gate is closed */
 
 static int close_gate(uint64_t patience_ns, const char **why)
 {
 	*why = "the test refuses";
 	if (refusals && refusals--)
 		return -ETIMEDOUT;
+	pthread_mutex_lock(&launching);
 	closes++;
 	return 0;
 }
@@ -21,6 +23,7 @@ static int close_gate(uint64_t patience_ns, const char **why)
 static void open_gate(void)
 {
 	opens++;
+	pthread_mutex_unlock(&launching);
 }
 
 static const struct cumoor_gate gate = { .struct_size = sizeof(gate),
@@ -82,7 +85,9 @@ TEST(it_comes_home_beside_a_busy_stream_and_idle_host_pages_go_too)
 	OK(cumoor_free_cached(dev, alloc(512, NULL)));
 	OK(cumoor_free_cached(dev, filler));
 	while (!opens) {
+		pthread_mutex_lock(&launching);
 		paint(block.ptr, block.size, 7, NULL);
+		pthread_mutex_unlock(&launching);
 		OK(cumoor_sync(dev, NULL));
 	}
 	ck_assert_uint_eq(stats().overflow_bytes, 0);
