@@ -4,11 +4,14 @@
 import ctypes
 import os
 import sys
+import tempfile
+from pathlib import Path
 
 import cumoor
 import pytest
 import torch
 from cumoor._library import check, lib
+from cumoor.torch import build
 from props import KIB, MIB, PROCESS, SIZE, empty, holds, in_thread, painted, scribble, stall, wiped
 from scenes import setup
 from torch import cuda
@@ -187,6 +190,28 @@ def scene_a_source_that_refuses_is_out_of_memory():
             empty(21 * MIB)
         assert holds(painted(1), 1) and pool.use_count() == 2
     assert cuda.memory_stats()["num_ooms"] == 1
+    del pool
+
+
+def scene_a_suspend_goes_ahead_while_a_tracker_waits():
+    """NCCL registers each segment from a tracker, and that call can be held at the gate."""
+    weights, source, away = painted(1), Source(), []
+
+    def suspend():
+        cumoor.suspend()
+        away.append(cumoor.stats()["suspended_bytes"])
+        cumoor.resume()
+
+    with tempfile.TemporaryDirectory() as folder:
+        library, torch_lib = Path(folder, "tracker.so"), Path(torch.__file__).with_name("lib")
+        flags = ["-O0", f"-L{torch_lib}", "-lc10_cuda"]
+        build.compile_library([Path(__file__).with_name("tracker.cpp")], library, flags)
+        tracker = ctypes.CFUNCTYPE(None)(lambda: in_thread(suspend))
+        ctypes.CDLL(str(library)).track_segments(tracker)
+    pool = cuda.MemPool(source.allocator)
+    with cuda.use_mem_pool(pool):
+        empty()
+    assert len(away) == 1 and away[0] >= SIZE and holds(weights, 1)
     del pool
 
 

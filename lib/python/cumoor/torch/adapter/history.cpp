@@ -71,17 +71,20 @@ void History::note(Action action, c10::DeviceIndex index, const void *ptr, size_
 {
 	if (!wanted())
 		return;
-	std::lock_guard lock(mutex);
+	std::unique_lock lock(mutex);
+	std::vector<api::AllocatorTraceTracker> copy = trackers;
 	api::TraceEntry entry(action, index, reinterpret_cast<size_t>(ptr), size, stream, pool,
 			      c10::getApproximateTime(),
 			      options.when >= api::RecordContext::ALLOC ? context : nullptr,
 			      compile_contexts.empty() ? "N/A" : compile_contexts.back(),
 			      user_metadata);
 
-	for (const api::AllocatorTraceTracker &tracker : trackers)
-		tracker(entry);
 	if (options.most && !std::count(options.skipped.begin(), options.skipped.end(), action))
-		keep_last(traces[index], std::move(entry), options.most);
+		keep_last(traces[index], entry, options.most);
+	/* NCCL's calls the driver, and so may wait at the gate while a suspend notes its pages. */
+	lock.unlock();
+	for (const api::AllocatorTraceTracker &tracker : copy)
+		tracker(entry);
 }
 
 void History::tell_observers(c10::DeviceIndex index, size_t size, size_t total, size_t available)
