@@ -212,7 +212,8 @@ def test_what_cannot_be_suspended_is_refused_with_the_reason(start, cumoor):
     assert "without the layer" in cumoor.fails("suspend", str(bare.pid))
     unpooled.process.send_signal(signal.SIGSTOP)
     assert "may be stopped" in cumoor.fails("suspend", str(unpooled.pid))
-    assert "no device memory" in cumoor.fails("suspend", str(os.getpid()))
+    with subprocess.Popen("cat", stdin=subprocess.PIPE) as stranger:
+        assert "no device memory" in cumoor.fails("suspend", str(stranger.pid))
     assert "no process of job" in cumoor.fails("resume", "--job", "none such")
 
 
