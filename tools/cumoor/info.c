@@ -83,7 +83,7 @@ static json_t *advice_for(const struct cumoor_system_info *system)
 		       strerror(-system->uring_error));
 	if (system->cpus < ENOUGH_CPUS)
 		advise(advice,
-		       "Only %d CPU(s) are allowed. Cached files load at about 4 GB/s for each, "
+		       "Only %d CPU(s) are allowed. Cached files load at about 6 GB/s for each, "
 		       "so give the job %d or more.",
 		       system->cpus, ENOUGH_CPUS);
 	if (!system->huge_pages)
