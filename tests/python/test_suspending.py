@@ -91,6 +91,13 @@ def test_ranks_are_suspended_together_though_one_is_ahead(start, cumoor, job):
         rank.does("check")
 
 
+def test_a_job_includes_a_rank_that_has_only_just_got_its_memory(start, cumoor, job):
+    ranks = [start(**job) for _ in range(2)]
+    for rank in ranks:
+        rank.does("fill 4")
+    assert len(cumoor.run("suspend", "--job", *job.values()).stdout.splitlines()) == 2
+
+
 def test_a_rank_whose_peer_has_stopped_times_out(start, cumoor):
     ranks = [start().does("fill 4", f"rank {rank}") for rank in range(2)]
     cumoor.run("suspend", str(ranks[1].pid))

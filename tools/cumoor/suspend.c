@@ -2,12 +2,15 @@
 /* cumoor suspend, and cumoor resume */
 
 #include <limits.h>
+#include <unistd.h>
 
 #include "common/command.h"
 #include "monitor/processes.h"
 
 #define NS_PER_SECOND 1000000000ULL
 #define DEFAULT_TIMEOUT_S 30
+#define LOOKS 10
+#define LOOK_US 100000
 
 struct action {
 	int (*call)(const int *pids, size_t count, uint64_t ns, uint64_t *bytes);
@@ -30,22 +33,39 @@ static void *array_of(size_t count, size_t size)
 	return array;
 }
 
-/* Those with no device memory, such as a data loader's workers, have nothing to give up. */
-static struct targets targets_in_job(const char *job)
+/* Returns whether it has left any out. */
+static bool list_holders(const char *job, struct targets *targets)
 {
 	struct processes processes;
-	struct targets targets;
+	bool left_out = false;
 
 	processes_read(&processes);
-	targets = (struct targets){ array_of(processes.count, sizeof(int)), 0 };
+	free(targets->pids);
+	*targets = (struct targets){ array_of(processes.count, sizeof(int)), 0 };
 	for (size_t i = 0; i < processes.count; i++) {
 		const struct process *process = &processes.items[i];
 
-		if (process_in_job(process, job) &&
-		    (process->reserved_bytes || process->area.state))
-			targets.pids[targets.count++] = process->pid;
+		if (!process_in_job(process, job))
+			continue;
+		if (process->reserved_bytes || process->area.state)
+			targets->pids[targets->count++] = process->pid;
+		else
+			left_out = true;
 	}
 	processes_free(&processes);
+	return left_out;
+}
+
+/*
+ * Those with no device memory, such as a data loader's workers, have nothing to give up. But a
+ * process's figures lag, so one that shows none may have just got it.
+ */
+static struct targets targets_in_job(const char *job)
+{
+	struct targets targets = { 0 };
+
+	for (int looks = 1; list_holders(job, &targets) && looks < LOOKS; looks++)
+		usleep(LOOK_US);
 	if (!targets.count)
 		die("no process of job %s that you may see has device memory on this machine", job);
 	return targets;
