@@ -26,9 +26,9 @@ def pip(top, *arguments, **keywords):
     return run(sys.executable, "-m", "pip", "-v", *arguments, cwd=top, **keywords)
 
 
-def environment(top, name, source):
+def environment(top, name, source, **env):
     run(sys.executable, "-m", "venv", "--without-pip", name, cwd=top)
-    log = pip(top, "--python", top / name / "bin/python", "install", source)
+    log = pip(top, "--python", top / name / "bin/python", "install", source, **env)
     return top / name, log
 
 
@@ -102,7 +102,7 @@ def test_run_finds_the_packages_layer_from_a_folder_with_a_space(top, installed)
 
 
 def test_a_git_url_installs_with_nvidias_headers_from_the_index(top):
-    installed, log = environment(top, "from git", f"git+file://{top}/source")
+    installed, log = environment(top, "from git", f"git+file://{top}/source", CFLAGS="-O0")
     assert re.search(r"CUDA headers: \S+/nvidia/cuda_runtime/include", log)
     result = Tool(installed / "bin/cumoor").run("info", status=None, CUMOOR_PLATFORM="cuda")
     assert "no cuda platform" not in result.stderr
