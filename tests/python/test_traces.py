@@ -9,6 +9,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import pytest
+from conftest import ROOT
 
 TRACE = "# a comment\na 1 1000\na 7 3000000 2 tag=kv\nu 1 2\nf 1 # why\na 1 0 colour=red\nf 7 1\n"
 
@@ -253,3 +254,10 @@ def test_only_a_short_trace_may_come_through_a_pipe(cumoor, long_trace):
     assert b"Replayed 3 allocations" in piped(TRACE.encode()).stdout
     refused = piped(Path(long_trace).read_bytes())
     assert refused.returncode == 1 and b"must be a file" in refused.stderr
+
+
+@pytest.mark.parametrize("name", ["bert-serve", "bert-streams", "gpt2-train", "llama-generate"])
+def test_real_jobs_fit_in_two_percent_more_than_their_live_bytes(cumoor, name):
+    trace = ROOT / f"tools/bench/traces/{name}.trace.gz"
+    replayed = cumoor.run("replay", "--limit", "1.02x", trace, CUMOOR_PLATFORM="host")
+    assert "peak reserved" in replayed.stdout

@@ -14,6 +14,8 @@ void replayer_open(struct replayer *replayer, const struct trace *trace, struct 
 		.streams = allocate(trace->total.streams, sizeof(cumoor_stream)),
 		.blocks = allocate(trace->total.blocks, sizeof(void *)),
 	};
+	/* It makes no captures, so the pool can fence the device as it does under the layer. */
+	cumoor_captures_report(0);
 	for (size_t i = 0; i < trace->total.streams; i++) {
 		check(cumoor_stream_create(dev, &replayer->streams[i]));
 		if (attach)
