@@ -20,7 +20,7 @@ static unsigned int reported_captures;
 /* Each side raises its own count and then reads the other's, so one of them sees the other. */
 static atomic_uint holding_back;
 
-atomic_bool captures_are_reported, captures_are_trusted;
+atomic_bool captures_are_reported;
 _Thread_local bool thread_assumes_capture;
 
 static struct timeline *timeline_add(struct gc *gc)
@@ -270,11 +270,6 @@ void cumoor_captures_report(int change)
 			gc_capture_end(gc);
 	}
 	mutex_unlock(&creating);
-}
-
-void cumoor_captures_trust(void)
-{
-	captures_are_trusted = true;
 }
 
 static void pass_all(struct timeline *timeline)

@@ -103,9 +103,6 @@ void captures_let_go(void);
 /* Whether every capture of the process is announced, through cumoor_captures_report(). */
 extern atomic_bool captures_are_reported;
 
-/* Whether other processes' requests are to rely on that all the same: cumoor_captures_trust(). */
-extern atomic_bool captures_are_trusted;
-
 /* Its streams and events have been destroyed, so every fence has passed. This calls no driver. */
 void gc_context_lost(struct gc *gc);
 

@@ -728,13 +728,6 @@ int cumoor_context_end(int ordinal, bool (*end)(void *data), void *data);
 void cumoor_captures_report(int change);
 
 /*
- * To give memory to another process, cumoor may have to wait for the whole device, which ruins a
- * capture that it was not told of. So it does that only under the layer, after the promise above,
- * or after this call, by which a framework says that it announces its own captures.
- */
-void cumoor_captures_trust(void);
-
-/*
  * Asynchronous reads and writes
  */
 

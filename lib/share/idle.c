@@ -99,7 +99,7 @@ static bool captures_are_known(const struct cumoor_device *dev)
 	settings_lock();
 	layered = cumoor_layer_bypass && settings.layer != LAYER_OFF;
 	settings_unlock();
-	return captures_are_reported || captures_are_trusted || !strcmp(dev->ops->name, "host") ||
+	return captures_are_reported || !strcmp(dev->ops->name, "host") ||
 	       (layered && !strcmp(dev->ops->name, "cuda"));
 }
 

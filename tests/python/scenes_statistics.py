@@ -5,6 +5,7 @@ import os
 
 import pytest
 import torch
+from cumoor._library import lib
 from outside import TOOL
 from props import MIB, SIZE, empty, holds, painted, pool_used, scribble
 from scenes import setup
@@ -35,9 +36,12 @@ def scene_statistics():
         cuda.memory_stats(cuda.device_count())
 
 
-def scene_another_process_gets_all_idle_memory_without_the_layer():
+def scene_another_process_gets_idle_memory_only_once_all_captures_are_known():
+    """It takes a fence over the device, which would ruin another library's capture."""
     empty()
+    TOOL.run("trim", str(os.getpid()), CUMOOR_PLATFORM="host")
     assert cuda.memory_reserved() >= SIZE
+    lib.cumoor_captures_report(0)  # as the layer does when CUDA starts
     TOOL.run("trim", str(os.getpid()), CUMOOR_PLATFORM="host")
     assert cuda.memory_reserved() == 0
 

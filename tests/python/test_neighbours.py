@@ -116,9 +116,8 @@ def test_without_the_layer_only_what_was_freed_on_a_stream_is_given(start, cumoo
     assert held(cached.does("pool 500")) == 500
 
 
-@pytest.mark.parametrize("word", ["promise-captures", "trust-captures"])
-def test_a_program_that_announces_its_captures_gives_all_without_the_layer(start, word):
-    holder = start(run=None).does(word, "pool 2500", "free")
+def test_a_program_that_announces_its_captures_gives_all_without_the_layer(start):
+    holder = start(run=None).does("promise-captures", "pool 2500", "free")
     start().does("plain 2000")
     assert held(holder) == 0
 

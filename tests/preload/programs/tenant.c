@@ -119,12 +119,6 @@ static int promise_captures(size_t unused)
 	return 0;
 }
 
-static int trust_captures(size_t unused)
-{
-	cumoor_captures_trust();
-	return 0;
-}
-
 static int take_on_new_stream(size_t size)
 {
 	int err = device() ?: enter(0) ?: (int)cuStreamCreate(&own, CU_STREAM_NON_BLOCKING);
@@ -265,7 +259,6 @@ static const struct {
 	{ "begin-capture", begin_capture },
 	{ "end-capture", end_capture },
 	{ "promise-captures", promise_captures },
-	{ "trust-captures", trust_captures },
 	{ "reserve", reserve },
 	{ "trim", trim },
 	{ "free", give },

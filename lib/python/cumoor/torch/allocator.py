@@ -78,7 +78,6 @@ def install() -> None:
                 "cumoor.torch.install() first, or start the program with `cumoor run`.",
                 errno.EBUSY,
             )
-        _abi.captures_trust()
         torch._C._cuda_getAllocatorBackend = _backend
         if reductions.rebuild_cuda_tensor is _rebuild:
             reductions.rebuild_cuda_tensor = rebuild_cuda_tensor
