@@ -70,7 +70,7 @@ static noinline int allocate_slowly(struct copy *copy, struct cumoor_device *nea
 	buffer_unlock_busy(buffer, copy->dev ? BUSY_NEEDS_ANY_MEMORY : BUSY_NEEDS_PINNED);
 	allocation_begin(copy->dev);
 	if (copy->dev)
-		err = alloc_for_place(copy->dev, buffer->size, buffer->place, s, ptr);
+		err = alloc_generally(copy->dev, NULL, buffer->size, buffer->place, s, ptr);
 	else
 		err = cumoor_pinned_alloc(near ? near->info.node : -1, buffer->size, ptr);
 	allocation_end(copy->dev);

@@ -44,6 +44,22 @@ int page_create(struct memory *memory, size_t size, struct pin *pin, struct page
 	return 0;
 }
 
+/* One charge for them all, or two processes might each get half of the room, and both fail. */
+int device_pages_create(struct memory *memory, size_t size, size_t more, struct page **pages,
+			size_t *count)
+{
+	int err = more ? holding_charge(&memory->holding, more * size) : 0;
+
+	for (; more && !err; more--) {
+		err = page_create(memory, size, NULL, &pages[*count]);
+		if (err)
+			holding_uncharge(&memory->holding, more * size);
+		else
+			++*count;
+	}
+	return err;
+}
+
 void page_put(struct memory *memory, struct page *page)
 {
 	assert_held(&memory->lock);
@@ -187,15 +203,10 @@ static int page_replace(struct region *region, uintptr_t addr, struct page **pag
 int page_bring_home(struct region *region, uintptr_t addr)
 {
 	struct page *page;
-	int err = holding_charge(&region->memory->holding, region->page_size);
+	int err = device_pages_create(region->memory, region->page_size, 1, &page, &(size_t){ 0 });
 
 	if (err)
 		return err;
-	err = page_create(region->memory, region->page_size, NULL, &page);
-	if (err) {
-		holding_uncharge(&region->memory->holding, region->page_size);
-		return err;
-	}
 	err = page_fill_from(region->memory, page, addr) ?: page_replace(region, addr, &page);
 	page_put(region->memory, page);
 	return err;

@@ -20,6 +20,11 @@ struct page {
  * @pin from pinned_charge(), which this takes over even if it fails, make an overflow page.
  */
 int page_create(struct memory *memory, size_t size, struct pin *pin, struct page **page);
+
+/* Charge @more pages of @size, and append them to @pages. An error leaves those that were made. */
+int device_pages_create(struct memory *memory, size_t size, size_t more, struct page **pages,
+			size_t *count);
+
 void page_put(struct memory *memory, struct page *page);
 
 static inline struct page **page_at(const struct region *region, uintptr_t addr)

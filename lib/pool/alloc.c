@@ -180,9 +180,8 @@ static int pool_for_stream(struct account *account, const struct stream *stream,
 	return 0;
 }
 
-/* For any stream. A NULL @pool is the main pool or, in a capture, the graph's. */
-static noinline int alloc_generally(struct cumoor_device *dev, struct pool *pool, size_t size,
-				    unsigned int place, cumoor_stream s, void **ptr)
+noinline int alloc_generally(struct cumoor_device *dev, struct pool *pool, size_t size,
+			     unsigned int place, cumoor_stream s, void **ptr)
 {
 	struct account *account;
 	struct stream stream;
@@ -230,12 +229,6 @@ void *alloc_if_warm(struct cumoor_device *dev, size_t size, unsigned int place, 
 	void *ptr;
 
 	return account && alloc_quickly(account, account->main, size, place, s, &ptr) ? ptr : NULL;
-}
-
-int alloc_for_place(struct cumoor_device *dev, size_t size, unsigned int place, cumoor_stream s,
-		    void **ptr)
-{
-	return alloc_generally(dev, NULL, size, place, s, ptr);
 }
 
 int cumoor_alloc(struct cumoor_device *dev, size_t size, cumoor_stream s, void **ptr)

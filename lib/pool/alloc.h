@@ -25,9 +25,9 @@ bool pressure_relieve(struct cumoor_device *dev, size_t size);
 /* From what an attached stream has in hand, with no wait and no callback; or NULL. */
 void *alloc_if_warm(struct cumoor_device *dev, size_t size, unsigned int place, cumoor_stream s);
 
-/* As cumoor_alloc(), for a block whose place is not the caller's. */
-int alloc_for_place(struct cumoor_device *dev, size_t size, unsigned int place, cumoor_stream s,
-		    void **ptr);
+/* For any stream. A NULL @pool is the main pool or, in a capture, the graph's. */
+int alloc_generally(struct cumoor_device *dev, struct pool *pool, size_t size, unsigned int place,
+		    cumoor_stream s, void **ptr);
 
 /* The stream's timeline is locked. This may let go of it meanwhile. */
 int alloc_on(struct pool *pool, const struct stream *stream, size_t size, unsigned int place,

@@ -156,20 +156,12 @@ static int create_overflow_page(struct memory *memory, size_t size, struct page 
 	return err ? err : page_create(memory, size, &pin, page);
 }
 
-/* One charge for them all, or two processes might each get half of the room, and both fail. */
 static int create_device_pages(struct attempt *attempt, size_t bytes)
 {
-	struct memory *memory = attempt->account->memory;
-	int err = bytes ? holding_charge(&memory->holding, bytes) : 0;
+	int err = device_pages_create(attempt->account->memory, attempt->page_size,
+				      bytes / attempt->page_size, attempt->pages,
+				      &attempt->page_count);
 
-	for (; bytes && !err; bytes -= attempt->page_size) {
-		err = page_create(memory, attempt->page_size, NULL,
-				  &attempt->pages[attempt->page_count]);
-		if (err)
-			holding_uncharge(&memory->holding, bytes);
-		else
-			attempt->page_count++;
-	}
 	if (err == -ENOMEM)
 		attempt->alloc->refused = true;
 	return note_refusal(attempt->alloc, err);
