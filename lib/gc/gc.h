@@ -51,8 +51,8 @@ static inline bool gc_has_capture(const struct gc *gc)
 }
 
 /*
- * Set on a thread that must not ruin even a capture that cumoor was never told of, and so never
- * waits for the whole device. It may still ask an attached stream, whose captures are announced.
+ * Set on a thread that must not ruin even a capture that cumoor was never told of. One could begin
+ * just after any check, so it touches no stream, and asks only about events that are recorded.
  */
 extern _Thread_local bool thread_assumes_capture;
 

@@ -278,10 +278,11 @@ static int cover(struct timeline *timeline, uint64_t seq)
 
 	if (seq <= timeline->recorded)
 		return 0;
-	if (timeline->gc && timeline == timeline->gc->all)
-		err = gc_may_have_capture(timeline->gc)
-			      ? -EBUSY
-			      : record(timeline, CUMOOR_STREAM_ALL, false);
+	if (thread_assumes_capture)
+		err = -EBUSY;
+	else if (timeline->gc && timeline == timeline->gc->all)
+		err = gc_has_capture(timeline->gc) ? -EBUSY
+						   : record(timeline, CUMOOR_STREAM_ALL, false);
 	else
 		err = timeline_may_cover(timeline, seq) ? record_unless_idle(timeline) : -EBUSY;
 	return err == -EBUSY ? fail(err, "the memory is held by a graph or by a capture under way")

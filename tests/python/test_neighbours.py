@@ -106,18 +106,19 @@ def test_no_neighbour_ruins_a_capture_or_takes_what_it_cannot_free(start, cumoor
         holder.does(free)
 
 
-def test_without_the_layer_only_what_was_freed_on_a_stream_is_given(start, cumoor):
-    cached = start(run=None).does("pool 500", "free")
-    kinds = "pool", "pool-on-new-stream"
-    holders = [start(run=None).does(f"{kind} 1500", "free-on-stream") for kind in kinds]
-    start().does("plain 3000")
-    cumoor.run("trim", str(cached.pid))
-    assert [held(holder) for holder in holders] == [0, 0]
-    assert held(cached.does("pool 500")) == 500
+def test_without_the_layer_no_stream_is_asked_for_a_neighbour(start, cumoor):
+    """A capture could begin just before the question. Only the last free has an event already."""
+    keepers = [start(run=None).does("pool 500", free) for free in ("free", "free-on-stream")]
+    giver = start(run=None).does("pool-on-new-stream 2000", "free-on-stream")
+    start().does("plain 2000")
+    cumoor.run("trim", *(str(keeper.pid) for keeper in keepers))
+    assert [held(holder) for holder in (*keepers, giver)] == [500, 500, 0]
+    assert [held(keeper.does("pool 500")) for keeper in keepers] == [500, 500]
 
 
-def test_a_program_that_announces_its_captures_gives_all_without_the_layer(start):
-    holder = start(run=None).does("promise-captures", "pool 2500", "free")
+@pytest.mark.parametrize("free", ["free", "free-on-stream"])
+def test_a_program_that_announces_its_captures_gives_all_without_the_layer(start, free):
+    holder = start(run=None).does("promise-captures", "pool 2500", free)
     start().does("plain 2000")
     assert held(holder) == 0
 
