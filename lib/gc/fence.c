@@ -4,6 +4,9 @@
 #include "gc/device_fence.h"
 #include "sys/containers/array.h"
 
+#define FIRST_PAUSE_NS (10 * NS_PER_US)
+#define LONGEST_PAUSE_NS (500 * NS_PER_US)
+
 int fence_record(struct cumoor_device *dev, cumoor_stream s, struct fence *fence)
 {
 	struct timeline *timeline;
@@ -57,6 +60,18 @@ int fence_poll(struct fence fence)
 		spin_lock(&fence.timeline->lock);
 		timeline_advance(fence.timeline, fence.seq);
 		spin_unlock(&fence.timeline->lock);
+	}
+	return err;
+}
+
+int fence_poll_for(struct fence fence, uint64_t patience_ns)
+{
+	uint64_t start = now_ns(), pause_ns = FIRST_PAUSE_NS;
+	int err;
+
+	while ((err = fence_poll(fence)) == -EAGAIN && now_ns() - start < patience_ns) {
+		sleep_ns(pause_ns);
+		pause_ns = min_u64(2 * pause_ns, LONGEST_PAUSE_NS);
 	}
 	return err;
 }

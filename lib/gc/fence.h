@@ -20,6 +20,9 @@ static inline bool fence_passed(struct fence fence)
 /* 0 if it has passed, -EAGAIN if it is on its way, -EBUSY if a graph or a capture holds it up. */
 int fence_poll(struct fence fence);
 
+/* The same, but -EAGAIN only after @patience_ns. Nothing waits inside the driver. */
+int fence_poll_for(struct fence fence, uint64_t patience_ns);
+
 /* Make later work on @s, a stream of @dev, wait for it. */
 int fence_wait_on(struct fence fence, struct cumoor_device *dev, cumoor_stream s);
 

@@ -3,8 +3,6 @@
 
 #include "pool/reclaim.h"
 
-#define PAUSE_NS (100 * NS_PER_US)
-
 /* The ceilings give the peak at no cost to the warm path, so a restart lowers them. */
 struct demand account_demand(struct account *account, bool restart)
 {
@@ -60,18 +58,15 @@ bool account_settle(struct account *account, uint64_t patience_ns)
 
 bool device_settle(struct cumoor_device *dev, uint64_t patience_ns)
 {
-	uint64_t deadline = now_ns() + patience_ns, available;
+	uint64_t available;
 	struct fence fence;
 	struct gc *gc;
-	int err;
 
 	/* A program without the layer may have reset its context unseen. */
 	if (dev->ops->available(dev->ctx, &available) || gc_get(dev, &gc))
 		return false;
 	fence = dev->ops->event_record_all ? device_fence(gc) : (struct fence){ 0 };
-	while ((err = fence_poll(fence)) == -EAGAIN && now_ns() < deadline)
-		sleep_ns(PAUSE_NS);
-	return !err && !gc_may_have_capture(gc);
+	return !fence_poll_for(fence, patience_ns) && !gc_may_have_capture(gc);
 }
 
 /* Waiting takes blocks from their streams, and during a capture their fences may never pass. */
