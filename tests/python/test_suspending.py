@@ -20,7 +20,7 @@ from tenants import Tenant
 HOLD = struct.pack("QQ", 5, 0)
 HEADER = Path(os.environ.get("CUDA_HOME", "/usr/local/cuda")) / "include/cuda.h"
 # The card less its contexts and a few MiB.
-NEARLY_ALL = {1: 3960, 2: 3860}
+NEARLY_ALL = {1: 3960, 2: 3860, 4: 3728}
 # These take a stream, but queue nothing that touches memory.
 HARMLESS = re.compile(
     r"cuStream(Get|Query|IsCapturing|CopyAttributes|UpdateCaptureDependencies)|cuEventRecord"
@@ -132,6 +132,23 @@ def test_one_that_finds_no_room_leaves_all_suspended(start, cumoor):
     tenant.does("free")
     cumoor.run("resume", *pids)
     for sleeper in sleepers:
+        sleeper.goes_on().does("check")
+
+
+def test_a_job_that_waits_for_room_keeps_none_from_another(start, cumoor):
+    """There is room for 48 MiB: for the first half of the large job, or for all of the small."""
+    large, small = ([start().does(f"fill {mib}", "work") for _ in range(2)] for mib in (32, 16))
+    large_pids, small_pids = ([str(sleeper.pid) for sleeper in job] for job in (large, small))
+    cumoor.run("suspend", *large_pids, *small_pids)
+    tenant = fill_card(start, 4)
+    with subprocess.Popen([cumoor.path, "resume", "--wait=60", *large_pids]) as waiting:
+        try:
+            until(lambda: states(cumoor, *large) != ["suspended"] * 2)
+            cumoor.run("resume", "--wait=20", *small_pids)
+        finally:
+            tenant.does("free")
+    assert waiting.returncode == 0
+    for sleeper in *large, *small:
         sleeper.goes_on().does("check")
 
 

@@ -10,6 +10,7 @@
 #define FIRST_STALL_NS (50 * NS_PER_MS)
 #define BREATH_NS (2 * NS_PER_MS)
 #define RETRY_NS (100 * NS_PER_MS)
+#define PAUSE_IN_TRIES 8
 #define BRIEF_ANSWER_NS (10 * NS_PER_S)
 #define UNDO_PATIENCE_NS (30 * NS_PER_S)
 
@@ -185,23 +186,27 @@ static int move_once_settled(struct job *job, struct member *member, enum contro
 	return err;
 }
 
-/* What cannot be undone is added to the message. */
-static void undo(struct job *job, enum control_kind kind)
+/* False if some of it cannot be undone, which is added to the message. */
+static bool undo(struct job *job, enum control_kind kind)
 {
 	struct error_text cause, failure;
+	bool undone = true;
 
 	for_each_member(member, job)
 	{
 		error_save(&cause);
 		if (!member->moved || !move_once_settled(job, member, kind, UNDO_PATIENCE_NS)) {
+			member->moved = false;
 			error_restore(&cause);
 			continue;
 		}
+		undone = false;
 		error_save(&failure);
 		error_restore(&cause);
 		error_set("%s; and one stays %s, since %s", cumoor_error(),
 			  kind == CONTROL_RESUME ? "suspended" : "running", failure.s);
 	}
+	return undone;
 }
 
 static int job_begin(struct job *job, const int *pids, size_t count)
@@ -217,10 +222,8 @@ static int job_begin(struct job *job, const int *pids, size_t count)
 	return 0;
 }
 
-static int job_end(struct job *job, int err, enum control_kind undoing, uint64_t *bytes)
+static int job_end(struct job *job, int err, uint64_t *bytes)
 {
-	if (err)
-		undo(job, undoing);
 	tell_held(job, CONTROL_RELEASE);
 	for (size_t i = 0; i < job->count && bytes && !err; i++)
 		bytes[i] = job->members[i].bytes;
@@ -238,20 +241,51 @@ int cumoor_processes_suspend(const int *pids, size_t count, uint64_t patience_ns
 	err = check_all(&job) ?: hold_all(&job, patience_ns);
 	for (size_t i = 0; i < count && !err; i++)
 		err = move_once_settled(&job, &job.members[i], CONTROL_SUSPEND, patience_ns);
-	return job_end(&job, err, CONTROL_RESUME, bytes);
+	if (err)
+		undo(&job, CONTROL_RESUME);
+	return job_end(&job, err, bytes);
+}
+
+/* From the member at @next on, which is left at the one that fails. */
+static int resume_all(struct job *job, size_t *next)
+{
+	for (size_t i = 0; i < job->count; i++, *next = (*next + 1) % job->count) {
+		int err = move(job, &job->members[*next], CONTROL_RESUME);
+
+		if (err)
+			return err;
+	}
+	return 0;
+}
+
+/*
+ * A job that waits holds no room, or two could each wait for the other's. The next try begins with
+ * the member that found none, so that nothing is copied while that lasts. Where the members fit
+ * only by turns, a random pause of several tries' length leaves the room to others for most of the
+ * time, and puts two such jobs out of step.
+ */
+static int resume_once_there_is_room(struct job *job, uint64_t wait_ns)
+{
+	uint64_t start = now_ns(), seed = start ^ (uint64_t)job->members->pid;
+	size_t next = 0;
+
+	for (;;) {
+		uint64_t began = now_ns(), pause_ns;
+		int err = resume_all(job, &next);
+
+		if (!err || !undo(job, CONTROL_SUSPEND) || err != -ENOMEM ||
+		    now_ns() - start >= wait_ns)
+			return err;
+		pause_ns =
+			RETRY_NS + random_next(&seed) % (PAUSE_IN_TRIES * (now_ns() - began) + 1);
+		sleep_ns(min_u64(pause_ns, excess(wait_ns, now_ns() - start)));
+	}
 }
 
 int cumoor_processes_resume(const int *pids, size_t count, uint64_t wait_ns, uint64_t *bytes)
 {
-	uint64_t start = now_ns();
 	struct job job;
 	int err = job_begin(&job, pids, count);
 
-	if (err)
-		return err;
-	for (size_t i = 0; i < count && !err; i++)
-		while ((err = move(&job, &job.members[i], CONTROL_RESUME)) == -ENOMEM &&
-		       now_ns() - start < wait_ns)
-			sleep_ns(RETRY_NS);
-	return job_end(&job, err, CONTROL_SUSPEND, bytes);
+	return err ? err : job_end(&job, resume_once_there_is_room(&job, wait_ns), bytes);
 }
