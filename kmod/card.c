@@ -88,10 +88,8 @@ struct cumoor_ioc_limit cumoor_card_limit(const char *name, u64 size_bytes)
 
 static struct cumoor_card *card_create(const char *name)
 {
-	struct cumoor_card *card;
+	struct cumoor_card *card = kzalloc(sizeof(*card), GFP_KERNEL_ACCOUNT);
 
-	/* Not on the caller's account, since it may outlast the caller's job by far. */
-	card = kzalloc(sizeof(*card), GFP_KERNEL);
 	if (!card)
 		return NULL;
 	card_init(card, name);
@@ -99,13 +97,26 @@ static struct cumoor_card *card_create(const char *name)
 	return card;
 }
 
+static int use_enter(struct cumoor_card_use *use, const char *name)
+{
+	if (!cumoor_account_may_join(use->account))
+		return -ENOSPC;
+	use->card = card_find(name) ?: card_create(name);
+	if (!use->card)
+		return -ENOMEM;
+	list_add_tail(&use->card_link, &use->card->uses);
+	use->account->card_count++;
+	return 0;
+}
+
 static struct cumoor_card_use *use_create(struct cumoor_account *account,
 					  const struct cumoor_ioc_card_join *join)
 {
 	struct cumoor_card_use *use = kzalloc(sizeof(*use), GFP_KERNEL_ACCOUNT);
+	int err;
 
 	if (!use)
-		return NULL;
+		return ERR_PTR(-ENOMEM);
 
 	use->account = account;
 	INIT_LIST_HEAD(&use->account_link);
@@ -113,21 +124,20 @@ static struct cumoor_card_use *use_create(struct cumoor_account *account,
 	use->size_bytes = join->size_bytes;
 
 	mutex_lock(&cumoor_ledger_lock);
-	use->card = card_find(join->name) ?: card_create(join->name);
-	if (use->card)
-		list_add_tail(&use->card_link, &use->card->uses);
+	err = use_enter(use, join->name);
 	mutex_unlock(&cumoor_ledger_lock);
 
-	if (use->card)
+	if (!err)
 		return use;
 	kfree(use);
-	return NULL;
+	return ERR_PTR(err);
 }
 
 static void use_destroy(struct cumoor_card_use *use)
 {
 	lockdep_assert_held(&cumoor_ledger_lock);
 
+	use->account->card_count--;
 	list_del(&use->account_link);
 	list_del(&use->card_link);
 	if (list_empty(&use->card->uses)) {
@@ -143,8 +153,8 @@ static int client_add_use(struct cumoor_client *client, const struct cumoor_ioc_
 	struct cumoor_card_use *use = use_create(&client->account, join);
 	int err;
 
-	if (!use)
-		return -ENOMEM;
+	if (IS_ERR(use))
+		return PTR_ERR(use);
 
 	err = cumoor_sysfs_add_card(client, use);
 	mutex_lock(&cumoor_ledger_lock);
@@ -169,7 +179,7 @@ int cumoor_card_join(struct cumoor_client *client, struct cumoor_ioc_card_join *
 			goto unlock;
 		join->card++;
 	}
-	err = join->card > CUMOOR_MAX_CARDS ? -ENOSPC : client_add_use(client, join);
+	err = client_add_use(client, join);
 unlock:
 	mutex_unlock(&client->dirs_lock);
 	return err;

@@ -28,6 +28,11 @@ static unsigned int max_user_pins = 65536;
 module_param(max_user_pins, uint, 0644);
 MODULE_PARM_DESC(max_user_pins, "Most pins that one user may have (default 65536)");
 
+static unsigned int max_user_cards = 2048;
+module_param(max_user_cards, uint, 0644);
+MODULE_PARM_DESC(max_user_cards,
+		 "Most cards that one user's clients may join, added up (default 2048)");
+
 DEFINE_MUTEX(cumoor_ledger_lock); /* see ledger.h */
 static LIST_HEAD(accounts);
 
@@ -61,6 +66,7 @@ static struct cumoor_sum sum_accounts(bool (*counts)(struct cumoor_account *, vo
 		if (counts && !counts(account, arg))
 			continue;
 		sum.clients++;
+		sum.cards += account->card_count;
 		holding_add(&sum.held, account->held);
 		sum.unaccounted_bytes += believed(READ_ONCE(account->claims->unaccounted_bytes));
 	}
@@ -193,6 +199,12 @@ int cumoor_account_open(struct cumoor_account *account, const struct cumoor_stat
 	}
 	mutex_unlock(&cumoor_ledger_lock);
 	return err;
+}
+
+bool cumoor_account_may_join(struct cumoor_account *account)
+{
+	return account->card_count < CUMOOR_MAX_CARDS &&
+	       sum_accounts(of_user, &account->payer).cards < READ_ONCE(max_user_cards);
 }
 
 /* What is still held lapses with the account. */

@@ -34,6 +34,7 @@ struct cumoor_account {
 	struct cgroup *cgroup; /* where the owner was when it attached or last took more */
 	struct cumoor_holding held;
 	struct list_head cards;			/* its uses of them, by number */
+	u32 card_count;				/* with one that it is joining */
 	const struct cumoor_stats_area *claims; /* the owner may rewrite them at any time */
 
 	bool listens;
@@ -43,6 +44,7 @@ struct cumoor_account {
 
 struct cumoor_sum {
 	u64 clients;
+	u64 cards;
 	struct cumoor_holding held;
 	u64 unaccounted_bytes;
 };
@@ -67,6 +69,7 @@ struct cumoor_sum cumoor_ledger_total(void);
 struct cumoor_sum cumoor_ledger_under(struct cgroup *cgroup);
 void cumoor_ledger_add_counts(struct cumoor_stats_counts *sum, struct cgroup *cgroup);
 void cumoor_counts_add(struct cumoor_stats_counts *sum, const struct cumoor_account *account);
+bool cumoor_account_may_join(struct cumoor_account *account);
 
 static inline u64 cumoor_host_bytes(struct cumoor_holding held)
 {

@@ -261,7 +261,7 @@ struct cumoor_ioc_budget_next {
  * @flags: 0
  * @card: out: from 1 to CUMOOR_MAX_CARDS. A repeat gives the same number, and changes nothing.
  *
- * ENOSPC if the client has too many cards. After EFAULT it may have joined.
+ * ENOSPC if the client or its user has too many cards. After EFAULT it may have joined.
  */
 struct cumoor_ioc_card_join {
 	char name[CUMOOR_CARD_SIZE];

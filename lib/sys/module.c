@@ -276,6 +276,11 @@ int module_card_join(const char *name, uint64_t size)
 		return 0;
 	snprintf(join.name, sizeof(join.name), "%s", name);
 	err = join_card(&join);
+	if (err == -ENOSPC)
+		return fail(
+			-EMFILE,
+			"cannot count device memory: the kernel module allows %d cards in a process, and max_user_cards for a user. End some processes, or ask the admin to raise that.",
+			CUMOOR_MAX_CARDS);
 	if (err && err != -ENOTTY) /* an older module has no budgets for cards */
 		return fail_errno(err, "the kernel module cannot count the memory of card %s",
 				  name);

@@ -46,6 +46,20 @@ static void user_runs_out_of_pins(void)
 	ck_assert_int_eq(pin(second.fd, page, PAGE), 1);
 }
 
+static void user_runs_out_of_cards(void)
+{
+	struct client second;
+
+	become(USER, USER_MEMLOCK);
+	second = client_new();
+	ck_assert_int_eq(card_join(second.fd, "a", 1), 1);
+	ck_assert_int_eq(card_join(client.fd, "a", 1), 1);
+	ck_assert_int_eq(card_join(client.fd, "b", 1), -ENOSPC);
+	ck_assert_int_eq(card_join(client.fd, "a", 1), 1);
+	client_close(&second);
+	ck_assert_int_eq(card_join(client.fd, "b", 1), 2);
+}
+
 static void with_bound_of_two(const char *parameter, void (*body)(void))
 {
 	char before[PAGE];
@@ -212,6 +226,13 @@ START_TEST(a_user_has_a_bounded_number_of_pins)
 }
 END_TEST
 
+START_TEST(a_user_has_a_bounded_number_of_cards)
+{
+	ck_assert_int_eq(card_join(client.fd, "another user's", 1), 1);
+	with_bound_of_two(PARAMETERS "max_user_cards", user_runs_out_of_cards);
+}
+END_TEST
+
 void limit_tests(struct cases *cases)
 {
 	add_for_root(cases, memlock_bounds_a_user_to_the_page);
@@ -226,4 +247,5 @@ void limit_tests(struct cases *cases)
 	add_for_root(cases, a_client_has_a_bounded_number_of_pins);
 	add_for_root(cases, a_user_has_a_bounded_number_of_clients);
 	add_for_root(cases, a_user_has_a_bounded_number_of_pins);
+	add_for_root(cases, a_user_has_a_bounded_number_of_cards);
 }
