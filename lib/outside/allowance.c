@@ -79,5 +79,5 @@ bool cumoor_cards_are_budgeted(void)
 {
 	uint64_t limit, used;
 
-	return module_card_budget_peek(NULL, 0, &limit, &used);
+	return module_card_budget_peek(NULL, 0, &limit, &used) || module_pin_budget_peek();
 }

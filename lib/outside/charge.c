@@ -125,10 +125,19 @@ static int memory_for(enum cumoor_charge_kind kind, int ordinal, struct memory *
 	return err ? err : memory_get_for_counting(dev, memory);
 }
 
-/* No setting, however wrong, may take a card's memory out of a budget. */
+static bool is_budgeted(enum cumoor_charge_kind kind)
+{
+	uint64_t limit, used;
+
+	if (kind == CUMOOR_CHARGE_PINNED)
+		return module_pin_budget_peek();
+	return kind == CUMOOR_CHARGE_DEVICE && module_card_budget_peek(NULL, 0, &limit, &used);
+}
+
+/* No setting, however wrong, may take memory out of a budget. */
 static int fail_uncounted(enum cumoor_charge_kind kind, int err)
 {
-	if (kind != CUMOOR_CHARGE_DEVICE || process_check() || !cumoor_cards_are_budgeted())
+	if (process_check() || !is_budgeted(kind))
 		return err;
 	return fail_within(-EDQUOT,
 			   "the job has a budget, so it gets no memory that cannot be counted");

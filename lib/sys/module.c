@@ -332,6 +332,20 @@ bool module_card_budget_peek(const char *name, uint64_t size, uint64_t *limit, u
 	return found;
 }
 
+bool module_pin_budget_peek(void)
+{
+	struct cumoor_ioc_attach attach = { .version = CUMOOR_ABI_VERSION };
+	struct cumoor_ioc_limit limit = { 0 };
+	int module = open(CUMOOR_DEVICE_PATH, O_RDWR | O_CLOEXEC);
+
+	if (module < 0)
+		return false;
+	if (!ioctl(module, CUMOOR_IOC_ATTACH, &attach))
+		ioctl(module, CUMOOR_IOC_LIMIT, &limit);
+	close(module);
+	return limit.kind == CUMOOR_LIMIT_BUDGET;
+}
+
 bool module_card_full(int card, bool over_budget)
 {
 	struct cumoor_ioc_card_full full = { card, over_budget ? CUMOOR_FULL_BUDGET : 0 };

@@ -76,6 +76,9 @@ bool module_card_budget(int card, uint64_t *limit, uint64_t *used);
 /* The same without making this process a client. A NULL @name asks whether any card has one. */
 bool module_card_budget_peek(const char *name, uint64_t size, uint64_t *limit, uint64_t *used);
 
+/* Whether pins have a budget. This process is a client only for the moment of the question. */
+bool module_pin_budget_peek(void);
+
 /*
  * Signal the card's other clients, or if the caller is @over_budget, those that share its budget.
  * True while it is worth calling again, because one has yet to answer.

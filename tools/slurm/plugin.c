@@ -141,7 +141,7 @@ static const char *place_task(spank_t spank)
 }
 
 /*
- * A device budget holds only through the layer, so under one every task gets that. Otherwise this
+ * A budget holds only through the layer, so under one every task gets that. Otherwise this
  * takes away the layer that a step inherits from a batch script that was planned.
  */
 static void settle_layer(spank_t spank)
