@@ -27,6 +27,7 @@ wheel = get_option('wheel')
 helpers = {
   'jansson': ['>= 2.11', 'libjansson-dev', 'jansson-devel', wheel],
   'liburing': ['>= 2.3', 'liburing-dev', 'liburing-devel', get_option('static_helpers')],
+  'libxxhash': ['>= 0.8', 'libxxhash-dev', 'xxhash-devel', false], # only its header
   'zlib': ['>= 1.2', 'zlib1g-dev', 'zlib-devel', wheel],
 }
 if wheel

@@ -1,7 +1,7 @@
 library_sources = []
 layers = [
   'sys', 'place', 'platform', 'ledger', 'gc', 'memory', 'pool', 'stats', 'stage', 'suspend', 'share',
-  'outside', 'safetensors', 'checkpoint', 'buffer', 'graph', 'autograd', 'launch',
+  'outside', 'safetensors', 'buffer', 'checkpoint', 'graph', 'autograd', 'launch',
 ]
 foreach layer : layers
   subdir(layer)
@@ -28,6 +28,7 @@ foreach name, helper : {
 endforeach
 
 library_objects = static_library('objects', library_sources,
+  objects: hash_objects,
   include_directories: [public_include, module_include],
   c_args: cuda_args + ['-DCUMOOR_VERSION="@0@"'.format(meson.project_version())] +
     cc.get_supported_arguments('-fno-semantic-interposition'),

@@ -10,6 +10,8 @@
 #include "place/place.h"
 #include "pool/block.h"
 #include "safetensors/file.h"
+#include "safetensors/load/load.h"
+#include "safetensors/slices/array.h"
 #include "stage/segment.h"
 #include "sys/size.h"
 
@@ -126,6 +128,24 @@ int cumoor_buffer_from_file(int fd, uint64_t offset, size_t size, struct cumoor_
 	return create_stored(size, &source, buffer);
 }
 
+/* The source gets its own copy, since it may outlive the model. */
+static int expect_checksums(struct source *source, const struct cumoor_tensor *tensor)
+{
+	struct tally *tally;
+	int err = model_file_tally(tensor, tensor->offset, tensor->offset + tensor->bytes, &tally);
+
+	if (!tally)
+		return err;
+	source->expected = tally_copy(tally);
+	tally_free(tally);
+	return source->expected ? 0 : fail_no_memory();
+}
+
+static int fill_from_slices(void *dst, size_t size, void *array)
+{
+	return load_to_host(array, dst);
+}
+
 /* The model is checked last, so the buffer's version of the file is the one that it describes. */
 int cumoor_buffer_from_tensor(const struct cumoor_tensor *tensor, struct cumoor_buffer **out)
 {
@@ -134,8 +154,17 @@ int cumoor_buffer_from_tensor(const struct cumoor_tensor *tensor, struct cumoor_
 
 	if (!tensor || !out)
 		return fail_null();
-	err = cumoor_buffer_from_file(tensor->fd, tensor->offset, tensor->bytes, &buffer);
-	stale = model_file_check_version(tensor->fd, tensor->file);
+	if (sliced_array_of(tensor))
+		err = create_stored(
+			tensor->bytes,
+			&(struct source){ .fill = fill_from_slices,
+					  .data = (void *)&sliced_array_of(tensor)->tensor,
+					  .fill_explains = true },
+			&buffer);
+	else
+		err = cumoor_buffer_from_file(tensor->fd, tensor->offset, tensor->bytes, &buffer)
+			      ?: expect_checksums(buffer->source, tensor);
+	stale = cumoor_tensor_check(tensor);
 	if (err || stale) {
 		cumoor_buffer_unref(buffer);
 		return fail_within(stale ? stale : err, "tensor \"%s\"", tensor->name);

@@ -6,6 +6,7 @@
 
 #include "buffer/copy.h"
 #include "buffer/move_stream.h"
+#include "stage/read_write.h"
 #include "stage/spill.h"
 #include "stage/transfer.h"
 #include "sys/settings.h"
@@ -16,7 +17,8 @@ static struct cumoor_segment segment_of(const struct source *source, const struc
 }
 
 /* For when pinned memory has no room for staging slots, which small pieces do without. */
-static int move_in_pieces(const struct stream *stream, struct cumoor_segment whole, bool writing)
+static int move_in_pieces(const struct stream *stream, struct cumoor_segment whole, bool writing,
+			  struct tally *tally)
 {
 	int err = 0;
 
@@ -28,9 +30,29 @@ static int move_in_pieces(const struct stream *stream, struct cumoor_segment who
 			err = cumoor_write(stream->dev, ptr, size, whole.fd, whole.offset + at,
 					   stream->handle);
 		else
-			err = cumoor_read(stream->dev, ptr, size, whole.fd, whole.offset + at,
-					  stream->handle);
+			err = read_tallied(
+				stream->dev,
+				&(struct cumoor_segment){ ptr, size, whole.offset + at, whole.fd },
+				tally, stream->handle);
 	}
+	return err;
+}
+
+static int tally_get(const struct source *source, struct tally **tally)
+{
+	*tally = source->expected ? tally_copy(source->expected) : NULL;
+	return source->expected && !*tally ? fail_no_memory() : 0;
+}
+
+static int read_in_pieces(const struct source *source, const struct stream *stream,
+			  struct cumoor_segment whole)
+{
+	struct tally *tally;
+	int err = tally_get(source, &tally) ?: move_in_pieces(stream, whole, false, tally);
+
+	if (!err && tally)
+		err = tally_verify(tally);
+	tally_free(tally);
 	return err;
 }
 
@@ -38,6 +60,8 @@ static int call_function(const struct source *source, const struct copy *copy)
 {
 	int err = source->fill(copy->ptr, copy->buffer->size, source->data);
 
+	if (source->fill_explains)
+		return err;
 	return err ? fail_errno(err < 0 ? err : -EIO, "a buffer's fill function failed") : 0;
 }
 
@@ -70,12 +94,13 @@ static int read_start(const struct source *source, const struct copy *copy,
 		      const struct stream *stream, struct cumoor_request **request)
 {
 	struct cumoor_segment whole = segment_of(source, copy);
-	int err = check_unchanged(source);
+	struct tally *tally;
+	int err = check_unchanged(source) ?: tally_get(source, &tally);
 
 	if (err)
 		return err;
-	err = cumoor_read_async(stream->dev, &whole, 1, stream->handle, request);
-	return is_no_room(err) ? read_result(source, move_in_pieces(stream, whole, false)) : err;
+	err = read_verified_async(stream->dev, &whole, tally, stream->handle, request);
+	return is_no_room(err) ? read_result(source, read_in_pieces(source, stream, whole)) : err;
 }
 
 /* Nobody adds a fence to a stale copy, so its fences can be read with the buffer unlocked. */
@@ -190,7 +215,7 @@ static int write_out(const struct source *source, const struct copy *copy)
 	err = cumoor_write(stream.dev, whole.ptr, whole.size, whole.fd, whole.offset,
 			   stream.handle);
 	if (is_no_room(err))
-		err = move_in_pieces(&stream, whole, true);
+		err = move_in_pieces(&stream, whole, true, NULL);
 	return err ? err : write_back(&whole);
 }
 
@@ -233,5 +258,7 @@ void source_free(struct source *source, size_t size)
 {
 	if (source && source->spilled)
 		spill_release(size, source->offset);
+	if (source)
+		tally_free(source->expected);
 	free(source);
 }

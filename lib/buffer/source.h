@@ -11,6 +11,7 @@
 struct source {
 	int (*fill)(void *dst, size_t size, void *data); /* if NULL, a file */
 	void *data;
+	bool fill_explains; /* it leaves a message when it fails */
 	int fd;
 	uint64_t offset;
 	bool spilled;
@@ -19,6 +20,7 @@ struct source {
 	dev_t device;
 	ino_t inode;
 	struct file_version version;
+	struct tally *expected; /* the checksums that each read must match, or NULL */
 };
 
 /* With no buffer locked, since it may wait for the disk. NULL is ignored. */

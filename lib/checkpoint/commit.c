@@ -15,92 +15,8 @@
 #include "safetensors/header.h"
 #include "safetensors/json.h"
 #include "stage/io_file.h"
-#include "sys/containers/array.h"
 #include "sys/error.h"
 #include "sys/size.h"
-
-struct placed {
-	char *tensor;
-	size_t shard;
-};
-
-/* A file that has tensors. The others are left out. */
-struct draft_file {
-	size_t rank, number;
-};
-
-struct catalogue {
-	struct placed *tensors;
-	size_t count, room;
-	struct draft_file *shards;
-	size_t shard_count, shard_room;
-	uint64_t bytes;
-};
-
-static int catalogue_add(struct catalogue *catalogue, struct shard *shard, struct draft_file file)
-{
-	if (array_grow(&catalogue->shards, &catalogue->shard_room, catalogue->shard_count))
-		return -ENOMEM;
-	for (size_t i = 0; i < shard->count; i++) {
-		if (array_grow(&catalogue->tensors, &catalogue->room, catalogue->count))
-			return -ENOMEM;
-		catalogue->tensors[catalogue->count++] =
-			(struct placed){ (char *)shard->tensors[i].name, catalogue->shard_count };
-		shard->tensors[i].name = NULL;
-		catalogue->bytes += shard->tensors[i].bytes;
-	}
-	catalogue->shards[catalogue->shard_count] = file;
-	catalogue->shard_count += shard->count > 0;
-	return 0;
-}
-
-static int by_tensor_then_shard(const void *left, const void *right)
-{
-	const struct placed *a = left, *b = right;
-	int sign = strcmp(a->tensor, b->tensor);
-
-	return sign ? sign : compare_u64(a->shard, b->shard);
-}
-
-/* From the files themselves, which shows that they are whole. */
-static int catalogue_read(struct catalogue *catalogue, const struct contribution *parts,
-			  size_t ranks)
-{
-	const struct placed *tensors;
-	int err = 0;
-
-	for (size_t rank = 0; rank < ranks; rank++) {
-		for (size_t i = 0; i < parts[rank].count && !err; i++) {
-			struct shard shard;
-
-			err = shard_open(&shard, PATH("%s/%zu", parts[rank].path, i));
-			if (!err)
-				err = catalogue_add(catalogue, &shard,
-						    (struct draft_file){ rank, i });
-			shard_close(&shard);
-		}
-	}
-	if (err || !catalogue->count)
-		return err;
-	qsort(catalogue->tensors, catalogue->count, sizeof(*tensors), by_tensor_then_shard);
-	tensors = catalogue->tensors;
-	for (size_t i = 1; i < catalogue->count; i++)
-		if (!strcmp(tensors[i - 1].tensor, tensors[i].tensor))
-			return fail(-EINVAL,
-				    "ranks %zu and %zu both saved a tensor \"%.200s\": "
-				    "save each on one rank only",
-				    catalogue->shards[tensors[i - 1].shard].rank,
-				    catalogue->shards[tensors[i].shard].rank, tensors[i].tensor);
-	return 0;
-}
-
-static void catalogue_free(struct catalogue *catalogue)
-{
-	for (size_t i = 0; i < catalogue->count; i++)
-		free(catalogue->tensors[i].tensor);
-	free(catalogue->tensors);
-	free(catalogue->shards);
-}
 
 static int index_compose(const struct catalogue *catalogue, const struct draft_id *id, char **text,
 			 size_t *size)
@@ -115,7 +31,7 @@ static int index_compose(const struct catalogue *catalogue, const struct draft_i
 	fputs("  \"weight_map\": {", out);
 	for (size_t i = 0; i < catalogue->count; i++) {
 		fputs(i ? ",\n    " : "\n    ", out);
-		whole &= !json_put_string(out, catalogue->tensors[i].tensor);
+		whole &= !json_put_string(out, catalogue->tensors[i].tensor.name);
 		fprintf(out, ": \"%s\"",
 			shard_name(catalogue->tensors[i].shard + 1, catalogue->shard_count, id).s);
 	}
@@ -190,7 +106,7 @@ int commit_contributions(struct transaction *tx, const struct contribution *part
 			started_ns = min_u64(started_ns, draft_started(parts[rank].path));
 		/* While it is there no shard of it goes, even if another save replaced them. */
 		draft_remove(draft->path.s);
-		prune_previous(&previous);
+		prune_previous(&previous, &tx->disposal);
 		leftovers_drop_older(draft, started_ns);
 	}
 	previous_free(&previous);
@@ -234,7 +150,7 @@ int commit_file(struct draft *draft, const char *name)
 	if (err && !tx.visible)
 		previous_forget(&previous);
 	if (!err && (is_the_folders || previous.shards.count))
-		prune_previous(&previous);
+		prune_previous(&previous, &tx.disposal);
 	if (!err && is_the_folders)
 		leftovers_drop_older(draft, draft->started_ns);
 	previous_free(&previous);

@@ -3,13 +3,8 @@
 #ifndef CUMOOR_CHECKPOINT_COMMIT_H
 #define CUMOOR_CHECKPOINT_COMMIT_H
 
+#include "checkpoint/catalogue.h"
 #include "checkpoint/transaction.h"
-
-/* Shards for an index: the files 0 to @count - 1 of a draft. */
-struct contribution {
-	char *path;
-	size_t count;
-};
 
 /* Its file 0 becomes the folder's @name. */
 int commit_file(struct draft *draft, const char *name);

@@ -117,7 +117,6 @@ static void sweep(struct draft *draft, uint64_t since_ns, size_t drafts, size_t 
 
 		if (*name == '.' || !strncmp(name, draft->id.s, ID_DIGITS))
 			continue;
-		draft->saw_others = true;
 		if (!draft_name_parse(name, &id))
 			names--;
 		else if (sweep_one(draft, name, since_ns))

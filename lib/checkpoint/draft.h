@@ -23,8 +23,7 @@ struct draft {
 	char machine[40];
 	int owner_fd;
 	uint64_t started_ns; /* by the file system's clock */
-	bool saw_others;     /* other drafts were seen in the home */
-	bool removed_dead;   /* and one of them was removed */
+	bool removed_dead;   /* another draft was removed from the home */
 	bool last_try;	     /* a step that fails is not to be repeated */
 };
 

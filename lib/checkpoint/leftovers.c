@@ -188,8 +188,9 @@ bool leftovers_make_room(struct draft *draft, int err)
 	drop_all_unused(draft);
 	prune_shards(draft->folder.s);
 	transaction_end(&tx, 0);
+	disposal_wait(draft->folder.s);
 	error_restore(&cause);
-	return draft->saw_others;
+	return true;
 }
 
 int draft_open_making_room(struct draft *draft, const char *folder)

@@ -12,8 +12,8 @@ void leftovers_tidy(struct draft *draft, const struct rank_info *own);
 void leftovers_drop_older(const struct draft *draft, uint64_t started_ns);
 
 /*
- * If @err is a full disk, also remove what is only likely to be dead. True, at most once for a
- * draft, if the step that failed is worth another try.
+ * If @err is a full disk, also remove what is only likely to be dead, and wait for deletions.
+ * It is then true, once for a draft: the step that failed is worth another try.
  */
 bool leftovers_make_room(struct draft *draft, int err);
 

@@ -3,7 +3,7 @@
 #ifndef CUMOOR_CHECKPOINT_PREVIOUS_H
 #define CUMOOR_CHECKPOINT_PREVIOUS_H
 
-#include "checkpoint/permissions.h"
+#include "checkpoint/permissions/permissions.h"
 #include "safetensors/name_list.h"
 #include "safetensors/names.h"
 

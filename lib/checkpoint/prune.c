@@ -13,14 +13,15 @@
 struct pruning {
 	const char *folder;
 	const struct name_list *replaced;
-	struct name_list found;	 /* the shards that might go */
-	struct name_list bins;	 /* likewise */
-	struct name_list drafts; /* the IDs of saves that may be under way */
-	struct map closed;	 /* 1 + the ID of each user whose drafts we cannot see */
-	struct name_list named;	 /* by an index */
-	struct path unreadable;	 /* the newest index that is so, or nothing */
-	uint64_t unreadable_ns;	 /* when that last changed */
-	struct error_text doubt; /* why no shard at all can go, or nothing */
+	struct disposal **disposal; /* NULL if the room is wanted at once */
+	struct name_list found;	    /* the shards that might go */
+	struct name_list bins;	    /* likewise */
+	struct name_list drafts;    /* the IDs of saves that may be under way */
+	struct map closed;	    /* 1 + the ID of each user whose drafts we cannot see */
+	struct name_list named;	    /* by an index */
+	struct path unreadable;	    /* the newest index that is so, or nothing */
+	uint64_t unreadable_ns;	    /* when that last changed */
+	struct error_text doubt;    /* why no shard at all can go, or nothing */
 };
 
 static void note_doubt(struct pruning *pruning, const char *path, int err)
@@ -151,6 +152,8 @@ static int shard_remove(const struct pruning *pruning, const char *name)
 				       time_ns(&st.st_mtim) <= pruning->unreadable_ns))
 		return fail(-EBUSY, "%s cannot be read, and may name them: mend or remove it",
 			    pruning->unreadable.s);
+	if (pruning->disposal)
+		disposal_add(pruning->disposal, pruning->folder, path.s);
 	return unlink(path.s) && errno != ENOENT ? fail_last_errno("cannot remove %s", name) : 0;
 }
 
@@ -182,9 +185,9 @@ static void remove_dead_bins(const struct pruning *pruning)
 			draft_remove(PATH("%s/%s", pruning->folder, pruning->bins.items[i]));
 }
 
-static int prune(const char *folder, const struct name_list *replaced)
+static int prune(const char *folder, const struct name_list *replaced, struct disposal **disposal)
 {
-	struct pruning pruning = { .folder = folder, .replaced = replaced };
+	struct pruning pruning = { .folder = folder, .replaced = replaced, .disposal = disposal };
 	int err;
 
 	survey(&pruning);
@@ -201,12 +204,12 @@ static int prune(const char *folder, const struct name_list *replaced)
 
 void prune_shards(const char *folder)
 {
-	prune(folder, &(struct name_list){ 0 });
+	prune(folder, &(struct name_list){ 0 }, NULL);
 }
 
-void prune_previous(const struct previous *previous)
+void prune_previous(const struct previous *previous, struct disposal **disposal)
 {
-	int err = prune(previous->folder, &previous->shards);
+	int err = prune(previous->folder, &previous->shards, disposal);
 
 	if (!err && previous->shards.count)
 		unlink(previous->old_index.s);

@@ -9,7 +9,7 @@
 #include "checkpoint/commit.h"
 #include "checkpoint/leftovers.h"
 #include "checkpoint/ranks.h"
-#include "checkpoint/writer.h"
+#include "checkpoint/write/writer.h"
 #include "stage/request.h"
 #include "sys/log.h"
 #include "sys/process.h"
@@ -92,7 +92,7 @@ static int open_in_folder(struct save *save)
 	return 0;
 }
 
-static int save_prepare(struct save *save, const struct cumoor_entry *entries, size_t count,
+static int save_prepare(struct save *save, const struct cumoor_slice *slices, size_t count,
 			cumoor_stream s)
 {
 	const struct cumoor_save_options *options = &save->options;
@@ -103,11 +103,12 @@ static int save_prepare(struct save *save, const struct cumoor_entry *entries, s
 		err = rank_draft_name(options->stamp, options->rank, options->ranks,
 				      &save->draft.rank_name);
 	if (!err)
-		err = layout_make(&save->layout, save->dev, entries, count, options);
+		err = layout_make(&save->layout, save->dev, slices, count, options);
 	save->writer = (struct writer){
 		.draft = &save->draft,
 		.layout = &save->layout,
 		.dev = save->layout.on_device ? save->dev : NULL,
+		.home = save->dev,
 		.stream = s,
 		.tick = save_tick,
 	};
@@ -195,15 +196,16 @@ static int save_commit(struct save *save)
 	return err;
 }
 
-int cumoor_save(struct cumoor_device *dev, const char *path, const struct cumoor_entry *entries,
-		size_t count, const struct cumoor_save_options *options, cumoor_stream s)
+int cumoor_save_slices(struct cumoor_device *dev, const char *path,
+		       const struct cumoor_slice *slices, size_t count,
+		       const struct cumoor_save_options *options, cumoor_stream s)
 {
 	autofree struct save *save = NULL;
-	int err = path && (entries || !count) ? save_new(dev, path, options, &save) : fail_null();
+	int err = path && (slices || !count) ? save_new(dev, path, options, &save) : fail_null();
 
 	if (err)
 		return err;
-	err = save_prepare(save, entries, count, s);
+	err = save_prepare(save, slices, count, s);
 	if (!err)
 		err = save_open(save);
 	if (!err && dev)
@@ -240,7 +242,7 @@ static void *background_run(void *data)
 	for (size_t i = 0; i < save->layout.count && !err; i++) {
 		const struct file_image *image = &save->layout.images[i];
 
-		if (image->copied_count || !image->count)
+		if (image->copied_count || (!image->count && !image->excluded))
 			err = put_file(save, i, true);
 	}
 	if (!err) {
@@ -301,21 +303,21 @@ static int detach_from_tensors(struct save *save, cumoor_stream s)
 	if (!err)
 		err = save_open(save);
 	for (size_t i = 0; i < layout->count && !err; i++)
-		if (layout->images[i].count)
+		if (layout->images[i].count || layout->images[i].excluded)
 			err = put_file(save, i, false);
 	writer_drop_stager(&save->writer);
 	return err;
 }
 
-int cumoor_save_async(struct cumoor_device *dev, const char *path,
-		      const struct cumoor_entry *entries, size_t count,
-		      const struct cumoor_save_options *options, cumoor_stream s,
-		      struct cumoor_request **request)
+int cumoor_save_slices_async(struct cumoor_device *dev, const char *path,
+			     const struct cumoor_slice *slices, size_t count,
+			     const struct cumoor_save_options *options, cumoor_stream s,
+			     struct cumoor_request **request)
 {
 	struct save *save;
 	pthread_t thread;
-	int err = path && request && (entries || !count) ? save_new(dev, path, options, &save)
-							 : fail_null();
+	int err = path && request && (slices || !count) ? save_new(dev, path, options, &save)
+							: fail_null();
 
 	if (err)
 		return err;
@@ -323,7 +325,7 @@ int cumoor_save_async(struct cumoor_device *dev, const char *path,
 	save->request.end = background_end;
 	save->process = getpid();
 	sem_init(&save->ended, 0, 0);
-	err = save_prepare(save, entries, count, s);
+	err = save_prepare(save, slices, count, s);
 	if (!err)
 		err = detach_from_tensors(save, s);
 	save->options.progress = NULL;
@@ -338,4 +340,42 @@ int cumoor_save_async(struct cumoor_device *dev, const char *path,
 	pthread_detach(thread);
 	*request = &save->request;
 	return 0;
+}
+
+static int slices_of_entries(const struct cumoor_entry *entries, size_t count,
+			     struct cumoor_slice **slices)
+{
+	*slices = calloc(count + 1, sizeof(**slices));
+	if (!*slices)
+		return fail_no_memory();
+	for (size_t i = 0; i < count; i++)
+		(*slices)[i] = (struct cumoor_slice){ .name = entries[i].name,
+						      .dtype = entries[i].dtype,
+						      .shape = entries[i].shape,
+						      .dims = entries[i].dims,
+						      .ptr = (void *)entries[i].ptr };
+	return 0;
+}
+
+int cumoor_save(struct cumoor_device *dev, const char *path, const struct cumoor_entry *entries,
+		size_t count, const struct cumoor_save_options *options, cumoor_stream s)
+{
+	autofree struct cumoor_slice *slices = NULL;
+	int err = path && (entries || !count) ? slices_of_entries(entries, count, &slices)
+					      : fail_null();
+
+	return err ? err : cumoor_save_slices(dev, path, slices, count, options, s);
+}
+
+int cumoor_save_async(struct cumoor_device *dev, const char *path,
+		      const struct cumoor_entry *entries, size_t count,
+		      const struct cumoor_save_options *options, cumoor_stream s,
+		      struct cumoor_request **request)
+{
+	autofree struct cumoor_slice *slices = NULL;
+	int err = path && request && (entries || !count)
+			  ? slices_of_entries(entries, count, &slices)
+			  : fail_null();
+
+	return err ? err : cumoor_save_slices_async(dev, path, slices, count, options, s, request);
 }

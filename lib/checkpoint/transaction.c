@@ -171,6 +171,9 @@ int transaction_commit(struct transaction *tx, const char *from, const char *nam
 		err = folder_sync(folder);
 	if (err)
 		return err;
+	disposal_add(&tx->disposal, folder, to.s);
+	if (*rival)
+		disposal_add(&tx->disposal, folder, rival_path.s);
 	err = rename_or_fail(from, to.s);
 	/* Over NFS a rename may fail, and yet have happened. */
 	tx->visible = !err || lstat(from, &(struct stat){ 0 });
@@ -194,6 +197,8 @@ static void transaction_fail(struct transaction *tx)
 
 int transaction_end(struct transaction *tx, int err)
 {
+	struct error_text before;
+
 	if (err)
 		transaction_fail(tx);
 	bin_remove(tx);
@@ -204,5 +209,8 @@ int transaction_end(struct transaction *tx, int err)
 		free(tx->added[i].to);
 	}
 	free(tx->added);
+	error_save(&before);
+	disposal_start(tx->disposal);
+	error_restore(&before);
 	return err;
 }

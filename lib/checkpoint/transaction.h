@@ -7,6 +7,7 @@
 #ifndef CUMOOR_CHECKPOINT_TRANSACTION_H
 #define CUMOOR_CHECKPOINT_TRANSACTION_H
 
+#include "checkpoint/disposal.h"
 #include "checkpoint/draft.h"
 
 /* Starts zeroed but for @draft. */
@@ -16,8 +17,9 @@ struct transaction {
 	size_t count, room;
 	bool locked;
 	int lock;
-	bool visible;	 /* readers may have seen the new checkpoint */
-	struct path bin; /* what is being removed is in there; empty if there is none */
+	bool visible;		   /* readers may have seen the new checkpoint */
+	struct path bin;	   /* what is being removed is in there; empty if there is none */
+	struct disposal *disposal; /* of the files that it replaces */
 };
 
 /* Keep other saves from changing the folder's checkpoint, where the file system has locks. */

@@ -780,12 +780,15 @@ struct cumoor_tensor {
 	const char *file;
 	uint64_t offset; /* in its file */
 	uint64_t bytes;
+	size_t slices; /* that it is stored as. Unless 0, fd is -1 and only loads can read it */
+	const char *unchecked; /* why loads cannot check it for damage; NULL if they do */
 };
 
 /*
  * Open and check a .safetensors file, a .safetensors.index.json or a model's folder. This reads
  * headers and a few pages, and needs no device. -ENOENT means that there is no model. One that has
- * lost a shard or the end of a file is -ENODATA, and a malformed one -EINVAL.
+ * lost a shard or the end of a file is -ENODATA, a malformed one -EINVAL, and one whose header does
+ * not match its checksum -EBADMSG.
  */
 int cumoor_model_open(const char *path, struct cumoor_model **model);
 void cumoor_model_close(struct cumoor_model *model);
@@ -808,6 +811,12 @@ int cumoor_model_metadata(const struct cumoor_model *model, size_t index, const 
  */
 int cumoor_tensor_check(const struct cumoor_tensor *tensor);
 
+/*
+ * Read the tensor, and compare it with its checksums: -EBADMSG if it is damaged, and 0 if it has
+ * none. Loads do this by themselves, so it is for those who read or map its descriptor.
+ */
+int cumoor_tensor_verify(const struct cumoor_tensor *tensor);
+
 /* One tensor to load. With all but @tensor zeroed, the whole of it goes into a new block. */
 struct cumoor_part {
 	const struct cumoor_tensor *tensor;
@@ -828,8 +837,8 @@ typedef bool (*cumoor_progress_fn)(uint64_t done, uint64_t total, void *data);
 
 /*
  * Load @parts, whose models are open, in order on @s like cumoor_read(). An empty part gets no
- * block. -ESTALE if a file has been rewritten since it was opened. On failure nothing stays
- * allocated. @progress may be NULL.
+ * block. -ESTALE if a file has been rewritten since it was opened, and -EBADMSG if what was read
+ * does not match its checksums. On failure nothing stays allocated. @progress may be NULL.
  */
 int cumoor_load(struct cumoor_device *dev, struct cumoor_part *parts, size_t count,
 		cumoor_progress_fn progress, void *data, cumoor_stream s);
@@ -838,13 +847,13 @@ int cumoor_load(struct cumoor_device *dev, struct cumoor_part *parts, size_t cou
  * Saving
  *
  * A save is atomic and durable. Whatever goes wrong, and whenever the process dies, the path holds
- * either the previous checkpoint or the new one, whole.
+ * either the previous checkpoint or the new one, whole. Its files record checksums.
  */
 
 /* One dense tensor, in the memory of any device or of the host. */
 struct cumoor_entry {
 	const char *name;
-	const char *dtype; /* as safetensors spells it */
+	const char *dtype; /* as safetensors spells it, or "C128" */
 	const uint64_t *shape;
 	size_t dims;
 	const void *ptr;
@@ -882,6 +891,46 @@ int cumoor_save_async(struct cumoor_device *dev, const char *path,
 
 /* Once all @ranks have saved under @stamp, make their shards the folder's checkpoint. */
 int cumoor_save_commit(const char *folder, const char *stamp, unsigned int ranks);
+
+/*
+ * A box of an array, and the memory that has its elements or is to get them: any device's, the
+ * host's, or a buffer. With @start, @count and @strides NULL it is the whole array, dense.
+ */
+struct cumoor_slice {
+	const char *name;
+	const char *dtype;     /* as safetensors spells it, or "C128" */
+	const uint64_t *shape; /* of the whole array */
+	size_t dims;
+	const uint64_t *start;	 /* of the box, in each dimension; NULL for zeros */
+	const uint64_t *count;	 /* likewise; NULL for all from there on */
+	const uint64_t *strides; /* of the memory, in elements; NULL if the box is dense there */
+	void *ptr;		 /* to the box's first element; ignored if it is empty */
+	struct cumoor_buffer *buffer; /* instead of @ptr */
+	size_t offset;		      /* of that element in @buffer */
+};
+
+/*
+ * Save as cumoor_save() and cumoor_save_async() do. A rank may have any number of an array's
+ * slices, and empty ones. Those of all ranks must cover it exactly once, or the commit is -EINVAL.
+ * Buffers are acquired one at a time, and a file that has any is written before either call
+ * returns.
+ */
+int cumoor_save_slices(struct cumoor_device *dev, const char *path,
+		       const struct cumoor_slice *slices, size_t count,
+		       const struct cumoor_save_options *options, cumoor_stream s);
+int cumoor_save_slices_async(struct cumoor_device *dev, const char *path,
+			     const struct cumoor_slice *slices, size_t count,
+			     const struct cumoor_save_options *options, cumoor_stream s,
+			     struct cumoor_request **request);
+
+/*
+ * Fill @slices from @model, however it was sliced when it was saved, in order on @s like
+ * cumoor_load(). -ENOENT if it has no such array, and -EINVAL if the dtype or shape differs. @dev
+ * may be NULL if all are in host memory.
+ */
+int cumoor_load_slices(struct cumoor_device *dev, const struct cumoor_model *model,
+		       const struct cumoor_slice *slices, size_t count, cumoor_progress_fn progress,
+		       void *data, cumoor_stream s);
 
 /*
  * Buffers

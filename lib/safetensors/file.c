@@ -13,9 +13,10 @@
 #define MAGIC(bytes) bytes, sizeof(bytes) - 1
 #define CONVERT ", not safetensors: convert it first"
 
-/* A tensor points to its file's path, and so leads to the version. */
+/* A tensor points to its file's path, and so leads to the version and the checksums. */
 struct versioned_path {
 	struct file_version version;
+	struct tally *recorded;
 	char path[];
 };
 
@@ -103,8 +104,10 @@ void model_file_close(struct model_file *file)
 	admission_release(file->admission, file->fd);
 	if (file->fd >= 0)
 		close(file->fd);
-	if (file->path)
+	if (file->path) {
+		tally_free(versioned(file->path)->recorded);
 		free(versioned(file->path));
+	}
 	*file = (struct model_file){ .fd = -1 };
 }
 
@@ -122,6 +125,34 @@ int model_file_check_version(int fd, const char *path)
 	int err = file_version_check(fd, &versioned(path)->version);
 
 	return err ? fail_within(err, "%s", path) : 0;
+}
+
+struct tally **model_file_checksums(struct model_file *file)
+{
+	return &versioned(file->path)->recorded;
+}
+
+int model_file_tally(const struct cumoor_tensor *tensor, uint64_t start, uint64_t end,
+		     struct tally **tally)
+{
+	const struct tally *recorded = versioned(tensor->file)->recorded;
+	size_t first, last;
+
+	*tally = NULL;
+	if (!recorded || start == end)
+		return 0;
+	first = checksums_find(recorded->checksums, recorded->count, start);
+	last = checksums_find(recorded->checksums, recorded->count, end - 1);
+	if (last == recorded->count || recorded->checksums[first].start > start)
+		return fail(-EINVAL, "%s has no tensor at byte %s", tensor->file, COUNT(start));
+	*tally = tally_new(last + 1 - first);
+	if (!*tally)
+		return fail_no_memory();
+	(*tally)->file = tensor->file;
+	(*tally)->tensor = tensor->name;
+	while (first <= last)
+		tally_expect(*tally, &recorded->checksums[first++]);
+	return 0;
 }
 
 bool model_file_is_replaced(const struct model_file *file)

@@ -7,6 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "stage/tally.h"
 #include "sys/containers/array.h"
 #include "sys/error.h"
 #include "sys/size.h"
@@ -36,6 +37,13 @@ int model_file_take_version(struct model_file *file);
 
 /* -ESTALE if the open file, whose own @path this is, has been rewritten since. Errors name it. */
 int model_file_check_version(int fd, const char *path);
+
+/* Where the file keeps the checksums that its header records. It frees them. */
+struct tally **model_file_checksums(struct model_file *file);
+
+/* A tally that expects those of some of a stored @tensor's bytes. NULL if there are none. */
+int model_file_tally(const struct cumoor_tensor *tensor, uint64_t start, uint64_t end,
+		     struct tally **tally);
 
 /* Whether its path has come to name another file. */
 bool model_file_is_replaced(const struct model_file *file);

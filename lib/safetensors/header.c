@@ -4,8 +4,11 @@
 #include <endian.h>
 #include <string.h>
 
+#include "safetensors/dtype.h"
 #include "safetensors/json.h"
+#include "safetensors/seal.h"
 #include "sys/error.h"
+#include "sys/settings.h"
 #include "sys/size.h"
 
 #define HEAD_BYTES 32
@@ -16,47 +19,6 @@ struct header_entry {
 	struct cumoor_tensor *tensor;
 	bool has_offsets;
 };
-
-static const struct {
-	const char *name;
-	unsigned int bits;
-} dtypes[] = {
-	{ "BF16", 16 },	  { "F16", 16 },    { "F32", 32 },	  { "F64", 64 },
-	{ "C64", 64 },	  { "BOOL", 8 },    { "U8", 8 },	  { "I8", 8 },
-	{ "U16", 16 },	  { "I16", 16 },    { "U32", 32 },	  { "I32", 32 },
-	{ "U64", 64 },	  { "I64", 64 },    { "F8_E4M3", 8 },	  { "F8_E5M2", 8 },
-	{ "F8_E8M0", 8 }, { "F6_E2M3", 6 }, { "F8_E4M3FNUZ", 8 }, { "F8_E5M2FNUZ", 8 },
-	{ "F6_E3M2", 6 }, { "F4", 4 },
-};
-
-int dtype_set(struct cumoor_tensor *tensor, const char *name)
-{
-	for (size_t i = 0; i < ARRAY_SIZE(dtypes); i++) {
-		if (!strcmp(name, dtypes[i].name)) {
-			tensor->dtype = dtypes[i].name;
-			tensor->bits = dtypes[i].bits;
-			return 0;
-		}
-	}
-	return fail(-EINVAL, "its dtype \"%.40s\" is unknown", name);
-}
-
-int tensor_measure(const struct cumoor_tensor *tensor, uint64_t *bytes)
-{
-	uint64_t elements = 1, bits;
-	bool overflows = false;
-
-	for (size_t i = 0; i < tensor->dims; i++)
-		overflows |= __builtin_mul_overflow(elements, tensor->shape[i], &elements);
-	if (overflows || __builtin_mul_overflow(elements, tensor->bits, &bits))
-		return fail(-EINVAL, "has a shape whose size overflows 64 bits");
-	if (bits % 8)
-		return fail(-EINVAL,
-			    "has %s elements of %u bits, which is no whole number of bytes",
-			    COUNT(elements), tensor->bits);
-	*bytes = bits / 8;
-	return 0;
-}
 
 static int set_dtype(struct header_entry *entry, const json_t *value)
 {
@@ -195,7 +157,7 @@ static int read_member(struct json_cursor *cursor, const char *key, void *data)
 	return json_walk(cursor, read_metadatum, data);
 }
 
-static void tensor_free(const struct cumoor_tensor *tensor)
+void tensor_free(const struct cumoor_tensor *tensor)
 {
 	free((void *)tensor->name);
 	free((void *)tensor->shape);
@@ -218,6 +180,29 @@ static int by_offset(const void *left, const void *right)
 	return a->bytes != b->bytes ? compare_u64(a->bytes, b->bytes) : compare_u64(a->fd, b->fd);
 }
 
+static int find_name(const void *name, const void *tensor)
+{
+	return strcmp(name, ((const struct cumoor_tensor *)tensor)->name);
+}
+
+/* The tensors are sorted by name. One that another tool has changed stays as that left it. */
+static void restore_complex(struct shard *shard, const struct metadata *item)
+{
+	struct cumoor_tensor *tensor;
+
+	if (strncmp(item->key, DTYPE_KEY, strlen(DTYPE_KEY)) != 0 ||
+	    strcmp(item->value, COMPLEX) != 0)
+		return;
+	tensor = bsearch(item->key + strlen(DTYPE_KEY), shard->tensors, shard->count,
+			 sizeof(*tensor), find_name);
+	if (!tensor || strcmp(tensor->dtype, COMPLEX_PART) != 0 || !tensor->dims ||
+	    tensor->shape[tensor->dims - 1] != 2)
+		return;
+	tensor->dtype = COMPLEX;
+	tensor->bits = COMPLEX_BITS;
+	tensor->dims--;
+}
+
 /* Of entries with one name the last counts, as in the reference implementation. */
 static void sort_tensors(struct shard *shard)
 {
@@ -234,6 +219,8 @@ static void sort_tensors(struct shard *shard)
 			tensors[kept++] = tensors[i];
 	}
 	shard->count = kept;
+	for (size_t i = 0; i < shard->metadata_count; i++)
+		restore_complex(shard, &shard->metadata[i]);
 	qsort(tensors, shard->count, sizeof(*tensors), by_offset);
 }
 
@@ -318,9 +305,77 @@ static int header_length(const struct model_file *file, uint64_t *length)
 		    COUNT(LENGTH_BYTES + *length), COUNT(file->size));
 }
 
+bool metadata_key_is_own(const char *key)
+{
+	return !strcmp(key, SEAL_KEY) || !strncmp(key, DTYPE_KEY, strlen(DTYPE_KEY));
+}
+
+/* The last entry that has the checksums, or NULL. */
+static const struct metadata *find_seal(const struct shard *shard)
+{
+	for (size_t i = shard->metadata_count; i--;)
+		if (!strcmp(shard->metadata[i].key, SEAL_KEY))
+			return &shard->metadata[i];
+	return NULL;
+}
+
+/* In a header that cumoor wrote, the program's entries are those that follow the checksums. */
+static void hide_own_metadata(struct shard *shard)
+{
+	const struct metadata *seal = shard->sealed ? find_seal(shard) : NULL;
+	size_t kept = 0;
+
+	for (size_t i = 0; i < shard->metadata_count; i++) {
+		struct metadata *item = &shard->metadata[i];
+
+		if ((seal && item < seal) || metadata_key_is_own(item->key)) {
+			free(item->key);
+			free(item->value);
+		} else {
+			shard->metadata[kept++] = *item;
+		}
+	}
+	shard->metadata_count = kept;
+}
+
+static int read_checksums(struct shard *shard, bool wanted)
+{
+	const struct metadata *seal = find_seal(shard);
+	struct tally **recorded = model_file_checksums(&shard->file);
+	const char *unchecked = NULL;
+	int err = 0;
+
+	if (!seal)
+		unchecked = "its file has no checksums";
+	else if (!shard->sealed)
+		unchecked = "another program has rewritten its file";
+	else if (!wanted)
+		unchecked = "CUMOOR_CHECKSUMS is off";
+	else
+		err = seal_read(seal->value, shard->tensors, shard->count, recorded);
+	if (!unchecked && !*recorded)
+		unchecked = "its file has a later release's kind of checksums";
+	for (size_t i = 0; i < shard->count; i++)
+		shard->tensors[i].unchecked = unchecked;
+	hide_own_metadata(shard);
+	return err;
+}
+
+/* A model may be opened before the program has configured anything, so this fixes no setting. */
+static int checksums_are_wanted(bool *wanted)
+{
+	int err = settings_load_for(FOR_A_LOOK);
+
+	settings_lock();
+	*wanted = err || settings.checksums;
+	settings_unlock();
+	return err == -ENOMEM ? err : 0;
+}
+
 static int shard_parse(struct shard *shard)
 {
 	autofree char *text = NULL;
+	bool wanted = false;
 	uint64_t length;
 	int err = header_length(&shard->file, &length);
 
@@ -328,11 +383,18 @@ static int shard_parse(struct shard *shard)
 		err = model_file_read(&shard->file, LENGTH_BYTES, length, &text);
 	if (err)
 		return err;
+	shard->sealed = seal_is_present(text, length);
+	if (shard->sealed)
+		err = checksums_are_wanted(&wanted);
+	if (!err && wanted)
+		err = seal_check(text, length);
+	if (err)
+		return err;
 	err = json_walk_text(text, length, read_member, shard);
 	if (err)
 		return fail_within(err, "in the header");
 	sort_tensors(shard);
-	return check_tensors(shard, LENGTH_BYTES + length);
+	return check_tensors(shard, LENGTH_BYTES + length) ?: read_checksums(shard, wanted);
 }
 
 int shard_open(struct shard *shard, const char *path)

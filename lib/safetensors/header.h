@@ -16,15 +16,16 @@ struct shard {
 	struct model_file file;
 	struct cumoor_tensor *tensors; /* by offset */
 	size_t count, room;
-	struct metadata *metadata;
+	bool sealed;		   /* cumoor wrote the header, with checksums */
+	struct metadata *metadata; /* the program's */
 	size_t metadata_count, metadata_room;
 };
 
-/* Set the dtype and bits of @tensor. */
-int dtype_set(struct cumoor_tensor *tensor, const char *name);
+/* Whether a key of the metadata is one that cumoor writes for itself. */
+bool metadata_key_is_own(const char *key);
 
-/* By its shape and bits. The message continues a sentence that starts with its name. */
-int tensor_measure(const struct cumoor_tensor *tensor, uint64_t *bytes);
+/* Its name and shape, for one who has taken those from a shard. */
+void tensor_free(const struct cumoor_tensor *tensor);
 
 /* Errors name the file. Close it even after a failure. */
 int shard_open(struct shard *shard, const char *path);

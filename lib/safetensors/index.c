@@ -81,6 +81,7 @@ static void sort_entries(struct index *index)
 			entries[kept++] = entries[i];
 		}
 	}
+	index->had_repeats = kept < index->count;
 	index->count = kept;
 }
 

@@ -15,6 +15,7 @@ struct assignment {
 struct index {
 	struct assignment *entries; /* by file, then by tensor; each tensor once */
 	size_t count, room;
+	bool had_repeats;
 };
 
 /* Errors name the file. Free it even after a failure. */

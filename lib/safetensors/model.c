@@ -8,6 +8,7 @@
 #include "safetensors/header.h"
 #include "safetensors/index.h"
 #include "safetensors/names.h"
+#include "safetensors/slices/array.h"
 #include "stage/cache/admission.h"
 #include "stage/cache/footprint.h"
 #include "sys/containers/array.h"
@@ -22,6 +23,8 @@ struct cumoor_model {
 	size_t shard_count;
 	const struct cumoor_tensor **tensors, **by_name;
 	size_t count, room;
+	struct sliced_array *arrays;
+	bool indexed;
 };
 
 /*
@@ -122,6 +125,19 @@ static int open_indexed(struct cumoor_model *model, const struct index *index, c
 	return err == -ENOENT ? fail_within(-ENODATA, "%s: a shard is missing", path) : err;
 }
 
+/*
+ * Other damage to an index makes it name a tensor or a file that is not there. But one name may
+ * also have turned into its neighbour's.
+ */
+static int check_none_lost(const struct index *index, const char *path, const struct shard *shard,
+			   size_t assigned)
+{
+	if (!index->had_repeats || !shard->sealed || assigned == shard->count)
+		return 0;
+	return fail(-EBADMSG, "%s is damaged: it names one tensor twice, and omits one of %s", path,
+		    shard->file.path);
+}
+
 static int add_index(struct cumoor_model *model, const char *path)
 {
 	struct index index;
@@ -129,6 +145,7 @@ static int add_index(struct cumoor_model *model, const char *path)
 
 	if (!err)
 		err = open_indexed(model, &index, path);
+	model->indexed = true;
 	for (size_t i = 0, first = 0; i < model->shard_count && !err; i++) {
 		size_t end = next_file(&index, first);
 
@@ -136,6 +153,8 @@ static int add_index(struct cumoor_model *model, const char *path)
 		if (!err)
 			err = add_assigned(model, &model->shards[i], &index.entries[first],
 					   end - first);
+		if (!err)
+			err = check_none_lost(&index, path, &model->shards[i], end - first);
 		first = end;
 	}
 	index_free(&index);
@@ -210,6 +229,14 @@ static void admit_to_cache(struct cumoor_model *model)
 		model->shards[i].file.admission = admission_hold(model->shards[i].file.fd, fits);
 }
 
+/* One shard may be opened by itself. It then shows the slices of the arrays that it has part of. */
+static int assemble(struct cumoor_model *model)
+{
+	int err = arrays_assemble(model->tensors, &model->count, model->indexed, &model->arrays);
+
+	return err ? fail_within(err, "%s", model->path) : 0;
+}
+
 static int model_read(struct cumoor_model *model, const char *path)
 {
 	struct stat st;
@@ -223,7 +250,7 @@ static int model_read(struct cumoor_model *model, const char *path)
 		err = S_ISDIR(st.st_mode) ? add_folder(model, path) : add_named(model);
 	if (!err && model->shard_count)
 		admit_to_cache(model);
-	return err ? err : sort_names(model);
+	return err ? err : assemble(model) ?: sort_names(model);
 }
 
 /* A save may replace the index, and remove its shards, between our reading the two. */
@@ -253,6 +280,7 @@ void cumoor_model_close(struct cumoor_model *model)
 		return;
 	for (size_t i = 0; i < model->shard_count; i++)
 		shard_close(&model->shards[i]);
+	arrays_free(model->arrays);
 	free(model->shards);
 	free(model->tensors);
 	free(model->by_name);
@@ -296,5 +324,16 @@ int cumoor_model_metadata(const struct cumoor_model *model, size_t index, const 
 
 int cumoor_tensor_check(const struct cumoor_tensor *tensor)
 {
-	return tensor ? model_file_check_version(tensor->fd, tensor->file) : fail_null();
+	const struct sliced_array *array;
+	int err = 0;
+
+	if (!tensor)
+		return fail_null();
+	array = sliced_array_of(tensor);
+	if (!array)
+		return model_file_check_version(tensor->fd, tensor->file);
+	for (size_t i = 0; i < array->tensor.slices && !err; i++)
+		err = model_file_check_version(array->slices[i].tensor->fd,
+					       array->slices[i].tensor->file);
+	return err;
 }

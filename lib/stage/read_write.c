@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* The public calls that read and write files. */
 
+#include "stage/read_write.h"
+
 #include "stage/stager.h"
 #include "sys/size.h"
 
@@ -59,13 +61,15 @@ static int prepare(struct cumoor_device *dev, enum direction direction,
 }
 
 static int move(struct cumoor_device *dev, enum direction direction,
-		const struct cumoor_segment *segment, cumoor_stream s)
+		const struct cumoor_segment *segment, struct tally *tally, cumoor_stream s)
 {
 	struct transfer *transfer = NULL;
 	int err = prepare(dev, direction, segment, 1, s, &transfer);
 
-	if (!err)
+	if (!err) {
+		transfer->segments->tally = tally;
 		err = device_call(dev, stream_sync, s);
+	}
 	if (!err)
 		err = transfer_start(transfer, NULL, s);
 	return transfer_end(transfer, err, s);
@@ -77,7 +81,7 @@ int cumoor_read(struct cumoor_device *dev, void *dst, size_t size, int fd, uint6
 	struct cumoor_segment segment = { dst, size, offset, fd };
 	int err = device_check(dev);
 
-	return err || !size ? err : move(dev, FROM_FILE, &segment, s);
+	return err || !size ? err : move(dev, FROM_FILE, &segment, NULL, s);
 }
 
 int cumoor_write(struct cumoor_device *dev, const void *src, size_t size, int fd, uint64_t offset,
@@ -86,7 +90,13 @@ int cumoor_write(struct cumoor_device *dev, const void *src, size_t size, int fd
 	struct cumoor_segment segment = { (void *)src, size, offset, fd };
 	int err = device_check(dev);
 
-	return err || !size ? err : move(dev, TO_FILE, &segment, s);
+	return err || !size ? err : move(dev, TO_FILE, &segment, NULL, s);
+}
+
+int read_tallied(struct cumoor_device *dev, const struct cumoor_segment *segment,
+		 struct tally *tally, cumoor_stream s)
+{
+	return device_check(dev) ?: move(dev, FROM_FILE, segment, tally, s);
 }
 
 static int start_after_stream(struct transfer *transfer, cumoor_stream s)
@@ -106,12 +116,16 @@ static int start_after_stream(struct transfer *transfer, cumoor_stream s)
 }
 
 static int move_async(struct cumoor_device *dev, enum direction direction,
-		      const struct cumoor_segment *segments, size_t count, cumoor_stream s,
-		      struct cumoor_request **out)
+		      const struct cumoor_segment *segments, size_t count, struct tally *tally,
+		      cumoor_stream s, struct cumoor_request **out)
 {
 	struct transfer *transfer = NULL;
 	int err = prepare(dev, direction, segments, count, s, &transfer);
 
+	if (!err && tally)
+		transfer->tally = transfer->segments->tally = tally;
+	else
+		tally_free(tally);
 	if (!err)
 		err = start_after_stream(transfer, s);
 	if (err)
@@ -120,12 +134,23 @@ static int move_async(struct cumoor_device *dev, enum direction direction,
 	return 0;
 }
 
+int read_verified_async(struct cumoor_device *dev, const struct cumoor_segment *segment,
+			struct tally *tally, cumoor_stream s, struct cumoor_request **request)
+{
+	int err = device_check(dev);
+
+	if (!err)
+		return move_async(dev, FROM_FILE, segment, 1, tally, s, request);
+	tally_free(tally);
+	return err;
+}
+
 int cumoor_read_async(struct cumoor_device *dev, const struct cumoor_segment *segments,
 		      size_t count, cumoor_stream s, struct cumoor_request **request)
 {
 	int err = request && (segments || !count) ? device_check(dev) : fail_null();
 
-	return err ? err : move_async(dev, FROM_FILE, segments, count, s, request);
+	return err ? err : move_async(dev, FROM_FILE, segments, count, NULL, s, request);
 }
 
 int cumoor_write_async(struct cumoor_device *dev, const struct cumoor_segment *segments,
@@ -133,5 +158,5 @@ int cumoor_write_async(struct cumoor_device *dev, const struct cumoor_segment *s
 {
 	int err = request && (segments || !count) ? device_check(dev) : fail_null();
 
-	return err ? err : move_async(dev, TO_FILE, segments, count, s, request);
+	return err ? err : move_async(dev, TO_FILE, segments, count, NULL, s, request);
 }

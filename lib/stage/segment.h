@@ -5,14 +5,17 @@
 
 #include "platform/device.h"
 
-/* @rows runs of @size bytes: dense in memory, and @stride apart in the file. None is empty. */
+/* @rows runs of @size bytes: @pitch apart in memory, and @stride apart in the file. None is empty.
+ */
 struct segment {
 	char *ptr;
 	size_t size;
 	uint64_t offset; /* in the file; or the host address */
-	uint64_t rows, stride;
+	uint64_t rows, stride, pitch;
 	struct io_file *file; /* set by transfer_add() */
-	bool host;	      /* @ptr is host memory, and there is one row */
+	struct tally *tally;  /* that its bytes are added to, or NULL */
+	bool host;	      /* @ptr is host memory */
+	bool tally_only;      /* it is read for nothing else, so it has no @ptr, and one row */
 };
 
 /* -EINVAL unless @segment is one kind of memory; then set its @host. @dev may be NULL. */

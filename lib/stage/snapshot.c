@@ -70,9 +70,12 @@ static void table_reserve(struct snapshot *snapshot)
 {
 	size_t small = 0;
 
-	for (size_t i = 0; i < snapshot->image_count; i++)
-		for (size_t j = 0; j < snapshot->images[i].count; j++)
-			small += is_for_table(&snapshot->images[i].segments[j]);
+	for (size_t i = 0; i < snapshot->image_count; i++) {
+		const struct file_image *image = &snapshot->images[i];
+
+		for (size_t j = 0; j < image->count && !image->excluded; j++)
+			small += is_for_table(&image->segments[j]) ? image->segments[j].rows : 0;
+	}
 	if (small >= WORTH_A_TABLE)
 		snapshot->table = chunk_add(snapshot, small * sizeof(*snapshot->table));
 	snapshot->table_room = snapshot->table ? small : 0;
@@ -111,21 +114,42 @@ static bool image_reserve(struct snapshot *snapshot, struct file_image *image, s
 bool snapshot_reserve(struct snapshot *snapshot)
 {
 	size_t step = LARGEST_CHUNK;
+	bool all = true;
 
 	table_reserve(snapshot);
-	for (size_t i = 0; i < snapshot->image_count; i++)
-		if (!image_reserve(snapshot, &snapshot->images[i], &step))
+	for (size_t i = 0; i < snapshot->image_count; i++) {
+		if (snapshot->images[i].excluded)
+			all = false;
+		else if (!image_reserve(snapshot, &snapshot->images[i], &step))
 			return false;
-	return true;
+	}
+	return all;
 }
 
-/* Take as much of @segment as @copied has room for. */
-static int take_piece(struct snapshot *snapshot, const struct segment *copied,
-		      struct segment *segment, cumoor_stream s)
+static void image_advance(struct file_image *image, size_t bytes)
 {
-	size_t at = segment->offset - copied->offset,
-	       size = min_u64(segment->size, copied->size - at);
-	struct cumoor_piece piece = { copied->ptr + at, segment->ptr, size };
+	struct segment *segment = image->segments;
+
+	image->row_taken += bytes;
+	if (image->row_taken < segment->size)
+		return;
+	image->row_taken = 0;
+	segment->ptr += segment->pitch;
+	segment->offset += segment->size;
+	if (--segment->rows)
+		return;
+	image->segments++;
+	image->count--;
+}
+
+/* Take as much of the first row as @copied has room for. */
+static int take_piece(struct snapshot *snapshot, const struct segment *copied,
+		      struct file_image *image, cumoor_stream s)
+{
+	const struct segment *segment = image->segments;
+	size_t at = segment->offset + image->row_taken - copied->offset;
+	size_t size = min_u64(segment->size - image->row_taken, copied->size - at);
+	struct cumoor_piece piece = { copied->ptr + at, segment->ptr + image->row_taken, size };
 	int err = 0;
 
 	snapshot->uses_stream |= !segment->host;
@@ -135,9 +159,7 @@ static int take_piece(struct snapshot *snapshot, const struct segment *copied,
 		snapshot->table[snapshot->table_count++] = piece;
 	else
 		err = pieces_send(snapshot->dev, &piece, 1, s);
-	segment->ptr += size;
-	segment->offset += size;
-	segment->size -= size;
+	image_advance(image, size);
 	return err;
 }
 
@@ -149,13 +171,8 @@ static int image_take(struct snapshot *snapshot, struct file_image *image, cumoo
 		const struct segment *copied = &image->copied[i];
 
 		while (!err && image->count &&
-		       image->segments->offset < copied->offset + copied->size) {
-			err = take_piece(snapshot, copied, image->segments, s);
-			if (!image->segments->size) {
-				image->segments++;
-				image->count--;
-			}
-		}
+		       image->segments->offset + image->row_taken < copied->offset + copied->size)
+			err = take_piece(snapshot, copied, image, s);
 	}
 	return err;
 }

@@ -14,10 +14,12 @@ struct file_image {
 	struct segment *segments; /* end to end, and up to @size */
 	size_t count;
 	uint64_t size;
+	bool excluded; /* no snapshot is to take any of it */
 
 	/* What a snapshot has taken from the front of those. */
 	struct segment *copied;
 	size_t copied_count, copied_room;
+	size_t row_taken; /* of the first row that is left */
 };
 
 struct snapshot {

@@ -20,6 +20,7 @@ static void transfer_free(struct transfer *transfer)
 		io_file_close(file);
 	}
 	block_refs_drop(&transfer->refs);
+	tally_free(transfer->tally);
 	fence_set_free(&transfer->copies);
 	pthread_cond_destroy(&transfer->finished);
 	free(transfer);
@@ -40,6 +41,8 @@ static int end_request(struct cumoor_request *request, bool cancel, cumoor_strea
 		err = fence_set_wait(&transfer->copies);
 	if (!err && !cancel)
 		err = request_result(request);
+	if (!err && !cancel && transfer->tally)
+		err = tally_verify(transfer->tally);
 	transfer_free(transfer);
 	return err;
 }
@@ -89,7 +92,9 @@ int transfer_add(struct transfer *transfer, struct segment segment, int fd, cons
 	int err = has_file ? use_file(transfer, &segment, fd, name) : 0;
 
 	transfer->segments[transfer->count++] = segment;
-	transfer->allowed += segment.ptr != NULL;
+	transfer->has_rows |= segment.rows > 1;
+	if (segment.ptr || (segment.tally_only && transfer->allowed + 1 == transfer->count))
+		transfer->allowed = transfer->count;
 	return err;
 }
 
@@ -117,14 +122,20 @@ static int move_here(struct cumoor_device *dev, const struct segment *segment, c
 		err = copy_here(dev, segment, bounce + lead, segment->ptr, s);
 	if (!err)
 		err = io_file_move(file, &io, io_file_route(file, &io, 1) == ROUTE_DISK);
-	if (!err && !file->writing)
+	if (!err && segment->tally)
+		err = tally_run_add(&(struct tally_run){ .tally = segment->tally,
+							 .bytes = bounce + lead,
+							 .offset = segment->offset,
+							 .size = segment->size });
+	if (!err && !file->writing && !segment->tally_only)
 		err = copy_here(dev, segment, segment->ptr, bounce + lead, s);
 	return err;
 }
 
 bool transfer_is_small(const struct transfer *transfer)
 {
-	return transfer->total <= INLINE_BYTES && transfer->count <= INLINE_SEGMENTS;
+	return transfer->total <= INLINE_BYTES && transfer->count <= INLINE_SEGMENTS &&
+	       !transfer->has_rows;
 }
 
 /* A save in the background starts its transfers long after their memory was looked at. */
@@ -136,7 +147,7 @@ static int refuse_suspended(const struct transfer *transfer)
 	if (!account || !account->absent.ever_by_program)
 		return 0;
 	for (size_t i = 0; i < transfer->count && !err; i++)
-		err = range_check(transfer->segments[i].ptr, 0);
+		err = transfer->segments[i].ptr ? range_check(transfer->segments[i].ptr, 0) : 0;
 	return err;
 }
 

@@ -12,6 +12,7 @@
 #include "stage/io_file.h"
 #include "stage/request.h"
 #include "stage/segment.h"
+#include "stage/tally.h"
 
 /* Up to this size a transfer is faster on the caller's thread than by waking a worker. */
 #define INLINE_BYTES (256 * KIB)
@@ -36,10 +37,11 @@ struct transfer {
 	struct cumoor_device *dev;
 	enum direction direction;
 	uint64_t total;
-	bool async;
+	bool async, has_rows;
 	cumoor_stream stream; /* of an async one; it is only compared */
 	struct io_file *files;
 	struct block_refs refs;
+	struct tally *tally;	       /* its own, to verify at its end; or NULL */
 	struct dispatcher *dispatcher; /* NULL unless the workers were given it */
 
 	/* Guarded by the dispatcher's lock, as is the request's result. */
@@ -65,7 +67,7 @@ int transfer_new(struct cumoor_device *dev, enum direction direction, size_t cou
 /*
  * Add a segment of the file @fd, which messages call @name unless that is NULL. Segments come file
  * by file, and by offset. A read with a @name is a model's.
- * Either all have an address, or none has until dispatcher_allow().
+ * Either all have the address that they need, or none has until dispatcher_allow().
  */
 int transfer_add(struct transfer *transfer, struct segment segment, int fd, const char *name);
 

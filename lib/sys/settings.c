@@ -150,6 +150,7 @@ static const struct setting table[] = {
 	{ SETTING("IO_THREADS", number, io_threads), .min = 1, .max = 64 },
 	{ SETTING("IO_SLOT", size, io_slot), .min = 256 * KIB, .max = 64 * MIB },
 	{ SETTING("IO_MAP", switch, io_map), "on" },
+	{ SETTING("CHECKSUMS", switch, checksums), "on" },
 	{ SETTING("SPILL_DIR", text, spill_dir) },
 	{ SETTING("PEER", choice, peer), .choices = { "copy", "share", "off" } },
 	{ SETTING("GRAPH_STREAMS", number, graph_streams), "8", .min = 1,

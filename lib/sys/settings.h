@@ -64,6 +64,7 @@ struct settings {
 	uint64_t io_threads; /* 0: choose */
 	uint64_t io_slot;    /* likewise */
 	bool io_map;
+	bool checksums;
 	const char *spill_dir;
 	int peer;
 	uint64_t graph_streams;

@@ -160,7 +160,8 @@ TEST_LOOP(an_error_leaves_the_previous_checkpoint_or_says_that_it_may_not_have,
 		ck_assert(!in_doubt || steps.lasting || strchr("fr", step_log[step - 1]));
 		failures += err != 0;
 	} while (reached);
-	ck_assert(failures > 5 && count_descriptors() == descriptors);
+	/* Most steps are tried again after a full disk, since a deletion may have made room. */
+	ck_assert(failures > (_i % 3 ? 5 : 0) && count_descriptors() == descriptors);
 }
 
 /* The renames, and what is synced around them. */

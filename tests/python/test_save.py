@@ -9,6 +9,7 @@ import random
 import re
 import struct
 from pathlib import Path
+from unittest.mock import ANY
 
 import pytest
 import safetensors
@@ -84,7 +85,7 @@ def test_the_reference_reads_a_file(tmp_path, seed):
     save(tmp_path / "m", tensors, metadata=["format", "pt", 'é"\n', ""])
     assert read(tmp_path / "m") == tensors
     with safetensors.safe_open(tmp_path / "m", "numpy") as file:
-        assert file.metadata() == {"format": "pt", 'é"\n': ""}
+        assert file.metadata() == {"format": "pt", 'é"\n': "", "cumoor.checksums": ANY}
 
 
 @pytest.mark.parametrize("limit", [1, 3000, 1 << 40])

@@ -35,7 +35,7 @@ def test_safetensors_reads_what_is_saved(tensors, device, save):
     save(moved, Path("out"), {"clé": "välue"})
     moved["conjugate"] = torch.tensor([1 - 2j])
     assert_same(reference.load_file("out"), moved)
-    assert reference.safe_open("out", "pt").metadata() == {"clé": "välue"}
+    assert reference.safe_open("out", "pt").metadata()["clé"] == "välue"
     save({}, "out")
     assert reference.load_file("out") == {} and ours.safe_open("out").metadata() is None
 

@@ -70,11 +70,24 @@ static size_t in_place_bytes(const struct transfer *transfer, size_t *lead)
 	size_t whole = excess(round_down(segment->offset + segment->size, DIRECT_ALIGN), first);
 
 	*lead = SIZE_MAX;
-	if (!segment->host || ((uintptr_t)segment->ptr - segment->offset) % DIRECT_ALIGN ||
-	    whole < IN_PLACE_BYTES)
+	if (!segment->host || segment->rows > 1 || segment->tally_only ||
+	    ((uintptr_t)segment->ptr - segment->offset) % DIRECT_ALIGN || whole < IN_PLACE_BYTES)
 		return 0;
 	*lead = first - offset;
 	return *lead ? 0 : whole;
+}
+
+static void add_run(struct batch *batch, const struct segment *segment, char *bytes,
+		    uint64_t offset, size_t size)
+{
+	struct tally_run *last = &batch->runs[batch->run_count ? batch->run_count - 1 : 0];
+	struct tally_run run = { segment->tally, bytes, offset, size, !segment->tally_only, 0 };
+
+	if (batch->run_count && last->tally == run.tally && last->wanted == run.wanted &&
+	    last->offset + last->size == offset && last->bytes + last->size == bytes)
+		last->size += size;
+	else if (run.tally)
+		batch->runs[batch->run_count++] = run;
 }
 
 static bool take_in_place(struct batch *batch, size_t room)
@@ -91,8 +104,23 @@ static bool take_in_place(struct batch *batch, size_t room)
 		(struct io_range){ .buffer = segment->ptr + transfer->cursor.at,
 				   .start = offset,
 				   .end = offset + batch->bytes };
+	add_run(batch, segment, batch->ios->buffer, offset, batch->bytes);
 	cursor_advance(transfer, batch->bytes);
 	return true;
+}
+
+static void add_piece(struct batch *batch, const struct segment *segment, char *ours, size_t size)
+{
+	const struct cursor *cursor = &batch->transfer->cursor;
+	char *theirs = segment->ptr + cursor->row * segment->pitch + cursor->at;
+
+	batch->continues[batch->piece_count] =
+		cursor->at || (cursor->row && segment->pitch == segment->size);
+	batch->in_run[batch->piece_count] = segment->tally;
+	if (batch->transfer->direction == TO_FILE)
+		batch->pieces[batch->piece_count++] = (struct cumoor_piece){ ours, theirs, size };
+	else
+		batch->pieces[batch->piece_count++] = (struct cumoor_piece){ theirs, ours, size };
 }
 
 static bool take_piece(struct batch *batch, size_t room)
@@ -101,7 +129,7 @@ static bool take_piece(struct batch *batch, size_t room)
 	const struct cursor *cursor = &transfer->cursor;
 	const struct segment *segment = &transfer->segments[cursor->segment];
 	uint64_t offset = segment->offset + cursor->row * segment->stride + cursor->at;
-	char *theirs = segment->ptr + cursor->row * segment->size + cursor->at, *ours;
+	char *ours;
 	bool stretches;
 	size_t at = place(batch, offset, &stretches), size, lead;
 
@@ -114,11 +142,11 @@ static bool take_piece(struct batch *batch, size_t room)
 		batch->ios[batch->io_count++] =
 			(struct io_range){ .buffer = ours, .start = offset };
 	batch->ios[batch->io_count - 1].end = offset + size;
-	batch->continues[batch->piece_count] = cursor->row || cursor->at;
-	if (transfer->direction == TO_FILE)
-		batch->pieces[batch->piece_count++] = (struct cumoor_piece){ ours, theirs, size };
+	add_run(batch, segment, ours, offset, size);
+	if (segment->tally_only)
+		batch->unwanted += size;
 	else
-		batch->pieces[batch->piece_count++] = (struct cumoor_piece){ theirs, ours, size };
+		add_piece(batch, segment, ours, size);
 	batch->bytes += size;
 	cursor_advance(transfer, size);
 	return true;
@@ -139,7 +167,8 @@ static size_t room_to_boundary(const struct transfer *transfer, size_t room)
 void batch_take(struct batch *batch, struct transfer *transfer, size_t room)
 {
 	batch->transfer = transfer;
-	batch->piece_count = batch->io_count = batch->bytes = 0;
+	batch->piece_count = batch->io_count = batch->run_count = 0;
+	batch->bytes = batch->unwanted = 0;
 	batch->on_host = batch->packed = false;
 	if (transfer->request.result)
 		return;
@@ -154,8 +183,17 @@ void batch_take(struct batch *batch, struct transfer *transfer, size_t room)
 		return;
 	while (take_piece(batch, room))
 		if (transfer->cursor.segment == transfer->allowed ||
-		    batch->piece_count == BATCH_PIECES)
+		    batch->piece_count == BATCH_PIECES || batch->run_count == BATCH_PIECES)
 			break;
+}
+
+int batch_tally(const struct batch *batch)
+{
+	int err = 0;
+
+	for (size_t i = 0; i < batch->run_count && !err; i++)
+		err = tally_run_add(&batch->runs[i]);
+	return err;
 }
 
 void batch_copy(const struct batch *batch)
@@ -205,7 +243,7 @@ static void join_neighbours(struct batch *batch)
 
 int batch_send(struct batch *batch, cumoor_stream s)
 {
-	if (batch->transfer->direction == FROM_FILE)
+	if (batch->transfer->direction == FROM_FILE && batch->piece_count)
 		join_neighbours(batch);
 	return pieces_send(batch->transfer->dev, batch->pieces, batch->piece_count, s);
 }

@@ -17,9 +17,14 @@ struct batch {
 	struct cumoor_piece *pieces; /* pinned too, for scatter(); in the order of the slot */
 	size_t piece_count;
 	bool continues[BATCH_PIECES]; /* a file's piece is not its segment's first */
+	bool in_run[BATCH_PIECES];    /* it is part of one of the @runs */
 	bool on_host;		      /* the pieces' other ends are host memory */
 	bool packed;  /* the pieces that join were read to where they are sent from */
 	size_t bytes; /* of the transfer */
+
+	struct tally_run runs[BATCH_PIECES]; /* the bytes that have a tally */
+	size_t run_count;
+	size_t unwanted; /* of @bytes, those that are read only for it */
 
 	struct io_file *file;
 	struct io_range ios[RING_BATCH]; /* with no pieces, in the caller's own memory */
@@ -35,6 +40,9 @@ bool batch_joins(const struct batch *batch, size_t index);
 
 /* Move the bytes of a batch that has no file between its slot and its pageable end. */
 void batch_copy_pageable(const struct batch *batch);
+
+/* Add its runs to their tallies, while the slot has them as the file does. */
+int batch_tally(const struct batch *batch);
 
 /* Make the copies of a batch that is on_host. */
 void batch_copy(const struct batch *batch);

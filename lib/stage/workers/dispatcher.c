@@ -176,7 +176,7 @@ static bool claim_pinning(struct dispatcher *dispatcher, unsigned int worker,
 	dispatcher->slots.rest_is_due = false;
 	batch->transfer = transfer;
 	batch->memory = NULL;
-	batch->bytes = 0;
+	batch->bytes = batch->unwanted = 0;
 	transfer->batches++;
 	return true;
 }
@@ -336,7 +336,7 @@ void dispatcher_finish(struct dispatcher *dispatcher, unsigned int worker, struc
 		dispatcher->slots.last[worker] = fence;
 	fence_set_add(&transfer->copies, fence);
 	request_fail(&transfer->request, err);
-	transfer->request.moved += err ? 0 : batch->bytes;
+	transfer->request.moved += err ? 0 : batch->bytes - batch->unwanted;
 	if (err && transfer->queued) {
 		list_remove(&transfer->link);
 		transfer->queued = false;

@@ -25,17 +25,21 @@ struct run {
  * Map the pages first, since a prefetch of an unmapped one does nothing. MADV_POPULATE_READ is no
  * faster, and holds the lock that every mmap() of the process needs, the driver's among them.
  */
+static void touch(const char *src, size_t size)
+{
+	for (size_t at = 0; at < size; at += FAULT_AROUND)
+		(void)*(const volatile char *)(src + at);
+}
+
 static void run_copy(const struct run *run, enum stores stores)
 {
-	for (size_t at = 0; at < run->size; at += FAULT_AROUND)
-		(void)*(const volatile char *)(run->src + at);
+	touch(run->src, run->size);
 	line_copy(run->dst, run->src, run->size, stores);
 }
 
 /* Gaps are skipped, and a slice's rows go straight to where they are sent from. */
-static void copy_pieces(void *data)
+static void copy_pieces(const struct batch *batch)
 {
-	const struct batch *batch = data;
 	const struct io_range *io = batch->ios;
 	const char *map = batch->file->map;
 	struct run run = { batch->memory, map, 0 };
@@ -46,6 +50,8 @@ static void copy_pieces(void *data)
 		char *dst = batch_joins(batch, i) ? after : place;
 		const char *src;
 
+		if (batch->in_run[i])
+			continue;
 		while (place >= io->buffer + (io->end - io->start))
 			io++;
 		src = map + io->start + (place - io->buffer);
@@ -56,6 +62,19 @@ static void copy_pieces(void *data)
 		run.size += piece->size;
 	}
 	run_copy(&run, batch->stores);
+}
+
+static void copy_all(void *data)
+{
+	struct batch *batch = data;
+
+	for (size_t i = 0; i < batch->run_count; i++) {
+		const char *src = (char *)batch->file->map + batch->runs[i].offset;
+
+		touch(src, batch->runs[i].size);
+		tally_run_fill(&batch->runs[i], src, batch->stores);
+	}
+	copy_pieces(batch);
 }
 
 /*
@@ -88,7 +107,7 @@ bool mapped_fill(struct batch *batch)
 	bool copied;
 
 	/* The reader of host memory is the processor, which wants the bytes in its cache. */
-	if (file->map == MAP_FAILED || batch->on_host)
+	if (file->map == MAP_FAILED || (batch->on_host && batch->unwanted < batch->bytes))
 		return false;
 	for (size_t i = 0; i < batch->io_count; i++) {
 		start = min_u64(start, batch->ios[i].start);
@@ -96,7 +115,7 @@ bool mapped_fill(struct batch *batch)
 	}
 	if (end - start < SMALLEST_SPAN || end - start > SPARSEST * batch->bytes)
 		return false;
-	copied = sigbus_guard((char *)file->map + start, end - start, copy_pieces, batch);
+	copied = sigbus_guard((char *)file->map + start, end - start, copy_all, batch);
 	line_copy_fence();
 	drop_pages(file, start, end);
 	batch->packed = copied && still_reaches(file, end);

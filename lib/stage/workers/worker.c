@@ -63,6 +63,8 @@ static int slot_send(struct worker *worker, struct slot *slot)
 static void slot_deliver(struct worker *worker, struct slot *slot, int err)
 {
 	if (!err)
+		err = batch_tally(&slot->batch);
+	if (!err)
 		err = slot_send(worker, slot);
 	slot_finish(worker, slot, err ? (struct fence){ 0 } : slot->fence, err);
 }
@@ -195,6 +197,8 @@ static void slot_drain(struct worker *worker, struct slot *slot)
 {
 	int err = fence_wait(slot->fence);
 
+	if (!err)
+		err = batch_tally(&slot->batch);
 	if (!err && slot->batch.transfer->direction == TO_FILE) {
 		slot_read_or_write(worker, slot);
 		return;

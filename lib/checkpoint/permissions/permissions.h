@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: MIT */
 /* Who may use a checkpoint: what all of its files allow, to be given to those that replace them. */
-#ifndef CUMOOR_CHECKPOINT_PERMISSIONS_H
-#define CUMOOR_CHECKPOINT_PERMISSIONS_H
+#ifndef CUMOOR_CHECKPOINT_PERMISSIONS_PERMISSIONS_H
+#define CUMOOR_CHECKPOINT_PERMISSIONS_PERMISSIONS_H
 
-#include "checkpoint/acl.h"
+#include "checkpoint/permissions/acl.h"
 
 /* Starts zeroed. */
 struct permissions {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "checkpoint/permissions.h"
+#include "checkpoint/permissions/permissions.h"
 
 #include <fcntl.h>
 #include <string.h>

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-#include "checkpoint/acl.h"
+#include "checkpoint/permissions/acl.h"
 
 #include <endian.h>
 #include <linux/posix_acl.h>

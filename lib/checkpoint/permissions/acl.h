@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: MIT */
 /* A file's group, mode and POSIX ACL, and their arithmetic. No call gives anybody a new right. */
-#ifndef CUMOOR_CHECKPOINT_ACL_H
-#define CUMOOR_CHECKPOINT_ACL_H
+#ifndef CUMOOR_CHECKPOINT_PERMISSIONS_ACL_H
+#define CUMOOR_CHECKPOINT_PERMISSIONS_ACL_H
 
 #include <sys/stat.h>
 
