@@ -30,7 +30,7 @@ STRUCTS = {
     "cumoor_segment": _abi.Segment,
     "cumoor_tensor": _abi.Tensor,
     "cumoor_part": _abi.Part,
-    "cumoor_entry": _abi.Entry,
+    "cumoor_slice": _abi.Slice,
     "cumoor_save_options": _abi.SaveOptions,
     "dl_tensor": _support.DLTensor,
 }

@@ -17,10 +17,11 @@ torch = pytest.importorskip("torch")
 import cumoor  # noqa: E402
 import cumoor.torch as ours  # noqa: E402
 import safetensors.torch as reference  # noqa: E402
-from cumoor import _model  # noqa: E402
-from cumoor.torch import _host, _mapping  # noqa: E402
+from cumoor import _abi, _model  # noqa: E402
+from cumoor.torch import _host, _mapping, _tensors, save  # noqa: E402
+from cumoor.torch._slices import Slice  # noqa: E402
 from safetensors import SafetensorError  # noqa: E402
-from torch_files import assert_same, facts  # noqa: E402
+from torch_files import assert_same, damage, facts  # noqa: E402
 
 pytest_plugins = ["torch_files"]
 pytestmark = pytest.mark.usefixtures("tensors")
@@ -96,9 +97,14 @@ def test_slices_index_as_tensors_do(tensors, device):
 
 @pytest.mark.parametrize("index", [slice(256, 512), (slice(1, None), slice(256, 512))])
 def test_a_slice_reads_only_its_share(gpu, index):
-    before = staged()
+    def read():
+        pinned = _abi.Stats()
+        _abi.stats_get(None, pinned)
+        return staged() + pinned.traffic[_abi.DIRECTIONS.index("file_to_host")].bytes
+
+    before = read()
     ours.safe_open("m", "pt", gpu).get_slice("größer")[index]
-    assert staged() - before == MIB
+    assert read() - before == MIB
 
 
 @pytest.mark.parametrize("lead", [0, 3])
@@ -213,15 +219,48 @@ def test_a_file_rewritten_once_open(device, backend):
 
 def test_a_file_rewritten_while_the_cpu_reads_it(monkeypatch):
     model, read_into = torch.nn.Linear(4, 4), _host.read_into
-    ours.save_model(model, "net")
+    reference.save_model(model, "net")
     monkeypatch.setattr(_host, "read_into", lambda *args: rewrite("net") or read_into(*args))
     for read in (
         lambda: ours.load_file("net"),
         lambda: ours.safe_open("net").get_slice("weight")[1],
-        lambda: ours.load_model(model, "net"),
     ):
         with pytest.raises(SafetensorError, match="net: the file was rewritten"):
             read()
+
+
+def test_every_way_to_load_finds_damage(device):
+    model = torch.nn.Linear(1024, 512)
+    ours.save_model(model, "net")
+    damage("net", "weight")
+    for read in (
+        lambda: ours.load_file("net", device),
+        lambda: ours.load_file("net", device, backend="pread"),
+        lambda: ours.safe_open("net", "pt", device).get_slice("weight")[250:260],
+        lambda: ours.safe_open("net", "pt", device).get_slice("weight")[[256]],
+        lambda: ours.load_model(model.to(device), "net"),
+        lambda: ours.load_model(model.half(), "net"),
+    ):
+        with pytest.raises(SafetensorError, match='net: .*"weight"'):
+            read()
+
+
+@pytest.mark.parametrize("backend", ["mmap", "pread"])
+def test_arrays_that_were_saved_in_slices_load_whole_or_in_part(tensors, device, backend):
+    saved = {name: one for name, one in tensors.items() if one.numel() > 1}
+    saved["C128"] = torch.randn(6, 10, 8, dtype=torch.cdouble)
+    slices = [
+        Slice(name, one[start : start + count], one.shape, [start] + [0] * (one.dim() - 1))
+        for name, one in saved.items()
+        for start, count in [(0, 2), (2, len(one) - 2)]
+    ]
+    save.save_slices(slices, "sliced")
+    assert_same(ours.load_file("sliced", device, backend=backend), saved, device)
+    with ours.safe_open("sliced", "pt", device, backend=backend) as file:
+        for name, index in itertools.product(saved, [(slice(1, 4), slice(0, 9, 3)), (..., 4)]):
+            bits = saved[name].view(_tensors.bits_of(saved[name].dtype))
+            expected = bits[index].contiguous().view(saved[name].dtype)
+            assert facts(file.get_slice(name)[index]) == facts(expected), name
 
 
 def test_bad_arguments_to_a_load(device):
@@ -268,7 +307,7 @@ MISTAKES = [
     lambda package: package.save_file(ONE, "."),
     lambda package: package.save_file(ONE, "out", ["step"]),
     lambda package: package.save_file({"x": torch.ones(1, device="meta")}, "out"),
-    lambda package: package.save_file({"x": torch.ones(1, dtype=torch.cdouble)}, "out"),
+    lambda package: package.save_file({"x": torch.empty(1, dtype=torch.bits8)}, "out"),
 ]
 
 
@@ -311,11 +350,19 @@ def test_it_all_works_without_safetensors():
 
 def test_the_cpu_needs_no_device_even_in_a_forked_child():
     script = """
-        import os, cumoor, cumoor.torch
+        import os, torch, cumoor, cumoor.torch
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
+        nets = torch.nn.Linear(2, 3), torch.nn.Linear(2, 3)
+        cumoor.torch.save_model(nets[0], "net")
         cumoor.torch.save_file(cumoor.torch.load_file("m"), "early")
         cumoor.load("m")
+        opened = cumoor.torch.safe_open("early", backend="pread")
         if not os.fork():
-            print(cumoor.torch.load_file("early")["scalar"].item(), flush=True)
+            loaded = cumoor.torch.load_file("early")
+            assert opened.get_slice("größer")[5:].equal(loaded["größer"][5:])
+            cumoor.torch.load_model(nets[1], "net")
+            assert nets[0].weight.equal(nets[1].weight)
+            print(loaded["scalar"].item(), flush=True)
             os._exit(0)
         os.wait()
     """

@@ -124,7 +124,7 @@ def test_exit_waits_for_saves_and_tells_of_failures():
         (({"x\0y": torch.ones(1)}, "m"), {}, ValueError, "NUL"),
         (({"x": torch.ones(1).to_sparse()}, "m"), {}, ValueError, "sparse"),
         (({"x": torch.ones(1, device="meta")}, "m"), {}, ValueError, "meta"),
-        (({"x": torch.ones(1, dtype=torch.cdouble)}, "m"), {}, ValueError, "complex128"),
+        (({"x": torch.empty(1, dtype=torch.bits8)}, "m"), {}, ValueError, "bits8"),
         (({}, "m", {"step": 3}), {}, TypeError, "must be a string, not 3"),
         (({}, "none/m"), {}, FileNotFoundError, "none"),
         (({}, "m"), {"max_shard_size": "lots"}, cumoor.Error, "lots"),
@@ -158,7 +158,8 @@ def test_ctrl_c_is_answered_while_the_library_waits(tensors, call):
         device, once = torch_device(pytest.MonkeyPatch()), threading.Lock()
         ones = {{"x": torch.ones(1 << 26, device=device)}}
         write_hollow("big", 32, 64 << 20)
-        _abi.load, _abi.save, _job.stop = interrupting(_abi.load), interrupting(_abi.save), stop
+        _abi.load, _abi.save_slices = interrupting(_abi.load), interrupting(_abi.save_slices)
+        _job.stop = stop
         with Gate(ours._queues.queue_of(torch.device(device)).stream) as gate:
             with pytest.raises(KeyboardInterrupt):
                 {call}

@@ -117,6 +117,8 @@ class Tensor(Growable):
         ("file", c_char_p),
         ("offset", c_uint64),
         ("bytes", c_uint64),
+        ("slices", c_size_t),
+        ("unchecked", c_char_p),
     ]
 
 
@@ -132,13 +134,18 @@ class Part(ctypes.Structure):
     ]
 
 
-class Entry(ctypes.Structure):
+class Slice(ctypes.Structure):
     _fields_ = [
         ("name", c_char_p),
         ("dtype", c_char_p),
-        ("shape", POINTER(c_uint64)),
+        ("shape", c_void_p),
         ("dims", c_size_t),
+        ("start", c_void_p),
+        ("count", c_void_p),
+        ("strides", c_void_p),
         ("ptr", c_void_p),
+        ("buffer", c_void_p),
+        ("offset", c_size_t),
     ]
 
 
@@ -168,7 +175,7 @@ def _checked(name: str, *arguments: Any) -> Callable[..., None]:
 
 _handle = c_void_p
 _out = POINTER(c_void_p)
-_save = (_handle, c_char_p, POINTER(Entry), c_size_t, POINTER(SaveOptions), _handle)
+_save = (_handle, c_char_p, POINTER(Slice), c_size_t, POINTER(SaveOptions), _handle)
 
 size_parse = _checked("size_parse", c_char_p, POINTER(c_uint64))
 system_info = _checked("system_info", POINTER(SystemInfo))
@@ -211,11 +218,15 @@ model_metadata = _bind(
     "model_metadata", c_int, _handle, c_size_t, POINTER(c_char_p), POINTER(c_char_p)
 )
 tensor_check = _checked("tensor_check", POINTER(Tensor))
+tensor_verify = _checked("tensor_verify", POINTER(Tensor))
 load = _checked("load", _handle, POINTER(Part), c_size_t, Progress, c_void_p, _handle)
+load_slices = _checked(
+    "load_slices", _handle, _handle, POINTER(Slice), c_size_t, Progress, c_void_p, _handle
+)
 read_async = _checked("read_async", _handle, POINTER(Segment), c_size_t, _handle, _out)
 
-save = _checked("save", *_save)
-save_async = _checked("save_async", *_save, _out)
+save_slices = _checked("save_slices", *_save)
+save_slices_async = _checked("save_slices_async", *_save, _out)
 save_commit = _checked("save_commit", c_char_p, c_char_p, c_uint)
 request_poll = _bind("request_poll", c_int, _handle, POINTER(c_uint64))
 request_wait = _checked("request_wait", _handle, _handle)

@@ -2,6 +2,7 @@
 """Open safetensors models, and loading their tensors into device memory."""
 
 import ctypes
+import errno
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,6 +16,18 @@ Path = str | os.PathLike[str]
 # The first batch is small so that reading starts soon, and the others large so that they are few.
 FIRST_BATCH_BYTES = 128 << 20
 BATCH_GROWTH = 4
+
+# A child that was forked after the library's first use, as a DataLoader's worker is, may still
+# open models and read their descriptors. But the library does not load for it.
+library_loads = True
+
+
+def _note_fork() -> None:
+    global library_loads
+    library_loads = _abi.place_set(None) != -errno.ECHILD
+
+
+os.register_at_fork(after_in_child=_note_fork)
 
 
 class _Handle:
@@ -39,6 +52,12 @@ class Stored:
         self.fd: int = record.fd
         self.offset: int = record.offset
         self.bytes: int = record.bytes
+        self.is_sliced = bool(record.slices)  # and then it has no descriptor
+        self._has_checksums = record.unchecked is None
+
+    @property
+    def is_checked(self) -> bool:
+        return self._has_checksums and library_loads
 
     def __str__(self) -> str:
         return f'{os.fsdecode(self.pointer.contents.file)}: tensor "{self.name}"'
@@ -46,6 +65,11 @@ class Stored:
     def check(self) -> None:
         """Raise if its file has been rewritten since it was opened."""
         _abi.tensor_check(self.pointer)
+
+    def verify(self) -> None:
+        """Raise if it differs from its checksums. The library's own loads do this themselves."""
+        if self.is_checked:
+            _abi.tensor_verify(self.pointer)
 
 
 class Model:
@@ -62,6 +86,18 @@ class Model:
             raise KeyError(f"{self.path} has no tensor {name!r}")
         return self.tensors[name]
 
+    def load_slices(
+        self, slices: ctypes.Array[_abi.Slice], queue: tuple[Device, int] | None
+    ) -> None:
+        """In order on a device's stream. With none, all must be in host memory."""
+        handle, stream = (queue[0].handle, queue[1]) if queue else (None, 0)
+        model = self._handle.value
+
+        def work(job: _job.Job) -> None:
+            _abi.load_slices(handle, model, slices, len(slices), job.progress, None, stream)
+
+        _job.run(work, [stream])
+
     def metadata(self) -> dict[str, str]:
         found: dict[str, str] = {}
         key, value = ctypes.c_char_p(), ctypes.c_char_p()
@@ -72,15 +108,6 @@ class Model:
         return found
 
 
-@dataclass(frozen=True)
-class Cut:
-    """Only `count` places from `start` on, along one dimension."""
-
-    dim: int
-    start: int
-    count: int
-
-
 @dataclass
 class Target:
     """Where a tensor goes. `owner` keeps the memory at `ptr` alive; with no `ptr` it gets some."""
@@ -88,15 +115,12 @@ class Target:
     tensor: Stored
     ptr: int = 0
     owner: object = None
-    cut: Cut | None = None
-
-    def part(self) -> _abi.Part:
-        cut = (True, self.cut.dim, self.cut.start, self.cut.count) if self.cut else ()
-        return _abi.Part(self.tensor.pointer, self.ptr, 0, *cut)
 
 
 def load_batch(device: Device, stream: int, targets: list[Target], job: _job.Job) -> None:
-    parts = (_abi.Part * len(targets))(*(target.part() for target in targets))
+    parts = (_abi.Part * len(targets))(
+        *(_abi.Part(target.tensor.pointer, target.ptr) for target in targets)
+    )
     _abi.load(device.handle, parts, len(parts), job.progress, None, stream)
     for target, part in zip(targets, parts, strict=True):
         target.ptr = part.ptr or 0

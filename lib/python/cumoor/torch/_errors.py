@@ -2,6 +2,7 @@
 """Failures that a program written for safetensors catches, as well as one written for cumoor."""
 
 import errno
+import pickle
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import wraps
@@ -37,6 +38,10 @@ class MissingTensorError(FileError, KeyError):
     """The model has no tensor of that name."""
 
     __str__ = Exception.__str__  # a KeyError would be in quotes
+
+
+class UnsafeError(FileError, pickle.UnpicklingError):
+    """A saved object is of a class that the program has not said it trusts."""
 
 
 class MissingFolderError(MissingFileError, SafetensorError):  # type: ignore[misc]

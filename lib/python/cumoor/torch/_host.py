@@ -23,8 +23,10 @@ SHARED_MAPPING_BYTES = 64 << 20  # neighbours that are asked for together share 
 GATHER_BYTES = 4 << 20  # a slice that is scattered passes through so much at a time
 LEAST_SKIPPED_BYTES = 32 << 10  # a smaller gap is quicker to read than to step over
 
-# PyTorch cannot copy every type with strides, but it can these.
-_INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+def can_read(stored: Stored) -> bool:
+    """Only the library's loads check checksums, and put slices together."""
+    return not (stored.is_checked or stored.is_sliced)
 
 
 def read_into(tensor: torch.Tensor, stored: Stored, start: int = 0) -> torch.Tensor:
@@ -44,7 +46,7 @@ def _empty(shape: Iterable[int], dtype: torch.dtype) -> torch.Tensor:
     return torch.empty(list(shape), dtype=dtype, device="cpu")
 
 
-def _read(stored: Stored) -> torch.Tensor:
+def read(stored: Stored) -> torch.Tensor:
     return read_into(_empty(_tensors.shape_of(stored), _tensors.dtype_of(stored)), stored)
 
 
@@ -72,22 +74,20 @@ def _runs(wanted: Iterable[Stored]) -> Iterator[list[Stored]]:
         yield run
 
 
-def tensors(wanted: Iterable[Stored], may_map: bool) -> Iterator[tuple[str, torch.Tensor]]:
-    for run in _runs(wanted):
+def mapped(wanted: Iterable[Stored]) -> Iterator[tuple[str, torch.Tensor]]:
+    """Those that can be, and that are worth it."""
+    for run in _runs(stored for stored in wanted if not stored.is_sliced):
         start, size = run[0].offset, sum(stored.bytes for stored in run)
-        worth_it = may_map and size >= LEAST_MAPPED_BYTES
-        memory = _mapping.map_range(run[0].fd, start, size) if worth_it else None
+        memory = _mapping.map_range(run[0].fd, start, size) if size >= LEAST_MAPPED_BYTES else None
         for stored in run:
             if memory and stored.bytes and _is_aligned(stored):
                 yield stored.name, _within(memory, stored.offset - start, stored)
-            else:
-                yield stored.name, _read(stored)
 
 
 def view(stored: Stored) -> torch.Tensor:
     """A tensor to copy from, which reads nothing until then. It may be misaligned."""
     memory = _mapping.map_range(stored.fd, stored.offset, stored.bytes)
-    return _within(memory, 0, stored) if memory else _read(stored)
+    return _within(memory, 0, stored) if memory else read(stored)
 
 
 def _extent(places: torch.Tensor) -> int:
@@ -119,7 +119,7 @@ def part(stored: Stored, index: Any, may_map: bool) -> torch.Tensor:
     dtype = _tensors.dtype_of(stored)
     if not _index.is_basic(index):
         return view(stored)[index].clone(memory_format=torch.contiguous_format)
-    integer = _INTEGERS[dtype.itemsize]
+    integer = _tensors.bits_of(dtype)
     places = torch.empty(_tensors.shape_of(stored), dtype=integer, device="meta")[index]
     if may_map and places.is_contiguous() and places.nbytes >= LEAST_MAPPED_BYTES:
         start = stored.offset + places.storage_offset() * dtype.itemsize

@@ -2,9 +2,15 @@
 """Which part of a stored tensor an index needs."""
 
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
-from cumoor._model import Cut
+
+class Cut(NamedTuple):
+    """Only `length` places from `start` on, along one dimension."""
+
+    dim: int
+    start: int
+    length: int
 
 
 def _items(index: Any) -> list[Any]:
@@ -45,8 +51,8 @@ def split(index: Any, shape: list[int]) -> tuple[Cut | None, Any]:
     for place, item in enumerate(items):
         if isinstance(item, int | slice):
             cut, left = _narrow(item, dim, shape[dim])
-            if cut.count < least * shape[dim]:
-                best, least = cut, cut.count / shape[dim]
+            if cut.length < least * shape[dim]:
+                best, least = cut, cut.length / shape[dim]
                 rest = [*items[:place], left, *items[place + 1 :]]
         dim += unnamed if item is Ellipsis else item is not None
     return best, tuple(rest)

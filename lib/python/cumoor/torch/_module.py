@@ -11,6 +11,7 @@ from cumoor._library import Error
 from cumoor._model import Stored
 from cumoor.torch import _reader, _tensors, _ties
 from cumoor.torch._reader import Reader
+from cumoor.torch._slices import Slice
 
 State = dict[str, Any]
 
@@ -76,20 +77,6 @@ def _stored_apart(reader: Reader, state: State, ties: dict[str, str]) -> Iterato
                 yield name
 
 
-def _overwrite(reader: Reader, tensors: State) -> None:
-    direct: dict[torch.device, list[tuple[Stored, torch.Tensor]]] = {}
-    for name, tensor in tensors.items():
-        stored = reader.find(name)
-        same_bytes = _tensors.is_dense(tensor) and tensor.dtype == _tensors.dtype_of(stored)
-        if same_bytes and tensor.device.type in ("cpu", "cuda"):
-            direct.setdefault(tensor.device, []).append((stored, tensor))
-        else:
-            tensor.detach().copy_(reader.read([stored], tensor.device)[name])
-            _reader.check_files([stored])  # what is mapped was read only just now
-    for device, pairs in direct.items():
-        _reader.read_into(device, pairs)
-
-
 def _writable_in_place(model: Module, state: State) -> State:
     own = {id(tensor) for tensor in (*model.parameters(), *model.buffers())}
     return {name: one for name, one in state.items() if id(one) in own and _tensors.is_plain(one)}
@@ -116,7 +103,7 @@ def load(
 
     # Where hooks have work to do, or the order decides between tied weights, PyTorch copies.
     in_place = {} if hooked or apart else _writable_in_place(model, shared)
-    _overwrite(reader, {n: one for n, one in in_place.items() if ties.get(n) not in in_place})
+    reader.fill(Slice(n, one) for n, one in in_place.items() if ties.get(n) not in in_place)
     others = [stored[n] for n in stored if n not in in_place and (hooked or n in shared)]
     # This copies nothing onto itself; but it runs the module's hooks, and tells autograd.
     left = model.load_state_dict({**in_place, **reader.read(others, device)}, False)

@@ -9,38 +9,26 @@ import torch
 
 from cumoor import _model
 from cumoor._library import MissingFileError
-from cumoor._model import Cut, Stored, Target
-from cumoor.torch import _errors, _host, _index, _queues, _tensors
+from cumoor._model import Stored, Target
+from cumoor.torch import _errors, _fill, _host, _index, _queues, _slices, _tensors
+from cumoor.torch._index import Cut
+from cumoor.torch._slices import Slice
 
 BACKENDS = ("mmap", "pread")
+_CPU = torch.device("cpu")
 
 
 @_errors.reading
 def check_files(tensors: Iterable[Stored]) -> None:
     """Before the CPU reads, since a mapping past a file's end is fatal; and after it has."""
-    for last in {tensor.fd: tensor for tensor in tensors}.values():
+    for last in {tensor.fd: tensor for tensor in tensors if not tensor.is_sliced}.values():
         last.check()
-
-
-@_errors.reading
-def read_into(device: torch.device, pairs: Iterable[tuple[Stored, torch.Tensor]]) -> None:
-    """Read into dense tensors of the right size on `device`, a GPU or the CPU."""
-    queue = _queues.queue_of(device)
-    if queue:
-        targets = (Target(stored, tensor.data_ptr(), tensor) for stored, tensor in pairs)
-        _model.load_as_they_come(*queue, targets)
-        return
-    tensors = dict(pairs)
-    check_files(tensors)
-    for stored, tensor in tensors.items():
-        _host.read_into(tensor, stored)
-    check_files(tensors)
 
 
 def _empty(stored: Stored, device: torch.device, cut: Cut | None = None) -> torch.Tensor:
     shape = _tensors.shape_of(stored)
     if cut:
-        shape[cut.dim] = cut.count
+        shape[cut.dim] = cut.length
     return torch.empty(shape, dtype=_tensors.dtype_of(stored), device=device)
 
 
@@ -71,42 +59,73 @@ class Reader:
             raise TypeError(f"a tensor's name must be a string, not {name!r}")
         return self.model.find(name)
 
+    def _read_for_cpu(self, wanted: Collection[Stored]) -> dict[str, torch.Tensor]:
+        """The library reads what has checksums or slices, unless it can be mapped."""
+        check_files(wanted)
+        found = dict(_host.mapped(wanted)) if self.may_map else {}
+        unread = []
+        for stored in wanted:
+            if stored.name in found:
+                stored.verify()
+            elif _host.can_read(stored):
+                found[stored.name] = _host.read(stored)
+            else:
+                found[stored.name] = _empty(stored, _CPU)
+                unread.append(Slice(stored.name, found[stored.name]))
+        if unread:
+            self.model.load_slices(_slices.records(unread), None)
+        return {stored.name: found[stored.name] for stored in wanted}
+
     @_errors.reading
     def read(self, wanted: Collection[Stored], device: torch.device) -> dict[str, torch.Tensor]:
-        if not _queues.queue_of(device):
-            check_files(wanted)
-            found = {name: one.to(device) for name, one in _host.tensors(wanted, self.may_map)}
+        queue = _queues.queue_of(device)
+        if not queue:
+            found = {name: one.to(device) for name, one in self._read_for_cpu(wanted).items()}
             check_files(wanted)
             return found
         tensors: dict[str, torch.Tensor] = {}
 
-        def allocate() -> Iterator[tuple[Stored, torch.Tensor]]:
+        def allocate() -> Iterator[Target]:
             for stored in wanted:
-                tensors[stored.name] = _empty(stored, device)
-                yield stored, tensors[stored.name]
+                tensor = tensors[stored.name] = _empty(stored, device)
+                yield Target(stored, tensor.data_ptr(), tensor)
 
         try:
-            read_into(device, allocate())
+            _model.load_as_they_come(*queue, allocate())
         except BaseException:
             tensors.clear()
             raise
         return tensors
 
     @_errors.reading
-    def read_part(self, stored: Stored, index: Any, device: torch.device) -> torch.Tensor:
+    def fill(self, slices: Iterable[Slice]) -> None:
+        """As copy_() from the stored boxes would, but all at once and in place where it can."""
+        if _model.library_loads:
+            _fill.fill(self.model, slices)
+            return
+        for name, tensor, _, start in slices:
+            box = tuple(map(lambda at, count: slice(at, at + count), start or (), tensor.shape))
+            tensor.detach().copy_(self.read_part(self.find(name), box, _CPU))
+
+    def _read_cut(self, stored: Stored, cut: Cut | None, device: torch.device) -> torch.Tensor:
         queue = _queues.queue_of(device)
-        if not queue:
+        tensor = _empty(stored, device if queue else _CPU, cut)
+        start = [cut.start if cut and cut.dim == dim else 0 for dim in range(tensor.dim())]
+        box = Slice(stored.name, tensor, _tensors.shape_of(stored), start)
+        if tensor.numel():
+            self.model.load_slices(_slices.records([box]), queue)
+        return tensor
+
+    @_errors.reading
+    def read_part(self, stored: Stored, index: Any, device: torch.device) -> torch.Tensor:
+        if not _queues.queue_of(device) and _host.can_read(stored):
             check_files([stored])
             part = _host.part(stored, index, self.may_map).to(device)
             check_files([stored])
             return part
         cut, rest = _index.split(index, _tensors.shape_of(stored))
-        tensor = _empty(stored, device, cut)
-        if cut and cut.dim == tensor.dim() - 1:
-            packed = _tensors.packing(stored.dtype)
-            cut = Cut(cut.dim, cut.start * packed, cut.count * packed)
-        _model.load_as_they_come(*queue, [Target(stored, tensor.data_ptr(), tensor, cut)])
-        part = tensor[rest]
-        if part.numel() == tensor.numel():
-            return part
-        return part.clone(memory_format=torch.contiguous_format)  # so as to let go of the rest
+        tensor = self._read_cut(stored, cut, device)
+        part = tensor.view(_tensors.bits_of(tensor.dtype))[rest]
+        if part.numel() != tensor.numel():  # so as to let go of the rest
+            part = part.clone(memory_format=torch.contiguous_format)
+        return part.view(tensor.dtype).to(device)

@@ -14,6 +14,7 @@ _NAMES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
     "C64": "complex64",
+    "C128": "complex128",
     "F4": "float4_e2m1fn_x2",
     "F8_E4M3": "float8_e4m3fn",
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
@@ -28,6 +29,7 @@ DTYPES: dict[str, torch.dtype] = {
     spelling: getattr(torch, name) for spelling, name in _NAMES.items() if hasattr(torch, name)
 }
 SPELLINGS = {dtype: spelling for spelling, dtype in DTYPES.items()}
+_BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
 
 def device_of(place: Place) -> torch.device:
@@ -43,6 +45,11 @@ def device_of(place: Place) -> torch.device:
 def packing(spelling: str) -> int:
     """How many of a file's elements PyTorch counts as one, along the last dimension."""
     return 2 if spelling == "F4" else 1
+
+
+def bits_of(dtype: torch.dtype) -> torch.dtype:
+    """PyTorch cannot copy every type with strides, but it can this one of the same size."""
+    return _BITS[dtype.itemsize]
 
 
 def dtype_of(stored: Stored) -> torch.dtype:
@@ -83,3 +90,21 @@ def is_freed(tensor: torch.Tensor) -> bool:
 def is_dense(tensor: torch.Tensor) -> bool:
     """Whether a plain tensor's memory holds its values as a file would."""
     return tensor.is_contiguous() and not (tensor.is_conj() or tensor.is_neg())
+
+
+def dense(tensor: torch.Tensor) -> torch.Tensor:
+    """A plain tensor itself if it is dense, and otherwise a copy on its device that is."""
+    if is_dense(tensor):
+        return tensor
+    return tensor.detach().resolve_conj().resolve_neg().contiguous()
+
+
+def host_copy(tensor: torch.Tensor) -> torch.Tensor:
+    """A dense one, in ordinary memory."""
+    return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu").copy_(tensor.detach())
+
+
+def view_of(tensor: torch.Tensor) -> object:
+    """Equal for two plain tensors that are the same values in the same memory, as tied ones are."""
+    place = (tensor.device, tensor.data_ptr()) if tensor.numel() else id(tensor)
+    return place, tensor.dtype, tensor.shape, tensor.stride(), tensor.is_conj(), tensor.is_neg()

@@ -14,14 +14,18 @@ import torch
 from cumoor import _abi, _job
 from cumoor._library import Error, error_for
 from cumoor._model import Path
-from cumoor.torch import _errors, _queues, _tensors, _ties
+from cumoor.torch import _errors, _queues, _slices, _tensors, _ties
+from cumoor.torch._slices import Slice
 
 if sys.version_info >= (3, 11):
     from typing import Unpack
 else:
     from typing_extensions import Unpack  # PyTorch needs it too
 
-POLL_SECONDS = 0.005
+# Each look at a background save takes the GIL from training, so they get rarer as it goes on.
+FIRST_POLL_SECONDS = 0.005
+LAST_POLL_SECONDS = 0.05
+POLL_GROWTH = 1.05
 
 Tensors = Mapping[str, torch.Tensor]
 Metadata = Mapping[str, str] | None
@@ -73,9 +77,12 @@ def _options(metadata: Metadata, sharding: Sharding) -> _abi.SaveOptions:
     return options
 
 
-def _dense(name: str, tensor: object) -> torch.Tensor:
+def check(name: str, tensor: object) -> None:
+    """Raise unless the format can hold it."""
+    if not isinstance(name, str):
+        raise TypeError(f"a tensor's name must be a string, not {name!r}")
     if not isinstance(tensor, torch.Tensor):
-        raise ValueError(f"{name!r} is a {type(tensor).__name__}, not a tensor")
+        raise ValueError(f"{name!r} is a {type(tensor).__name__}, not a tensor: use save_state()")
     if tensor.is_meta:
         raise _errors.NoDataError(f"{name!r} is a meta tensor, which has no data")
     if tensor.dtype not in _tensors.SPELLINGS:
@@ -84,30 +91,28 @@ def _dense(name: str, tensor: object) -> torch.Tensor:
         raise ValueError(f"{name!r} is a sparse, nested or distributed tensor: save a dense one")
     if _tensors.is_freed(tensor):
         raise ValueError(f"{name!r} has no memory: its storage has been freed")
-    dense = tensor.detach().resolve_conj().resolve_neg().contiguous()
-    return dense if dense.is_cuda else dense.cpu()
 
 
-def _entry(name: str, tensor: torch.Tensor) -> _abi.Entry:
-    spelling, shape = _tensors.SPELLINGS[tensor.dtype], list(tensor.shape)
-    if _tensors.packing(spelling) > 1:
-        shape = [*shape[:-1], (shape or [1])[-1] * _tensors.packing(spelling)]
-    extents = (ctypes.c_uint64 * len(shape))(*shape)
-    named = _text(name, "a tensor's name")
-    return _abi.Entry(named, spelling.encode(), extents, len(shape), tensor.data_ptr())
+def whole(tensors: Tensors) -> list[Slice]:
+    if not isinstance(tensors, Mapping):
+        raise ValueError(f"expected tensors by name, not a {type(tensors).__name__}")
+    slices = []
+    for name, tensor in tensors.items():
+        check(name, tensor)
+        reachable = tensor if tensor.is_cuda or tensor.is_cpu else _tensors.host_copy(tensor)
+        slices.append(Slice(name, _tensors.dense(reachable.detach())))
+    return slices
 
 
 class _Save:
     """The arguments of one save, and the tensors that they point into."""
 
-    def __init__(self, tensors: Tensors, path: Path, metadata: Metadata, sharding: Sharding):
-        if not isinstance(tensors, Mapping):
-            raise ValueError(f"expected tensors by name, not a {type(tensors).__name__}")
+    def __init__(self, slices: list[Slice], path: Path, metadata: Metadata, sharding: Sharding):
         self.path = _abi.text(os.fsencode(path), "the path")
         self.options = _options(metadata, sharding)
-        self._tensors = {name: _dense(name, tensor) for name, tensor in tensors.items()}
-        self._entries = [_entry(name, tensor) for name, tensor in self._tensors.items()]
-        devices = dict.fromkeys(tensor.device for tensor in self._tensors.values())
+        self._slices = slices
+        self._records = _slices.records(self._slices)
+        devices = dict.fromkeys(one.tensor.device for one in self._slices)
         self._queues = [queue for queue in map(_queues.queue_of, devices) if queue]
         self.streams = [queue.stream for queue in self._queues]
 
@@ -117,22 +122,28 @@ class _Save:
             (queue.device.handle, queue.stream) for queue in self._queues
         ]
         (handle, stream), *others = queues or [(None, None)]
-        entries = (_abi.Entry * len(self._entries))(*self._entries)
         self.options.progress = job.progress
         for other in others:
             _abi.stream_wait(handle, stream, *other)
-        function(handle, self.path, entries, len(entries), self.options, stream, *more)
+        function(handle, self.path, self._records, len(self._records), self.options, stream, *more)
         for other in others:
             _abi.stream_wait(*other, handle, stream)
 
 
 @_errors.saving
+def save_slices(
+    slices: list[Slice], path: Path, metadata: Metadata = None, **sharding: Unpack[Sharding]
+) -> None:
+    """The tensors have passed check(), and are dense and on the CPU or a GPU."""
+    save = _Save(slices, path, metadata, sharding)
+    _job.run(lambda job: save.call(_abi.save_slices, job), save.streams)
+
+
 def save_file(
     tensors: Tensors, filename: Path, metadata: Metadata = None, **sharding: Unpack[Sharding]
 ) -> None:
     """Save `tensors` as they are after the work on their devices' current streams."""
-    save = _Save(tensors, filename, metadata, sharding)
-    _job.run(lambda job: save.call(_abi.save, job), save.streams)
+    save_slices(whole(tensors), filename, metadata, **sharding)
 
 
 class PendingSave:
@@ -146,8 +157,10 @@ class PendingSave:
         self._job.start()
 
     def _see_through(self, request: int, job: _job.Job) -> None:
+        pause = FIRST_POLL_SECONDS
         while _abi.request_poll(request, None) == -errno.EINPROGRESS:
-            if job.cancelled.wait(POLL_SECONDS):
+            pause = min(pause * POLL_GROWTH, LAST_POLL_SECONDS)
+            if job.cancelled.wait(pause):
                 _abi.request_cancel(request)
                 self._failure = (errno.ECANCELED, "the save was cancelled")
                 return
@@ -186,13 +199,13 @@ def save_file_async(
     The tensors may be changed or freed as soon as this returns, on the current streams. What the
     pinned limit has no room for is written before then.
     """
-    save = _Save(tensors, filename, metadata, sharding)
+    save = _Save(whole(tensors), filename, metadata, sharding)
     started: list[PendingSave] = []
 
     def work(job: _job.Job) -> None:
         request = ctypes.c_void_p()
         try:
-            save.call(_abi.save_async, job, request)
+            save.call(_abi.save_slices_async, job, request)
         finally:
             if request.value:
                 started.append(PendingSave(request.value, save.options))
