@@ -12,6 +12,7 @@ from cumoor.torch.allocator import install, installed
 if TYPE_CHECKING:
     from cumoor.torch.load import load_file, load_model, safe_open
     from cumoor.torch.save import PendingSave, commit, save_file, save_file_async, save_model
+    from cumoor.torch.state import load_state, save_state, save_state_async
 
 __all__ = [
     "PendingSave",
@@ -20,10 +21,13 @@ __all__ = [
     "installed",
     "load_file",
     "load_model",
+    "load_state",
     "safe_open",
     "save_file",
     "save_file_async",
     "save_model",
+    "save_state",
+    "save_state_async",
 ]
 
 
@@ -32,6 +36,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     part = "load" if name in ("load_file", "load_model", "safe_open") else "save"
+    part = "state" if "_state" in name else part
     return getattr(importlib.import_module(f"{__name__}.{part}"), name)
 
 
