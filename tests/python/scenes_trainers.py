@@ -6,6 +6,7 @@ import pickle
 import runpy
 import threading
 from pathlib import Path
+from unittest import mock
 
 import cumoor
 import lightning
@@ -55,7 +56,7 @@ def scene_lightning_resumes_with_the_same_bits():
     enter_a_folder()
     expected, _ = fit(lightning, 4, None, "whole")
     _, theirs = fit(lightning, 2, None, "theirs")
-    for package, background in (lightning, False), (pytorch_lightning, True):
+    for package, background in (lightning.pytorch, False), (pytorch_lightning, True):
         plugin = pickle.loads(pickle.dumps(CheckpointIO(background=background)))
         _, path = fit(package, 2, plugin, package.__name__)
         assert os.listdir(os.path.dirname(path)) == [os.path.basename(path)]
@@ -64,6 +65,10 @@ def scene_lightning_resumes_with_the_same_bits():
             assert_alike(fit(package, 4, plugin, "later", ckpt_path=start)[0], expected)
             model = model_class(package).load_from_checkpoint(start)
             assert model.hparams.width == 5 and model.device.type == DEVICE
+        command = mock.MagicMock()  # parsing a real command line needs another package
+        command.config.__getitem__.return_value = {"ckpt_path": path}
+        package.cli.LightningCLI._parse_ckpt_path(command)
+        assert "'width': 5" in str(command.parser.parse_object.call_args)
         for place in "meta", {"cpu": "cpu", "cuda:0": "cpu"}:
             found = plugin.load_checkpoint(path, place)["state_dict"]["layer.bias"]
             assert found.device.type == ("meta" if place == "meta" else "cpu")

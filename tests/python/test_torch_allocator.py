@@ -25,6 +25,7 @@ SUBJECTS = (
     "sources",
     "sharing",
     "places",
+    "checkpoints",
 )
 ALLOCATING = ",".join(f"scenes_{subject}" for subject in SUBJECTS)
 BUILD_FAKE = """

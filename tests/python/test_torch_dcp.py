@@ -127,6 +127,34 @@ def test_destinations_that_share_memory_are_written_in_order(device):
     assert (tied == 1).all() and (flat[:-5] == 3).all() and (flat[-5:] == 2).all()
 
 
+class Wrapper(torch.Tensor):
+    """As a weight that trains in float8 is, in torchao."""
+
+    def __new__(cls, inner):
+        self = cls._make_wrapper_subclass(cls, inner.shape, dtype=inner.dtype, device=inner.device)
+        self.held = inner
+        return self
+
+    def __tensor_flatten__(self):
+        return ["held"], None
+
+    @staticmethod
+    def __tensor_unflatten__(inner, context, size, stride):
+        return Wrapper(inner["held"])
+
+    @classmethod
+    def __torch_dispatch__(cls, function, types, args, kwargs=None):
+        result = function(*(getattr(one, "held", one) for one in args), **kwargs or {})
+        return Wrapper(result) if function is torch.ops.aten.detach.default else result
+
+
+@pytest.mark.parametrize("save", [save, save_and_wait])
+def test_a_wrapper_around_ordinary_values(device, save):
+    values = torch.randn(3, 4, device=device)
+    save({"x": Wrapper(values)})
+    assert torch.equal(load({"x": Wrapper(torch.zeros_like(values))})["x"].held, values)
+
+
 def test_partial_loads_and_mismatches():
     save({"model": {"a": torch.ones(2), "b": torch.ones(3)}, "step": 5})
     assert load({"step": 0}) == {"step": 5}
@@ -282,7 +310,7 @@ def test_the_stager_serves_other_writers_and_outgrows_the_pinned_limit(gpu, monk
         alloc(device, size, out)
 
     monkeypatch.setattr(_abi, "pinned_alloc_near", alloc)
-    state = {"large": torch.randn(MIB, device=gpu), "small": torch.randn(3, 5, device=gpu).T}
+    state = {"small": torch.randn(3, 5, device=gpu).T, "large": torch.randn(MIB, device=gpu)}
     dcp.async_save(state, checkpoint_id="theirs", async_stager=CheckpointStager()).result()
     found = {name: torch.zeros_like(tensor) for name, tensor in state.items()}
     dcp.load(found, checkpoint_id="theirs")

@@ -36,6 +36,7 @@ def played(tmp_path_factory):
     subprocess.run(["cc", "-shared", "-fPIC", HERE / "kill_at.c", "-o", killer, "-ldl"], check=True)
     modules = ",".join(module for module in NEEDS if not missing(module))
     env = {"PYTHONPATH": str(BUILD / "python"), "LD_PRELOAD": str(killer), "HF_HUB_OFFLINE": "1"}
+    env["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # or an import may start CUDA before the forks
     command = [sys.executable, HERE / "scenes.py", modules, folder]
     subprocess.run(command, env={**os.environ, **env}, check=True)
     return folder

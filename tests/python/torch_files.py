@@ -22,7 +22,6 @@ def tensors(tmp_path, monkeypatch):
     torch.manual_seed(0)
     noise = torch.randint(256, (6, 10, 64), dtype=torch.uint8)
     saved = {name: noise.clone().view(dtype) for name, dtype in _tensors.DTYPES.items()}
-    del saved["C128"]  # which only cumoor has
     saved |= {"BOOL": noise > 99, "scalar": torch.tensor(1.5), "empty": torch.zeros(3, 0)}
     saved["größer"] = torch.randn(1024, 1024)
     reference.save_file(saved, "m", {"format": "pt", "clé": ""})

@@ -80,7 +80,8 @@ def fill(model: Model, slices: Iterable[Slice]) -> None:
     direct = {id(one): one for one in last.values() if _takes_bytes(model, one)}
     for one in _overlapping(list(direct.values())):
         direct.pop(id(one), None)
-    torch.autograd.graph.increment_version([one.tensor for one in direct.values()])
+    for one in direct.values():
+        torch.autograd.graph.increment_version(one.tensor)
     _read(model, list(direct.values()))
     for batch in _batches(model, [one for one in last.values() if id(one) not in direct]):
         _convert(model, batch)

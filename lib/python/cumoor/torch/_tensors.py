@@ -14,7 +14,6 @@ _NAMES = {
     "BOOL": "bool",
     "BF16": "bfloat16",
     "C64": "complex64",
-    "C128": "complex128",
     "F4": "float4_e2m1fn_x2",
     "F8_E4M3": "float8_e4m3fn",
     "F8_E4M3FNUZ": "float8_e4m3fnuz",
@@ -28,7 +27,8 @@ _NAMES = {
 DTYPES: dict[str, torch.dtype] = {
     spelling: getattr(torch, name) for spelling, name in _NAMES.items() if hasattr(torch, name)
 }
-SPELLINGS = {dtype: spelling for spelling, dtype in DTYPES.items()}
+_STORABLE = DTYPES | {"C128": torch.complex128}  # which only cumoor has
+SPELLINGS = {dtype: spelling for spelling, dtype in _STORABLE.items()}
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
 
@@ -53,12 +53,12 @@ def bits_of(dtype: torch.dtype) -> torch.dtype:
 
 
 def dtype_of(stored: Stored) -> torch.dtype:
-    if stored.dtype not in DTYPES:
+    if stored.dtype not in _STORABLE:
         raise FileError(
             f"{stored} is of type {stored.dtype}, which PyTorch {torch.__version__} lacks: "
             "cumoor.load() gives its bytes"
         )
-    return DTYPES[stored.dtype]
+    return _STORABLE[stored.dtype]
 
 
 def shape_of(stored: Stored) -> list[int]:

@@ -1,7 +1,7 @@
 # SPDX-License-Identifier: MIT
 """A checkpoint plug-in for Lightning's Trainer and Fabric.
 
-load_from_checkpoint() does not ask a plug-in, so importing this teaches it the format too.
+load_from_checkpoint() and LightningCLI ask no plug-in, so importing this teaches them the format.
 """
 
 import functools
@@ -77,9 +77,17 @@ def _teaching(theirs: Callable[..., Any]) -> Callable[..., Any]:
     return load
 
 
+class _Torch:
+    """PyTorch, for a module that calls torch.load() itself."""
+
+    def __getattr__(self, name: str) -> Any:
+        return _teaching(torch.load) if name == "load" else getattr(torch, name)
+
+
 for _trainer in filter(_is_installed, _PACKAGES.values()):
     _saving: Any = importlib.import_module(f"{_trainer}.core.saving")
     _saving.pl_load = _teaching(_saving.pl_load)
+    vars(importlib.import_module(f"{_trainer}.cli"))["torch"] = _Torch()
 
 
 def _on_cpu(storage: Any, saved_from: str) -> Any:

@@ -17,6 +17,9 @@ from cumoor import _abi, _device, _tag
 from cumoor._library import OutOfMemoryError
 from cumoor.torch import _queues, _tensors
 
+# Of the pinned limit. The rest is for training, whose batches may be pinned too.
+PINNED_SHARE = 7 / 8
+
 # A save's future is done a moment before its thread lets go of the state.
 _LETTING_GO_SECONDS = 0.25
 _letting_go: set[threading.Thread] = set()
@@ -42,15 +45,18 @@ def _unpin(address: int) -> None:
     _abi.pinned_free(address)
 
 
-def _host_like(tensor: torch.Tensor, device: _device.Device) -> torch.Tensor:
-    try:
-        address = _abi.made(_abi.pinned_alloc_near, device.handle, tensor.nbytes)
-    except OutOfMemoryError:
-        return torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu")
+def _pinned_like(tensor: torch.Tensor, device: _device.Device) -> torch.Tensor:
+    address = _abi.made(_abi.pinned_alloc_near, device.handle, tensor.nbytes)
     _pinned.add(address)
     memory = (ctypes.c_char * tensor.nbytes).from_address(address)
     _device.when_dropped(memory, _unpin, address)
     return torch.frombuffer(memory, dtype=tensor.dtype).view(tensor.shape)
+
+
+def _pinned_room() -> int:
+    stats = _abi.Stats()
+    _abi.stats_get(None, stats)
+    return int(stats.limit_bytes * PINNED_SHARE - stats.used_bytes)
 
 
 class _Snapshot:
@@ -60,17 +66,30 @@ class _Snapshot:
         self._queues: dict[torch.device, _queues.Queue | None] = {}
         # Each original is kept too, so that nothing else comes to have its address.
         self._copies: dict[object, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._room: int | None = None  # asking starts the library, which the CPU does not need
 
     def _queue(self, device: torch.device) -> _queues.Queue | None:
         if device not in self._queues:
             self._queues[device] = _queues.queue_of(device)
         return self._queues[device]
 
+    def _pin(self, tensor: torch.Tensor, device: _device.Device) -> torch.Tensor | None:
+        self._room = _pinned_room() if self._room is None else self._room
+        if not 0 < tensor.nbytes <= self._room:
+            return None
+        self._room -= tensor.nbytes
+        try:
+            return _pinned_like(tensor, device)
+        except OutOfMemoryError:  # the limit may be shared with other processes
+            self._room = 0
+            return None
+
     def _to_host(self, tensor: torch.Tensor) -> torch.Tensor:
         queue = self._queue(tensor.device)
-        if not queue or not tensor.numel():
+        host = self._pin(tensor, queue.device) if queue else None
+        if not queue or host is None:
             return _tensors.host_copy(tensor)
-        dense, host = _tensors.dense(tensor), _host_like(tensor, queue.device)
+        dense = _tensors.dense(tensor)
         _abi.copy(queue.device.handle, host.data_ptr(), dense.data_ptr(), host.nbytes, queue.stream)
         return host
 
@@ -129,7 +148,7 @@ class _Snapshot:
 class CheckpointStager(AsyncStager):  # type: ignore[misc]
     """Copies a state to cumoor's pinned pool, which keeps that memory for the next save.
 
-    What the pinned limit has no room for goes to ordinary memory. It serves any storage writer.
+    What would nearly fill the pinned limit goes to ordinary memory. It serves any storage writer.
     """
 
     _synchronize_after_execute = False
