@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "buffer/access.h"
 
-#include "buffer/copy.h"
-#include "buffer/evict_queue.h"
-#include "buffer/fetch.h"
 #include "sys/process.h"
 
 #define FEW 16
@@ -163,26 +160,5 @@ int cumoor_release(struct cumoor_device *dev, const struct cumoor_access *access
 		free(acquire);
 	}
 	call_end(&call);
-	return err;
-}
-
-int cumoor_prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer)
-{
-	struct copy *copy;
-	int err = buffer ? process_check() : fail_null();
-
-	if (err)
-		return err;
-	buffer_lock(buffer);
-	if (!buffer->writer && !buffer->busy && contents_beside(buffer, NULL)) {
-		err = copy_get(buffer, dev, &copy);
-		if (!err && (copy->current || !copy_to_share(buffer, dev)))
-			err = fetch(copy);
-		if (!err) {
-			copy->prefetched = true;
-			evict_queue_touch(copy);
-		}
-	}
-	buffer_unlock(buffer);
 	return err;
 }

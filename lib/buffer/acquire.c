@@ -121,8 +121,7 @@ static int hand_out(struct stream *stream, struct acquire *acquire)
 						 : wait_to_read(stream, acquire);
 	acquire->placed = !err;
 	acquire->ptr = acquire->copy->ptr;
-	acquire->copy->prefetched = false;
-	evict_queue_touch(acquire->copy);
+	evict_queue_use(acquire->copy);
 	return err;
 }
 

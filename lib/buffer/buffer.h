@@ -27,11 +27,14 @@ struct copy {
 	bool wrapped;	 /* the memory is the caller's, and stays */
 	bool prefetched; /* and not acquired since */
 	bool pageable;	 /* and not pinned */
+	bool evicted;	 /* is why it has no memory */
+	bool cold;	 /* it is one of a loop that does not fit; see evict_queue.h */
+	uint8_t spared;	 /* so many more times it will not be made cold */
 	unsigned int acquires;
 	struct fence written;
 	struct fence_set readers;	/* since then */
 	struct cumoor_request *request; /* a read from the buffer's source */
-	uint64_t used;			/* by its eviction queue's clock */
+	_Atomic uint64_t used;		/* by its eviction queue's clock */
 	uint64_t stranded_until;	/* a round of that queue */
 	struct minheap_node node;
 	struct copy *passed_over; /* under that queue's lock */
@@ -55,7 +58,7 @@ struct cumoor_buffer {
 	struct fence_set evicted;    /* of the copies that left since the last write */
 	uint64_t version;	     /* counts the changes of its contents */
 	uint64_t run;		     /* the graph run that made all of its fences, or 0 */
-	uint64_t next_use;	     /* a step of a graph run, from 1; or 0 */
+	uint64_t next_use;	     /* the caller's time, or a graph run's step from 1; or 0 */
 	uint64_t serial;	     /* never reused */
 	unsigned int place;	     /* where it was created: finding one may wait for the disk */
 	atomic_uint references;
@@ -128,7 +131,7 @@ static inline void buffer_relock(struct cumoor_buffer *buffer)
 size_t buffer_needs_on(struct cumoor_buffer *buffer, const struct cumoor_device *dev);
 uint64_t buffer_version(struct cumoor_buffer *buffer);
 
-/* Say when a graph needs it next, or with 0 that none does. What is due latest is evicted first. */
+/* Say when it is needed next, or with 0 that nobody knows. What is due latest is evicted first. */
 void buffer_expect(struct cumoor_buffer *buffer, uint64_t next_use);
 
 /* Whether the source, or a copy other than @except, has the contents. */

@@ -78,6 +78,24 @@ static noinline int allocate_slowly(struct copy *copy, struct cumoor_device *nea
 	return err;
 }
 
+static void forget_memory(struct copy *copy)
+{
+	copy->ptr = NULL;
+	copy->written = (struct fence){ 0 };
+	copy->readers.count = 0;
+}
+
+static int enqueue(struct copy *copy)
+{
+	int err = evict_queue_add(copy);
+
+	if (err) {
+		memory_free(copy);
+		forget_memory(copy);
+	}
+	return err;
+}
+
 int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s)
 {
 	const struct cumoor_buffer *buffer = copy->buffer;
@@ -88,12 +106,7 @@ int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s
 	if (err)
 		return err;
 	copy->ptr = ptr;
-	err = evict_queue_add(copy);
-	if (err) {
-		memory_free(copy);
-		copy->ptr = NULL;
-	}
-	return err;
+	return enqueue(copy);
 }
 
 void copy_drop(struct copy *copy)
@@ -105,7 +118,67 @@ void copy_drop(struct copy *copy)
 		return;
 	memory_free(copy);
 	evict_queue_remove(copy);
-	copy->ptr = NULL;
-	copy->written = (struct fence){ 0 };
-	copy->readers.count = 0;
+	forget_memory(copy);
+}
+
+static void hand_over(struct copy *to, struct copy *from)
+{
+	struct fence_set unused = to->readers;
+
+	to->ptr = from->ptr;
+	to->written = from->written;
+	to->readers = from->readers;
+	from->readers = unused;
+	forget_memory(from);
+}
+
+void copy_move_out(struct copy *copy, struct copy *vacated)
+{
+	evict_queue_remove(copy);
+	hand_over(vacated, copy);
+}
+
+int copy_move_in(struct copy *copy, struct copy *vacated)
+{
+	hand_over(copy, vacated);
+	return enqueue(copy);
+}
+
+void vacated_free(struct copy *vacated)
+{
+	if (vacated->ptr)
+		memory_free(vacated);
+	fence_set_free(&vacated->readers);
+}
+
+bool wrapped_block_hold(const struct copy *copy)
+{
+	struct cumoor_block block = { .struct_size = sizeof(block) };
+	struct error_text before;
+	bool found;
+
+	error_save(&before);
+	found = !cumoor_block_find(copy->ptr, &block);
+	if (found)
+		use_or_wait(copy->ptr, copy->written);
+	for (size_t i = 0; found && i < copy->readers.count; i++)
+		use_or_wait(copy->ptr, copy->readers.fences[i]);
+	error_restore(&before);
+	return found;
+}
+
+/* Nobody can make it current again while the buffer is busy. */
+int copy_unwrap(struct copy *copy)
+{
+	int err = 0;
+
+	copy->current = false;
+	if (!wrapped_block_hold(copy)) {
+		buffer_unlock_busy(copy->buffer, BUSY_WITH_IO);
+		err = fence_wait(copy->written) ?: fence_set_wait(&copy->readers);
+		buffer_relock(copy->buffer);
+	}
+	copy->wrapped = copy->pageable = copy->evicted = false;
+	forget_memory(copy);
+	return err;
 }

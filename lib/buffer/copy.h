@@ -39,4 +39,18 @@ void use_or_wait(const void *ptr, struct fence fence);
 /* Make it stale. Unless it is wrapped, free it after its fences. */
 void copy_drop(struct copy *copy);
 
+/*
+ * Pass device memory and its fences from one buffer's copy to another's, by way of a record of no
+ * buffer's, so that only one is locked at a time. The record is freed afterwards in any case.
+ */
+void copy_move_out(struct copy *copy, struct copy *vacated);
+int copy_move_in(struct copy *copy, struct copy *vacated);
+void vacated_free(struct copy *vacated);
+
+/* If a wrapped copy is in a pool's block, make that block's free wait for its fences. */
+bool wrapped_block_hold(const struct copy *copy);
+
+/* Make it stale, and leave the memory for the caller to free. This may unlock the buffer. */
+int copy_unwrap(struct copy *copy);
+
 #endif

@@ -146,10 +146,13 @@ static struct copy *lock_next_idle(struct victim_search *search, struct copy **p
 	return NULL;
 }
 
-/* Nothing but its last use has given it its place in the queue. */
-static bool is_ordinary(const struct copy *copy)
+/* Whether nothing but their last uses has put @other after @first in the queue. */
+static bool is_of_a_kind(const struct copy *first, const struct copy *other)
 {
-	return evict_queue_key(copy) == copy->used && !copy->prefetched;
+	uint64_t key = evict_queue_key(other);
+
+	return key < EXPECTED_KEY && !other->prefetched &&
+	       (key < WARM_KEY) == (evict_queue_key(first) < WARM_KEY);
 }
 
 /* Its memory's next owner waits for its streams, so one that is stalled should not be chosen. */
@@ -162,7 +165,7 @@ static struct copy *lock_best_idle(struct victim_search *search, struct copy **p
 		return first;
 	for (int i = 0; i < LAGGING_CANDIDATES && (other = lock_next_idle(search, passed_over));
 	     i++) {
-		if (is_ordinary(other) && is_at_rest(other, &lagging)) {
+		if (is_of_a_kind(first, other) && is_at_rest(other, &lagging)) {
 			light_unlock(&first->buffer->lock);
 			return other;
 		}
@@ -211,26 +214,40 @@ static void note_failure(struct victim_search *search, struct copy *victim)
 		search->below = victim->dev || settings.spill_dir ? victim->buffer->size : 0;
 }
 
-/* A reader may come while it is being saved, and it then stays. */
-static int victim_evict(struct victim_search *search, struct copy *victim)
+int copy_evict(struct copy *copy, struct copy *vacated)
 {
-	struct cumoor_buffer *buffer = victim->buffer;
-	int err = is_clean(victim) ? 0 : save(victim);
+	struct cumoor_buffer *buffer = copy->buffer;
+	int err = is_clean(copy) ? 0 : save(copy);
 
 	assert_held(&buffer->lock);
-	if (err) {
-		note_failure(search, victim);
-	} else if (victim->acquires) {
+	if (err)
+		return err;
+	if (copy->acquires) {
 		evict_queue_unstrand(buffer);
-	} else {
-		fences_keep(&buffer->evicted, victim->written);
-		for (size_t i = 0; i < victim->readers.count; i++)
-			fences_keep(&buffer->evicted, victim->readers.fences[i]);
-		if (victim->request)
-			source_cancel(victim);
-		else
-			copy_drop(victim);
+		return -EBUSY;
 	}
+	fences_keep(&buffer->evicted, copy->written);
+	for (size_t i = 0; i < copy->readers.count; i++)
+		fences_keep(&buffer->evicted, copy->readers.fences[i]);
+	copy->evicted = true;
+	if (copy->request)
+		source_cancel(copy);
+	if (copy->wrapped)
+		return copy_unwrap(copy);
+	if (vacated && copy->ptr)
+		copy_move_out(copy, vacated);
+	copy_drop(copy);
+	return 0;
+}
+
+static int victim_evict(struct victim_search *search, struct copy *victim)
+{
+	int err = copy_evict(victim, NULL);
+
+	if (err == -EBUSY && victim->acquires)
+		return 0;
+	if (err)
+		note_failure(search, victim);
 	return err;
 }
 

@@ -3,6 +3,7 @@
 #ifndef CUMOOR_BUFFER_EVICT_H
 #define CUMOOR_BUFFER_EVICT_H
 
+#include "buffer/buffer.h"
 #include "pool/alloc.h"
 
 /* The pools' pressure_evictor. */
@@ -10,5 +11,11 @@ extern const struct evictor buffer_evictor;
 
 /* Wait for one file to be read to a device, which may end staging's use of pinned memory. */
 bool finish_a_prefetch(void);
+
+/*
+ * Save a copy that is not in use, if need be, and take its memory away: into @vacated if that is
+ * set. This may unlock the buffer, and is -EBUSY, with no message, if a reader came meanwhile.
+ */
+int copy_evict(struct copy *copy, struct copy *vacated);
 
 #endif

@@ -5,6 +5,10 @@
 
 #define OVERTAKERS 32
 
+/* A few looks at each return go round all residents soon enough, at a cost that does not grow. */
+#define STALE_PROBES 8
+#define SPARED_RETURNS 8
+
 struct allocation {
 	uint64_t due; /* the queue's arrivals at which it gets priority; 0 until it first evicts */
 	bool of_a_copy;
@@ -24,13 +28,38 @@ uint64_t evict_queue_bytes(const struct cumoor_device *dev)
 	return bytes;
 }
 
+static bool has_resident_idle_since(struct evict_queue *queue, uint64_t time)
+{
+	const struct minheap *heap = &queue->copies;
+
+	for (size_t i = 0; i < min_u64(heap->count, STALE_PROBES); i++) {
+		queue->probe = (queue->probe + 1) % heap->count;
+		if (last_use(container_of(heap->nodes[queue->probe], struct copy, node)) < time)
+			return true;
+	}
+	return false;
+}
+
+static void judge_return(struct evict_queue *queue, struct copy *copy)
+{
+	bool soon = has_resident_idle_since(queue, last_use(copy));
+
+	if (soon && copy->cold)
+		copy->spared = SPARED_RETURNS;
+	copy->cold = !soon && !copy->spared;
+	copy->spared -= !soon && copy->spared;
+}
+
 int evict_queue_add(struct copy *copy)
 {
 	struct evict_queue *queue = evict_queue_of(copy->dev);
 	int err;
 
-	evict_queue_touch(copy);
 	light_lock(&queue->lock);
+	if (copy->evicted)
+		judge_return(queue, copy);
+	copy->evicted = false;
+	evict_queue_touch(copy);
 	copy->node.key = evict_queue_key(copy);
 	err = minheap_add(&queue->copies, &copy->node);
 	queue->bytes += err ? 0 : round_up(copy->buffer->size, BLOCK_ALIGN);
@@ -69,6 +98,8 @@ void evict_queue_remove(struct copy *copy)
 	if (queue->round_ends && queue->departures >= queue->round_ends)
 		begin_round(queue);
 	copy->stranded_until = 0;
+	copy->cold &= copy->evicted;
+	copy->prefetched = false;
 	light_unlock(&queue->lock);
 }
 

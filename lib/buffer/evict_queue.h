@@ -2,6 +2,11 @@
 /*
  * The copies that have memory on one device, or on the host, in the order of their eviction.
  *
+ * A loop over more buffers than fit would find each gone, were the least recently used evicted. So
+ * a copy that comes back after a longer absence than any resident has been idle is cold: it goes
+ * before them, and most of the loop stays. One that comes back sooner than that displaces a stale
+ * resident as usual. If it had been cold, that was a mistake, which is not repeated for a while.
+ *
  * One that found no room elsewhere is stranded: it goes to the end, so that evictions do not come
  * across it again and again. That lasts until it is clean, or until the queue's next round, which
  * begins when as many copies have left as it holds.
@@ -16,12 +21,16 @@
 #include "buffer/buffer.h"
 #include "sys/settings.h"
 
+#define WARM_KEY ((uint64_t)1 << 61)
+#define EXPECTED_KEY ((uint64_t)1 << 62)
 #define STRANDED_KEY ((uint64_t)1 << 63)
+#define LATEST_USE (STRANDED_KEY - EXPECTED_KEY - 1)
 
 struct evict_queue {
 	_Alignas(CACHE_LINE) struct light_mutex lock; /* after a buffer's */
 	struct minheap copies; /* a key may be less than evict_queue_key() has since become */
 	uint64_t bytes, departures;
+	size_t probe; /* where in the heap to look for a stale resident next */
 	uint64_t round;
 	uint64_t round_ends;	/* at so many departures; 0 while nothing is stranded */
 	_Atomic uint64_t clock; /* of uses */
@@ -40,24 +49,37 @@ uint64_t evict_queue_bytes(const struct cumoor_device *dev);
 
 void evict_queue_strand(struct copy *copy);
 
-/* Least recently used first; then what a graph expects, latest first; then stranded, by size. */
+/* Relaxed is enough: the clock guards no data, and threads that race only blur the order. */
+static inline uint64_t last_use(const struct copy *copy)
+{
+	return atomic_load_explicit(&copy->used, memory_order_relaxed);
+}
+
+static inline void evict_queue_touch(struct copy *copy)
+{
+	_Atomic uint64_t *clock = &evict_queue_of(copy->dev)->clock;
+	uint64_t now = atomic_load_explicit(clock, memory_order_relaxed) + 1;
+
+	assert_held(&copy->buffer->lock);
+	atomic_store_explicit(&copy->used, now, memory_order_relaxed);
+	atomic_store_explicit(clock, now, memory_order_relaxed);
+}
+
+/*
+ * First what is never needed again; then the cold and the warm, each least recently used first;
+ * then what is expected, latest first; then the stranded, by size.
+ */
 static inline uint64_t evict_queue_key(const struct copy *copy)
 {
+	uint64_t next_use = copy->buffer->next_use;
+
 	assert_held(&copy->buffer->lock);
 	assert_held(&evict_queue_of(copy->dev)->lock);
 	if (copy->stranded_until > evict_queue_of(copy->dev)->round)
 		return STRANDED_KEY + copy->buffer->size;
-	return copy->buffer->next_use ? STRANDED_KEY - copy->buffer->next_use : copy->used;
-}
-
-/* Relaxed is enough: the clock guards no data, and threads that race only blur the order. */
-static inline void evict_queue_touch(struct copy *copy)
-{
-	_Atomic uint64_t *clock = &evict_queue_of(copy->dev)->clock;
-
-	assert_held(&copy->buffer->lock);
-	copy->used = atomic_load_explicit(clock, memory_order_relaxed) + 1;
-	atomic_store_explicit(clock, copy->used, memory_order_relaxed);
+	if (next_use)
+		return next_use == CUMOOR_NEVER ? 0 : STRANDED_KEY - next_use;
+	return (copy->cold && !copy->prefetched ? 0 : WARM_KEY) + last_use(copy);
 }
 
 int evict_queue_add(struct copy *copy);
@@ -65,6 +87,17 @@ void evict_queue_remove(struct copy *copy);
 
 /* After evict_queue_key() may have fallen. */
 void evict_queue_update(struct copy *copy);
+
+/* For each acquire. */
+static inline void evict_queue_use(struct copy *copy)
+{
+	bool cools = copy->cold && copy->prefetched;
+
+	copy->prefetched = false;
+	evict_queue_touch(copy);
+	if (unlikely(cools))
+		evict_queue_update(copy);
+}
 
 /* After the buffer's copies may have become clean. */
 void evict_queue_unstrand(const struct cumoor_buffer *buffer);

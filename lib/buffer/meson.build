@@ -9,5 +9,6 @@ library_sources += files(
   'fetch.c',
   'light_mutex.c',
   'move_stream.c',
+  'moves.c',
   'source.c',
 )

@@ -104,16 +104,22 @@ static int read_start(const struct source *source, const struct copy *copy,
 }
 
 /* Nobody adds a fence to a stale copy, so its fences can be read with the buffer unlocked. */
-static int read_on(struct copy *copy, const struct stream *stream)
+static int wait_for_users(const struct copy *copy, struct stream *stream)
+{
+	if (!copy->dev)
+		return fence_wait(copy->written) ?: fence_set_wait(&copy->readers);
+	return stream_wait(stream, copy->written) ?: stream_wait_all(stream, &copy->readers);
+}
+
+/* The fences stay, since a read that is cancelled may end before they have passed. */
+static int read_on(struct copy *copy, struct stream *stream)
 {
 	const struct source *source = copy->buffer->source;
 	struct cumoor_request *request = NULL;
 	int err;
 
 	buffer_unlock_busy(copy->buffer, BUSY_NEEDS_ANY_MEMORY);
-	err = fence_wait(copy->written);
-	if (!err)
-		err = fence_set_wait(&copy->readers);
+	err = wait_for_users(copy, stream);
 	if (!err)
 		err = source->fill ? call_function(source, copy)
 				   : read_start(source, copy, stream, &request);
@@ -140,8 +146,6 @@ int source_read(struct copy *copy)
 		return err;
 	}
 	copy->current = true;
-	copy->written = (struct fence){ 0 };
-	copy->readers.count = 0;
 	return 0;
 }
 

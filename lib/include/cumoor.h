@@ -1014,6 +1014,29 @@ int cumoor_release(struct cumoor_device *dev, const struct cumoor_access *access
 int cumoor_prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer);
 
 /*
+ * Evict it from @dev now, as if its room were needed. -EBUSY while it is acquired there, or
+ * anywhere for writing. Memory that was wrapped is then the caller's to free; unless that is a
+ * pool's block, this waits for the move.
+ */
+int cumoor_evict(struct cumoor_device *dev, struct cumoor_buffer *buffer);
+
+/*
+ * Evict @spent and prefetch @buffer, on a device. If they are of one size the memory passes from
+ * one to the other, so that a stream of buffers takes turns in a few slots and leaves the pool
+ * alone.
+ */
+int cumoor_prefetch_over(struct cumoor_device *dev, struct cumoor_buffer *buffer,
+			 struct cumoor_buffer *spent);
+
+#define CUMOOR_NEVER UINT64_MAX
+
+/*
+ * Say @when it is next needed, on a clock of your own from 1 up to 2^62; 0 takes that back. Of such
+ * buffers the one due latest is evicted first, but after all others. CUMOOR_NEVER goes before all.
+ */
+int cumoor_buffer_expect(struct cumoor_buffer *buffer, uint64_t when);
+
+/*
  * Task graphs
  *
  * Tasks name the buffers that they use, and a run gives the result of running them in the order in
@@ -1083,7 +1106,7 @@ enum cumoor_graph_option {
 	CUMOOR_GRAPH_DEBUG,	/* wait after each chain, so that a fault names its task */
 	CUMOOR_GRAPH_NVTX,	/* ranges for each task's wait, run and record */
 	CUMOOR_GRAPH_TIMING,	/* for cumoor_graph_timing() and cumoor_graph_trace() */
-	CUMOOR_GRAPH_LRU,	/* evict the least recently used, not what is needed latest */
+	CUMOOR_GRAPH_LRU,	/* evict by past uses, as outside a graph, not by the next */
 };
 
 int cumoor_graph_set(struct cumoor_graph *graph, enum cumoor_graph_option option,

@@ -3,5 +3,7 @@ test_sources += files(
   'create.c',
   'disk.c',
   'evict.c',
+  'moves.c',
+  'order.c',
   'property.c',
 )

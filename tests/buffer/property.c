@@ -199,6 +199,21 @@ static void squeeze(struct actor *actor)
 	OK(cumoor_free(devices[which], block, s));
 }
 
+/* Only to those that wrap nothing, since the wrapped blocks are counted at the end. */
+static void advise(struct actor *actor)
+{
+	struct cumoor_device *where = devices[draw(actor, 2)];
+	struct cumoor_buffer *spent = models[5 * draw(actor, SHARED / 5) + 1].buffer;
+	struct cumoor_buffer *next = models[5 * draw(actor, SHARED / 5) + 2].buffer;
+	int err;
+
+	OK(cumoor_buffer_expect(next, draw(actor, 4) ? draw(actor, 3) : CUMOOR_NEVER));
+	err = draw(actor, 3) ? cumoor_prefetch_over(where, next, spent)
+			     : cumoor_evict(draw(actor, 2) ? where : NULL, spent);
+	if (err != -EBUSY)
+		tolerated(err);
+}
+
 static void *act(void *data)
 {
 	struct actor *actor = data;
@@ -213,7 +228,9 @@ static void *act(void *data)
 			squeeze(actor);
 		} else if (roll < 9) {
 			access_by_graph(actor);
-		} else if (roll < 22) {
+		} else if (roll < 15) {
+			advise(actor);
+		} else if (roll < 25) {
 			tolerated(cumoor_prefetch(place < 2 ? devices[place] : NULL,
 						  models[draw(actor, SHARED)].buffer));
 		} else {
@@ -254,7 +271,8 @@ static void run_actors(uint64_t seed)
 	for (int i = 0; i < THREADS; i++)
 		actor_init(&actors[i], seed * THREADS + i);
 	for (int i = 0; i < SHARED; i++)
-		model_init(&models[i], i % 5 == 0 ? 2 + i / 5 : i % 2, random_half(&actors[0]));
+		model_init(&models[i], i % 5 == 0 ? 2 + i / 5 : i % 2,
+			   i % 5 == 1 || i % 5 == 2 ? 384 * KIB : random_half(&actors[0]));
 	for (int i = 0; i < THREADS; i++)
 		OK(pthread_create(&actors[i].thread, NULL, act, &actors[i]));
 	for (int i = 0; i < THREADS; i++)

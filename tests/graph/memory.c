@@ -175,9 +175,9 @@ TEST_LOOP(what_is_needed_latest_is_evicted_first, 2)
 	} else {
 		start_with_limit("34M");
 	}
-	ck_assert_uint_eq(bytes_for_passes(true), SIZE * 24 * 5);
-	/* The least is 56 moves, and the four that are fetched ahead leave less to keep. */
+	/* The least is 56 moves of 120, and the four that are fetched ahead leave less to keep. */
 	ck_assert_uint_le(bytes_for_passes(false), 76 * SIZE);
+	ck_assert_uint_le(bytes_for_passes(true), 80 * SIZE);
 	ck_assert_uint_eq(moved(dev, CUMOOR_DEVICE_TO_HOST), 0);
 }
 
