@@ -23,6 +23,9 @@ void python_export(struct planner *planner)
 {
 	autofree char *hook = NULL;
 
+	if (!settings.python && settings.offload_activations)
+		planner_warn(planner, "activations are not offloaded, since that needs cumoor's "
+				      "allocator and CUMOOR_PYTHON is off");
 	if (!settings.python && !settings.fast_load)
 		return;
 	if (settings.python)

@@ -170,6 +170,7 @@ static const struct setting table[] = {
 	{ SETTING("LAYER", choice, layer), .choices = { "on", "off", "pool" } },
 	{ SETTING("PYTHON", switch, python), "on" },
 	{ SETTING("FAST_LOAD", switch, fast_load) },
+	{ SETTING("OFFLOAD_ACTIVATIONS", switch, offload_activations) },
 	{ SETTING("SYSROOT", text, sysroot), .counting = true },
 	{ SETTING("HOST_DEVICES", number, host_devices), "2", .min = 1, .max = MAX_DEVICES },
 	{ SETTING("HOST_MEMORY", size, host_memory), "80G", .min = 2 * MIB, .max = GIB << 12 },

@@ -80,7 +80,7 @@ struct settings {
 	int visible;
 	int layer;
 	bool python;
-	bool fast_load;
+	bool fast_load, offload_activations;
 	const char *sysroot;
 	uint64_t host_devices;
 	uint64_t host_memory;

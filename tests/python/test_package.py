@@ -27,6 +27,8 @@ STRUCTS = {
     "cumoor_device_info": _abi.DeviceInfo,
     "cumoor_stats": _abi.Stats,
     "cumoor_allowance": _abi.Allowance,
+    "cumoor_buffer_info": _abi.BufferInfo,
+    "cumoor_access": _abi.Access,
     "cumoor_segment": _abi.Segment,
     "cumoor_tensor": _abi.Tensor,
     "cumoor_part": _abi.Part,
@@ -54,6 +56,7 @@ def on_host(array):
 
 def test_the_structs_and_constants_are_the_headers(tmp_path):
     facts = {"CUMOOR_POOL_EXACT": _abi.POOL_EXACT, "(size_t)CUMOOR_STREAM_ALL": _abi.ALL_STREAMS}
+    facts |= {"CUMOOR_READ": _abi.READ, "CUMOOR_OVERWRITE": _abi.OVERWRITE}
     facts["(size_t)CUMOOR_STREAM_PER_THREAD"] = _abi.PER_THREAD_STREAM
     for name, struct in STRUCTS.items():
         if issubclass(struct, _abi.Growable):

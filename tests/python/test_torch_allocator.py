@@ -26,6 +26,7 @@ SUBJECTS = (
     "sharing",
     "places",
     "checkpoints",
+    "offload",
 )
 ALLOCATING = ",".join(f"scenes_{subject}" for subject in SUBJECTS)
 BUILD_FAKE = """

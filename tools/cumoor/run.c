@@ -52,7 +52,8 @@ static void parse(struct request *request, int argc, char **argv)
 						"CUMOOR_FAST_LOAD",
 						LAYER,
 						RECORD,
-						"CUMOOR_SUSPEND_ON_STOP" };
+						"CUMOOR_SUSPEND_ON_STOP",
+						"CUMOOR_OFFLOAD_ACTIVATIONS" };
 	/* A number is the option's place both here and in the settings. */
 	static const struct option options[] = {
 		{ "device-limit", required_argument, NULL, 0 },
@@ -65,6 +66,7 @@ static void parse(struct request *request, int argc, char **argv)
 		{ "layer", required_argument, NULL, 7 },
 		{ "record", required_argument, NULL, 8 },
 		{ "suspend-on-stop", no_argument, NULL, 9 },
+		{ "offload-activations", no_argument, NULL, 10 },
 		{ "no-fast-load", no_argument, NULL, 'f' },
 		{ "pool", no_argument, NULL, 'p' },
 		{ "dry-run", no_argument, NULL, 'n' },
@@ -298,6 +300,8 @@ const struct command run_command = {
 	"  --record FILE        append the command's record to FILE, as a line of JSON\n"
 	"  --pool               have cudaMalloc and cudaMallocHost take from cumoor's pools\n"
 	"  --suspend-on-stop    free the card on Ctrl-Z or `scontrol suspend`\n"
+	"  --offload-activations\n"
+	"                       move what PyTorch saves for its backward pass off a full GPU\n"
 	"  --layer off          preload nothing, and take an inherited layer out\n"
 	"  --python off         leave Python's frameworks on their own allocators and loaders\n"
 	"  --no-fast-load       leave only the loading of models to them\n"

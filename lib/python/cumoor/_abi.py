@@ -13,6 +13,11 @@ PER_THREAD_STREAM = 2
 ALL_STREAMS = 0x100
 POOL_EXACT = 8
 SUSPEND_DISCARD = 1
+READ = 1
+OVERWRITE = 6
+CHARGE_DEVICE = 0
+
+Call = Callable[..., Any]
 
 Progress = ctypes.CFUNCTYPE(c_bool, c_uint64, c_uint64, c_void_p)
 
@@ -100,6 +105,14 @@ class Allowance(Growable):
     _fields_ = [
         (name, c_uint64) for name in ("limit_bytes", "reserved_bytes", "pool_bytes", "room_bytes")
     ]
+
+
+class BufferInfo(Growable):
+    _fields_ = [("size", c_size_t), ("devices", c_uint64)]
+
+
+class Access(ctypes.Structure):
+    _fields_ = [("buffer", c_void_p), ("mode", c_int), ("ptr", c_void_p)]
 
 
 class Segment(ctypes.Structure):
@@ -206,9 +219,22 @@ trim = _checked("trim", _handle, c_uint64)
 suspend = _checked("suspend", _handle, c_char_p, c_uint)
 resume = _checked("resume", _handle, c_char_p, c_uint64)
 stats_get = _checked("stats_get", _handle, POINTER(Stats))
+refusals_report = _bind("refusals_report", None, c_int, c_int)
 tag_set = _bind("tag_set", c_int, c_char_p)
 place_get = _bind("place_get", c_char_p)
 place_set = _bind("place_set", c_int, c_char_p)
+
+buffer_create = _checked("buffer_create", c_size_t, _out)
+buffer_wrap = _checked("buffer_wrap", _handle, c_void_p, c_size_t, _handle, _out)
+buffer_from_tensor = _checked("buffer_from_tensor", POINTER(Tensor), _out)
+buffer_unref = _bind("buffer_unref", None, _handle)
+buffer_info = _checked("buffer_info", _handle, POINTER(BufferInfo))
+buffer_expect = _checked("buffer_expect", _handle, c_uint64)
+acquire = _checked("acquire", _handle, POINTER(Access), c_size_t, _handle)
+release = _bind("release", c_int, _handle, POINTER(Access), c_size_t, _handle)
+prefetch = _checked("prefetch", _handle, _handle)
+prefetch_over = _checked("prefetch_over", _handle, _handle, _handle)
+evict = _checked("evict", _handle, _handle)
 
 model_open = _checked("model_open", c_char_p, _out)
 model_close = _bind("model_close", None, _handle)

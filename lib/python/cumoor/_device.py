@@ -108,6 +108,12 @@ def when_dropped(owner: object, function: Callable[..., object], *arguments: obj
     weakref.finalize(owner, _release, function, arguments).atexit = False
 
 
+def pinned_room() -> int:
+    figures = _abi.Stats()
+    _abi.stats_get(None, figures)
+    return int(figures.limit_bytes - figures.used_bytes - figures.outside_reserved_bytes)
+
+
 def stats(device: int = 0) -> dict[str, int]:
     """The figures of a logical device's pool, named as in cumoor.h's struct cumoor_stats.
 

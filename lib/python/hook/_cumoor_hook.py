@@ -23,6 +23,7 @@ ALLOCATORS = {
     "numba.cuda": "cumoor.numba.allocator",
 }
 LOADERS = ("safetensors", "torch", "transformers.modeling_utils")
+ACTIVATIONS = "cumoor.torch.offload.activations"
 PATCHES = "cumoor._patches"
 
 
@@ -96,6 +97,8 @@ def install_allocator(module: "ModuleType") -> None:
         return
     try:
         import_module(ALLOCATORS[name]).install()
+        if name == "torch" and is_on("CUMOOR_OFFLOAD_ACTIVATIONS", False):
+            import_module(ACTIVATIONS).install()
     except Exception as error:
         if type(error).__name__ == "NoCudaError":  # so there is nothing to allocate
             return

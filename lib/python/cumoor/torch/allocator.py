@@ -2,6 +2,7 @@
 """Makes cumoor PyTorch's allocator of device and pinned memory."""
 
 import ctypes
+import enum
 import errno
 import functools
 import threading
@@ -28,6 +29,17 @@ class BuildError(Error):
 
 class TooLateError(Error):
     """PyTorch has allocated already, or has been given another allocator."""
+
+
+class Offloading(enum.IntFlag):
+    """As in adapter/pressure.cpp."""
+
+    WEIGHTS = 1
+    ACTIVATIONS = 2
+
+
+# It gets the size, and the device's index, which for 0 is None.
+Pressure = ctypes.CFUNCTYPE(ctypes.c_bool, ctypes.c_size_t, ctypes.c_void_p)
 
 
 def _load() -> ctypes.CDLL:
@@ -86,6 +98,12 @@ def install() -> None:
 def installed() -> bool:
     """Whether cumoor is PyTorch's allocator."""
     return _adapter is not None and bool(_adapter.cumoor_torch_installed())
+
+
+def on_pressure(feature: Offloading, relieve: Any) -> None:
+    """Once installed: call `relieve`, a Pressure that is kept for good, before failing."""
+    assert _adapter
+    _adapter.cumoor_torch_on_pressure(int(feature), relieve)
 
 
 @functools.wraps(_rebuild, assigned=())

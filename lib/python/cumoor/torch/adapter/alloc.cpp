@@ -6,6 +6,7 @@
 #include "device.h"
 #include "error.h"
 #include "history.h"
+#include "pressure.h"
 
 namespace cumoor
 {
@@ -85,12 +86,13 @@ void Device::fail_full(const Block &block)
 	c10::reportOutOfMemoryToProfiler(block.requested, stats.used_bytes, stats.reserved_bytes,
 					 c10::Device(c10::kCUDA, index));
 	history.tell_observers(index, block.size(), stats.limit_bytes, available);
-	C10_THROW_ERROR(OutOfMemoryError,
-			c10::str("CUDA out of memory. Tried to allocate ",
-				 format_size(block.requested), ". GPU ", int(index),
-				 " has a total capacity of ", format_size(total_bytes),
-				 " of which ", format_size(available),
-				 " is free. cumoor: ", cause));
+	C10_THROW_ERROR(
+		OutOfMemoryError,
+		c10::str("CUDA out of memory. Tried to allocate ", format_size(block.requested),
+			 ". GPU ", int(index), " has a total capacity of ",
+			 format_size(total_bytes), " of which ", format_size(available),
+			 " is free. cumoor: ", cause,
+			 block.size() < stats.limit_bytes && !block.pool ? pressure_advice() : ""));
 }
 
 /* cumoor has tried all that it can. What is left is held by PyTorch, or by this adapter. */

@@ -8,6 +8,7 @@
 #include <cstring>
 
 #include "error.h"
+#include "pressure.h"
 
 namespace cumoor
 {
@@ -59,6 +60,7 @@ Device &Device::open(c10::DeviceIndex index)
 	auto *device = new Device(index, dev, properties.totalGlobalMem);
 	if (fraction < 1)
 		device->set_fraction(fraction);
+	pressure_watch(dev, index);
 	used = std::max<size_t>(used, index + 1);
 	all[index] = device;
 	return *device;

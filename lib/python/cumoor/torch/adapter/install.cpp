@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* The two functions that Python calls. Neither starts CUDA. */
+/* Installing the allocator, which starts no CUDA. */
 
 #include <dlfcn.h>
 

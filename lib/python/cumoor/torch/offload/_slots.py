@@ -1,0 +1,86 @@
+# SPDX-License-Identifier: MIT
+"""The few places on the GPU that streamed weights take turns in."""
+
+from collections import Counter
+from collections.abc import Iterable
+
+from cumoor._library import OutOfMemoryError
+from cumoor.torch.offload._card import Card, take_back_refusal
+from cumoor.torch.offload._weight import Weight
+
+
+class Slots:
+    """They are idle buffers, so any allocation may evict them. `lost` tells of that."""
+
+    def __init__(self, card: Card) -> None:
+        self.card = card
+        self.window = 0  # their bytes together
+        self.each_size = 3
+        self.lost = 0  # bytes
+        self.misjudged = False  # a weight came too late, or in vain
+        self._used: dict[
+            Weight, bool
+        ] = {}  # those on the GPU, and whether they have had their turn
+
+    def __contains__(self, weight: Weight) -> bool:
+        return weight in self._used
+
+    def bytes(self) -> int:
+        for weight in list(self._used):
+            self._check(weight)
+        return sum(weight.size for weight in self._used)
+
+    def _check(self, weight: Weight) -> bool:
+        if not weight.buffer.is_on(self.card.pool):
+            del self._used[weight]
+            self.lost += weight.size
+        return weight in self._used
+
+    def forget(self, weight: Weight) -> None:
+        self._used.pop(weight, None)
+
+    def evict(self, weight: Weight) -> None:
+        if self._used.pop(weight, None) is not None and not weight.buffer.leases:
+            weight.buffer.evict(self.card.pool)
+
+    def fill(self, in_use: list[Weight], ahead: Iterable[Weight]) -> None:
+        """Have those `in_use` on their way, and as many of those `ahead` as there is room for."""
+        wanted = dict.fromkeys(in_use)
+        sizes = Counter(weight.size for weight in wanted)
+        total = sum(weight.size for weight in wanted)
+        for weight in ahead:
+            if weight in wanted:
+                continue
+            total += weight.size
+            sizes[weight.size] += 1
+            if total > self.window or sizes[weight.size] > self.each_size:
+                break
+            wanted[weight] = None
+        if in_use and in_use[-1] in self._used:
+            self._check(in_use[-1])
+        elif in_use:
+            self.misjudged = True
+        for weight in wanted:
+            if weight not in self._used and not self._fetch(weight, wanted):
+                break
+        if in_use and in_use[-1] in self._used:
+            self._used[in_use[-1]] = True
+
+    def _fetch(self, weight: Weight, wanted: dict[Weight, None]) -> bool:
+        spent = [one for one in self._used if one not in wanted and not one.buffer.leases]
+        alike = next((one for one in spent if one.size == weight.size and self._check(one)), None)
+        weight.refresh()
+        try:
+            if alike:
+                self.misjudged |= not self._used.pop(alike)
+                weight.buffer.prefetch_over(self.card.pool, alike.buffer)
+            else:
+                while spent and self.bytes() + weight.size > self.window:
+                    self.evict(spent.pop(0))
+                weight.buffer.prefetch(self.card.pool)
+        except OutOfMemoryError:
+            take_back_refusal()
+            self.lost += weight.size
+            return False
+        self._used[weight] = False
+        return True

@@ -1,0 +1,149 @@
+# SPDX-License-Identifier: MIT
+"""Moving what autograd saves out to pinned memory, when the GPU has no room for it."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+
+import torch
+from torch._C import _autograd
+from torch.utils.hooks import RemovableHandle
+
+from cumoor.torch import allocator
+from cumoor.torch.offload import _adopt, _card
+from cumoor.torch.offload._saved import Keeper, Saved
+
+Packed = tuple[torch.Tensor, int] | tuple[Saved, int, int]
+
+_keepers: dict[torch.device, Keeper] = {}
+_lock = threading.RLock()
+_blocks: dict[int | None, int] = {}  # that are open, by thread; None stands for all of them
+_hooked: set[int] = set()  # threads
+_watch: RemovableHandle | None = None
+
+
+def _keeper_of(device: torch.device) -> Keeper:
+    if device not in _keepers:
+        _keepers.setdefault(device, Keeper(_card.card_of(device)))
+    return _keepers[device]
+
+
+def _is_plain(tensor: torch.Tensor) -> bool:
+    if type(tensor) is not torch.Tensor or not _card.is_gpu(tensor):
+        return False
+    odd = tensor.is_conj() or tensor.is_neg() or tensor.is_nested or tensor._is_zerotensor()
+    return tensor.layout is torch.strided and not odd
+
+
+def _keep(tensor: torch.Tensor, keeper: Keeper | None) -> Packed:
+    """An output must not hold the node that saves it."""
+    if keeper and (place := keeper.add(tensor)):
+        return *place, tensor._version
+    return tensor if tensor.is_leaf else tensor.detach(), tensor._version
+
+
+@_card.never_compiled
+def _pack(tensor: torch.Tensor) -> Packed:
+    keeper = _keeper_of(tensor.device) if _is_plain(tensor) else None
+    if not keeper or keeper.card.is_capturing():
+        return _keep(tensor, None)
+    with keeper.card.lock:
+        if not _adopt.in_backward():
+            keeper.note_pack(tensor)
+            keeper.move_as_planned()
+        return _keep(tensor, keeper)
+
+
+@_card.never_compiled
+def _unpack(packed: Packed) -> torch.Tensor:
+    """Hooks turn PyTorch's own check off."""
+    if len(packed) == 3:
+        tensor, version = packed[0].tensor(packed[1])
+    else:
+        tensor, version = packed[0], packed[0]._version
+    if version != packed[-1]:
+        raise RuntimeError(
+            "one of the variables needed for gradient computation has been modified by an inplace "
+            f"operation: [{tensor.type()} {list(tensor.shape)}] is at version {version}; "
+            f"expected version {packed[-1]} instead."
+        )
+    return tensor
+
+
+def _hook_this_thread(*_: object) -> None:
+    """Only beneath the program's own hooks, such as checkpoint()'s, which come and go above."""
+    if torch.compiler.is_compiling():
+        return
+    thread = threading.get_ident()
+    if not (thread in _blocks or None in _blocks):
+        return
+    free = _autograd._saved_tensors_hooks_is_enabled() and not _adopt.in_backward()
+    if free and thread not in _hooked and not _autograd._top_saved_tensors_default_hooks(True):
+        _autograd._push_saved_tensors_default_hooks(_pack, _unpack)
+        _hooked.add(thread)
+    if thread in _hooked:
+        _stop_watching()
+
+
+def _stop_watching() -> None:
+    global _watch
+    with _lock:
+        if _watch:
+            _watch.remove()
+            _watch = None
+
+
+def _run_short(card: _card.Card, wanted: int) -> None:
+    """Before room is made. The next module that runs turns the hooks on."""
+    global _watch
+    if not _blocks:
+        return
+    keeper = _keeper_of(card.device)
+    if keeper.movable_bytes() >= wanted:
+        return
+    with _lock:
+        _watch = _watch or torch.nn.modules.module.register_module_forward_pre_hook(
+            _hook_this_thread
+        )
+
+    def pack(tensor: torch.Tensor) -> Packed:
+        return _keep(tensor, keeper if _is_plain(tensor) and tensor.device == card.device else None)
+
+    card.synchronize()  # nobody knows which streams made them
+    keeper.join_step()
+    _adopt.adopt(pack, _unpack)
+
+
+def _open(thread: int | None) -> None:
+    _card.watch_pressure(allocator.Offloading.ACTIVATIONS, _run_short)
+    with _lock:
+        _blocks[thread] = _blocks.get(thread, 0) + 1
+
+
+def install() -> None:
+    """For the whole process and for good, as `cumoor run --offload-activations` does."""
+    _open(None)
+
+
+@contextlib.contextmanager
+def offload_activations() -> Iterator[None]:
+    """Within this, tensors that are saved for the backward pass leave the GPU if they must.
+
+    Put it around a training step, with its backward pass, or around the whole loop.
+    """
+    thread = threading.get_ident()
+    _open(thread)
+    try:
+        if _keepers:
+            _hook_this_thread()
+        yield
+    finally:
+        with _lock:
+            _blocks[thread] -= 1
+            if not _blocks[thread]:
+                del _blocks[thread]
+        if thread in _hooked and thread not in _blocks and None not in _blocks:
+            _hooked.remove(thread)
+            _autograd._pop_saved_tensors_default_hooks()
+        if not _blocks:
+            _stop_watching()

@@ -1,0 +1,252 @@
+# SPDX-License-Identifier: MIT
+"""Running a module whose weights do not all fit on the GPU."""
+
+import os
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Any, NoReturn, TypeVar
+
+import torch
+from torch.nn import Module, Parameter
+
+from cumoor._library import Error
+from cumoor._model import Path, Stored
+from cumoor.torch import _tensors, allocator
+from cumoor.torch._reader import Reader
+from cumoor.torch.offload import _card
+from cumoor.torch.offload._shelf import Shelf, tables
+from cumoor.torch.offload._stand_in import Source, StandIn
+from cumoor.torch.offload._streamer import Streamer
+from cumoor.torch.offload._weight import Weight
+
+_Model = TypeVar("_Model", bound=Module)
+
+
+@dataclass(eq=False)
+class _Found:
+    """A parameter or a buffer, under all of its names."""
+
+    tensor: torch.Tensor
+    names: list[str] = field(default_factory=list)
+    places: list[tuple[Module, str, str]] = field(default_factory=list)
+    saved: bool = False  # it is in the state_dict
+    stored: Stored | None = None
+
+
+def _find(model: Module) -> list[_Found]:
+    found: dict[int, _Found] = {}
+    for prefix, module in model.named_modules(remove_duplicate=False):
+        for kind, table in tables(module):
+            for name, tensor in table.items():
+                if tensor is None:
+                    continue
+                one = found.setdefault(id(tensor), _Found(tensor))
+                one.names.append(f"{prefix}.{name}" if prefix else name)
+                one.saved |= name not in module._non_persistent_buffers_set
+                if (module, kind, name) not in one.places:
+                    one.places.append((module, kind, name))
+    return list(found.values())
+
+
+def _faults(found: list[_Found], reader: Reader | None, strict: bool) -> Iterator[str]:
+    for one in found:
+        name, shape = one.names[0], list(one.tensor.shape)
+        if isinstance(one.tensor, StandIn):
+            yield f'"{name}" is offloaded already'
+        elif torch.nn.parameter.is_lazy(one.tensor):
+            yield f'"{name}" has no shape yet: run the module once'
+        elif one.stored and shape != (there := _tensors.shape_of(one.stored)):
+            yield f"size mismatch for {name}: it is {shape} here, and {there} in the file"
+        elif one.stored:
+            _tensors.dtype_of(one.stored)
+        elif one.tensor.is_meta and not one.saved:
+            yield (
+                f'the buffer "{name}" is on the meta device, and no file holds it: '
+                "accelerate.init_empty_weights() makes a model whose buffers are real"
+            )
+        elif one.tensor.is_meta and not reader:
+            yield f'"{name}" is on the meta device: give the path of its file'
+        elif reader and one.saved and (strict or one.tensor.is_meta):
+            yield f'"{name}" is not in the file'
+    names = {name for one in found for name in one.names}
+    for name in reader.model.tensors if reader and strict else ():
+        if name not in names:
+            yield f'the file has "{name}", and the model does not'
+
+
+def _refuse(model: Module, faults: list[str]) -> None:
+    if faults:
+        shown = [*faults[:8], *([f"and {len(faults) - 8} more"] if faults[8:] else [])]
+        lines = "".join(f"\n    {fault}" for fault in shown)
+        raise Error(f"cannot offload the weights of {type(model).__name__}:{lines}")
+
+
+def _may_leave(found: list[_Found], resident: Collection[str]) -> Iterator[_Found]:
+    """Beside frozen parameters the others are being trained, and are written at each step."""
+    frozen = any(
+        isinstance(one.tensor, Parameter) and not one.tensor.requires_grad for one in found
+    )
+    for one in found:
+        tensor = one.tensor
+        named = any(_is_within(name, stay) for name in one.names for stay in resident)
+        plain = type(tensor) in (Parameter, torch.Tensor) and tensor.layout == torch.strided
+        trained = frozen and tensor.requires_grad
+        flat = isinstance(one.places[0][0], torch.nn.RNNBase)  # cuDNN wants them side by side
+        stays = named or trained or flat or tensor.is_quantized
+        if one.saved and plain and not stays and tensor.nbytes >= _card.SMALLEST:
+            yield one
+
+
+def _is_within(name: str, part: str) -> bool:
+    return f".{part}." in f".{name}."
+
+
+def _weight_of(card: _card.Card, one: _Found, reader: Reader | None) -> Weight:
+    weight = Weight(card, one.names[0], torch.empty_like(one.tensor.detach(), device="meta"))
+    if not reader or not one.stored:
+        weight.take_from(one.tensor)
+    elif weight.layout.is_contiguous() and weight.layout.dtype == _tensors.dtype_of(one.stored):
+        weight.take_from_file(reader, one.stored)
+    else:
+        weight.take_from(reader.read([one.stored], torch.device("cpu"))[one.stored.name])
+    return weight
+
+
+def _put(one: _Found, tensor: torch.Tensor) -> None:
+    for module, kind, name in one.places:
+        vars(module)[kind][name] = tensor
+
+
+def _move_the_rest(model: Module, found: list[_Found], reader: Reader | None, to: Any) -> None:
+    stored = [one for one in found if one.stored]
+    values = reader.read([one.stored for one in found if one.stored], to) if reader else {}
+    for one in stored:
+        assert one.stored
+        tensor = torch.empty_like(one.tensor.detach(), device=to)
+        tensor.copy_(values.pop(one.stored.name))
+        if one.tensor.is_meta:
+            parameter = isinstance(one.tensor, Parameter)
+            _put(one, Parameter(tensor, one.tensor.requires_grad) if parameter else tensor)
+        else:
+            one.tensor.data = tensor
+    model.to(to)
+
+
+class _Passes:
+    """The hooks that tell a streamer where passes begin and end. Compiled code leaves them out."""
+
+    def __init__(self, streamer: Streamer) -> None:
+        self._streamer = streamer
+        self._within: dict[int, list[Weight]] = {}
+        self._outermost: int | None = None
+
+    def __reduce__(self) -> NoReturn:
+        raise TypeError("a model with offloaded weights cannot be copied: use its state_dict()")
+
+    def watch(self, model: Module) -> None:
+        """Wrappers and generate() call the parts of a model too, so its large parts get them."""
+        total = sum(weight.size for weight in self._streamer.weights)
+        for module in model.modules():
+            tensors = (
+                one for part in module.modules() for _, t in tables(part) for one in t.values()
+            )
+            weights = {
+                one._whole: None for one in tensors if isinstance(one, StandIn) and one._whole
+            }
+            share = sum(weight.size for weight in weights) / total
+            if module is model or (share > 1 / 4 and self._is_stack(module)):
+                self._within[id(module)] = list(weights)
+                module.register_forward_pre_hook(self._enter, with_kwargs=True)
+                module.register_forward_hook(self._leave, always_call=True)
+
+    @staticmethod
+    def _is_stack(module: Module) -> bool:
+        """As against one of a few large layers."""
+        return any(isinstance(one, torch.nn.ModuleList) for one in module.children())
+
+    def _enter(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if torch.compiler.is_compiling() or self._outermost not in (None, id(module)):
+            return
+        tensors = (one for one in (*args, *kwargs.values()) if isinstance(one, torch.Tensor))
+        elements = next((one.numel() for one in tensors), 0)
+        self._leave(module)  # an interrupt skips the other hook
+        self._outermost = id(module)
+        self._streamer.begin_pass(id(module), self._within[id(module)], elements)
+
+    def _leave(self, module: Module, *_: object) -> None:
+        if not torch.compiler.is_compiling() and self._outermost == id(module):
+            self._outermost = None
+            with self._streamer.card.lock:
+                self._streamer.shelf.hide_all()
+
+
+def _export(module: Module, state: dict[str, Any], prefix: str, metadata: object) -> None:
+    """With keep_vars=True it has the parameters themselves, which stay."""
+    for name, value in state.items():
+        if (
+            name.startswith(prefix)
+            and isinstance(value, StandIn)
+            and not isinstance(value, Parameter)
+        ):
+            state[name] = value.on_host()
+
+
+def offload_weights(
+    model: _Model,
+    path: Path | None = None,
+    *,
+    device: _tensors.Place = "cuda",
+    resident: Collection[str] = (),
+    strict: bool = True,
+) -> _Model:
+    """Put `model` on a GPU, as to() does, and stream the weights that the GPU has no room for.
+
+    With a `path`, the weights come from that safetensors file or folder, and the model may be on
+    the meta device. `strict` is as for load_state_dict(). Modules and parameters that are named in
+    `resident`, such as "lm_head", stay on the GPU as plain tensors. It returns `model`.
+    """
+    _card.watch_pressure(allocator.Offloading.WEIGHTS)
+    card = _card.card_of(_tensors.device_of(device))
+    resident = [resident] if isinstance(resident, str) else list(resident)
+    reader = None if path is None else Reader(os.fspath(path))
+    found = _find(model)
+    for one in found if reader else ():
+        assert reader
+        one.stored = next(filter(None, map(reader.model.tensors.get, one.names)), None)
+    names = [name for one in found for name in one.names]
+    unknown = [part for part in resident if not any(_is_within(name, part) for name in names)]
+    faults = [f'it has no weight in "{part}" to keep resident' for part in unknown]
+    _refuse(model, [*faults, *_faults(found, reader, strict)])
+    leaving = list(_may_leave(found, resident))
+    _check_room(card, found, leaving)
+
+    weights = [_weight_of(card, one, reader) for one in leaving]
+    streamer = Streamer(card, weights, Shelf())
+    for one, weight in zip(leaving, weights, strict=True):
+        parameter = isinstance(one.tensor, Parameter)
+        one.tensor = StandIn.whole(Source(streamer, weight), parameter, one.tensor.requires_grad)
+        _put(one, one.tensor)
+        for place in one.places:
+            streamer.shelf.add(weight, *place)
+    staying = [one for one in found if not isinstance(one.tensor, StandIn)]
+    _move_the_rest(model, staying, reader, card.device)
+    if weights:
+        _Passes(streamer).watch(model)
+        model._register_state_dict_hook(_export)
+        streamer.load()
+    return model
+
+
+def _check_room(card: _card.Card, found: list[_Found], leaving: list[_Found]) -> None:
+    """Before anything has changed."""
+    if not leaving:
+        return
+    largest = max(leaving, key=lambda one: one.tensor.nbytes)
+    size, capacity = largest.tensor.nbytes / _card.MIB, card.capacity() / _card.MIB
+    staying = sum(one.tensor.nbytes for one in {*found} - {*leaving}) / _card.MIB
+    if staying + size > capacity:
+        raise torch.OutOfMemoryError(
+            f'CUDA out of memory. The weight "{largest.names[0]}" has {size:,.1f} MiB, and those '
+            f"that cannot be offloaded have {staying:,.1f} MiB, but {card.device} has room for "
+            f"{capacity:,.1f} MiB in all. A weight must fit whole."
+        )
