@@ -59,6 +59,10 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 		Free the card on SIGTSTP, as from Ctrl-Z or *scontrol suspend*, and
 		bring the memory back on SIGCONT.
 
+	*--offload-activations*
+		When the GPU is full, move what PyTorch has saved for its backward
+		pass to pinned memory, and bring it back ahead of need.
+
 	*--python* on|off
 		Whether PyTorch, CuPy and Numba allocate from cumoor's pool. The default is on.
 

@@ -64,7 +64,7 @@ class Shelf:
                 self._shown.setdefault(weight, []).append((table, name, stand_in))
 
     def hide(self, weight: Weight) -> None:
-        alias = weight.alias
+        alias: Any = weight.alias
         for table, name, stand_in in self._shown.pop(weight, ()):
             if alias is not None and table.get(name) is alias and not alias.reassigned:
                 table[name] = stand_in
