@@ -33,7 +33,7 @@ def main() -> int:
     # One unit, so that PyTorch's headers are parsed once. By this name, the analyser knows to look
     # into the sources that it includes.
     with tempfile.NamedTemporaryFile("w", prefix="UnifiedSource", suffix=".cpp") as unit:
-        unit.writelines(f'#include "{source}"\n' for source in sorted(ADAPTER.glob("*.cpp")))
+        unit.writelines(f'#include "{source}"\n' for source in sorted(ADAPTER.rglob("*.cpp")))
         unit.flush()
         options = [f"--config-file={ROOT}/.clang-tidy", "--checks=-" + ",-".join(LEFT_OUT)]
         command = ["clang-tidy", "--quiet", *options, "--header-filter=/adapter/", unit.name]

@@ -108,5 +108,5 @@ def test_every_link_leads_to_a_file_and_a_heading():
 
 
 def test_the_readme_lists_every_page():
-    listed = re.findall(r"^\| \[\w+\]\(Documentation/(.*?)\)", prose(ROOT / "README.md"), re.M)
+    listed = re.findall(r"^\| \[[\w-]+\]\(Documentation/(.*?)\)", prose(ROOT / "README.md"), re.M)
     assert sorted(listed) == sorted(page.name for page in MANUAL.glob("*.md"))

@@ -198,7 +198,7 @@ def _build(path: Path) -> None:
     libraries = [str(_torch_dir() / "lib" / name) for name in _LIBRARIES]
     try:
         part.touch()
-        compile_library(sorted(_SOURCES.glob("*.cpp")), part, libraries)
+        compile_library(sorted(_SOURCES.rglob("*.cpp")), part, libraries)
         with part.open("rb") as file:
             os.fsync(file.fileno())
         part.replace(path)

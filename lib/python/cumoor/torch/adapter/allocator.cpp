@@ -7,7 +7,7 @@
 #include "history.h"
 #include "pool_state.h"
 #include "report.h"
-#include "share.h"
+#include "share/share.h"
 
 namespace cumoor
 {

@@ -4,9 +4,9 @@
 #include <cstring>
 #include <random>
 
+#include "../device.h"
+#include "../error.h"
 #include "connection.h"
-#include "device.h"
-#include "error.h"
 
 namespace cumoor
 {

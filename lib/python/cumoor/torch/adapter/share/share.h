@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "block.h"
+#include "../block.h"
 
 namespace cumoor
 {
