@@ -3,12 +3,14 @@
 """Run real jobs on PyTorch's allocator and on cumoor. Needs transformers and torchvision.
 
 steps     compare the bits and the time of a step
-places    compare the time of a step with CUMOOR_PLACES on and off
+places    compare the time of a step with and without finding each block's place
 limits    find the smallest memory limit under which each allocator completes the job
 overflow  time the job under a limit that it just fits, and under one that it needs 1.2 times of
+offload   time it with offloaded activations, where it fits and where it needs 1.2 and 2 times
 """
 
 import argparse
+import contextlib
 import gc
 import multiprocessing
 import os
@@ -19,8 +21,10 @@ from collections.abc import Sequence
 from multiprocessing.connection import Connection
 from typing import Any
 
+import cumoor
 import torch
-from cumoor.torch import install
+from cumoor import _abi
+from cumoor.torch import install, offload_activations
 from torch_models import JOBS
 
 MIB = 1 << 20
@@ -34,6 +38,7 @@ STEPS = {
     "places": {"gpt2": 50, "resnet50": 40, "llama": 12, "bert": 60},
     "limits": {"bert": 60, "llama": 8, "gpt2": 12, "resnet50": 3, "bert-streams": 12},
     "overflow": {"gpt2": 40, "resnet50": 12},
+    "offload": {"resnet50": 12, "gpt2-full": 8, "gpt2-medium": 6, "gpt2": 24},
 }
 
 
@@ -49,6 +54,7 @@ class Runner:
         )
         self.name = name
         self.job: Any = None
+        self.modes = contextlib.ExitStack()
 
     def start(self) -> None:
         self.job = JOBS[self.name]()
@@ -60,6 +66,50 @@ class Runner:
         self.job.step(number)
         torch.cuda.synchronize()
         return time.perf_counter() - start
+
+    def offload(self, on: bool) -> None:
+        self.modes.close()
+        if on:
+            self.modes.enter_context(offload_activations())
+
+    def find_places(self, on: bool) -> None:
+        """A thread that has been given a place looks for none. The backward pass has its own."""
+
+        def give(_: object = None) -> None:
+            _abi.place_set(None if on else b"anywhere")
+
+        give()
+        leaf = torch.ones(1, device="cuda", requires_grad=True)
+        leaf.register_hook(give)
+        (2 * leaf).backward()
+
+    def cost_of(self, switch: str, steps: int) -> float:
+        """A step's time with a method of this class on, over that with it off (median).
+
+        Processes differ by more than such things cost, so both are timed in this one.
+        """
+        self.start()
+        ratios = []
+        for number in range(steps):
+            self.step(number)  # a new shape's first step also chooses its kernels
+            times = {}
+            for on in (True, False) if number % 2 else (False, True):
+                getattr(self, switch)(on)
+                times[on] = self.step(number)
+                getattr(self, switch)(False)
+            ratios.append(times[True] / times[False])
+        return statistics.median(ratios)
+
+    def offloaded_steps(self, steps: int, offloading: bool) -> tuple[list[float], int] | str:
+        """Their times and the bytes that they moved out; or why they failed."""
+        self.offload(offloading)
+        try:
+            self.start()
+            before = cumoor.stats()["device_to_host_bytes"]
+            times = [self.step(number) for number in range(steps)]
+        except torch.OutOfMemoryError as error:
+            return str(error).partition("cumoor: ")[2].partition(". Largest")[0]
+        return times, cumoor.stats()["device_to_host_bytes"] - before
 
     def finish(self) -> tuple[str, int, int]:
         stats = torch.cuda.memory_stats()
@@ -165,18 +215,16 @@ def compare_steps(name: str, steps: int, copies: int) -> bool:
     return same
 
 
-def compare_places(name: str, steps: int, copies: int) -> bool:
-    """Processes differ by more than places cost, so each one's own median is shown too."""
-    kinds = ("off", "on") * copies
-    processes = [Process(name, "cumoor", CUMOOR_PLACES=kind) for kind in kinds]
-    times = take_turns(processes, steps)
-    end(processes)
-    runs = {kind: [t for k, t in zip(kinds, times, strict=True) if k == kind] for kind in kinds}
-    off, on = (list(map(statistics.median, zip(*each, strict=True))) for each in runs.values())
-    ratio = statistics.median(a / b for a, b in zip(on, off, strict=True))
+def cost_of(name: str, switch: str, steps: int) -> float:
+    process = [Process(name, "cumoor")]
+    (ratio,) = ask(process, "cost_of", switch, steps)
+    end(process)
+    return float(ratio)
+
+
+def compare_places(name: str, steps: int, _: int) -> bool:
+    ratio = cost_of(name, "find_places", steps)
     print(f"{name}: with places, a step takes {ratio:.4f} times as long (median)")
-    for kind, each in runs.items():
-        print(f"  {kind:3} {', '.join(f'{1e3 * statistics.median(t):.2f}' for t in each)} ms")
     return True
 
 
@@ -230,12 +278,41 @@ def compare_overflow(name: str, steps: int, _: int) -> bool:
     return same
 
 
+def compare_offload(name: str, steps: int, _: int) -> bool:
+    def run(**settings: str) -> tuple[Any, Any]:
+        process = [Process(name, "cumoor", **settings)]
+        (result,) = ask(process, "offloaded_steps", steps, bool(settings))
+        finish = None if isinstance(result, str) else ask(process, "finish")[0]
+        end(process)
+        return result, finish
+
+    (plain, _), (digest, live, _) = run()
+    print(f"{name}: {live // MIB} MiB live; a step takes {1e3 * statistics.mean(plain):.1f} ms")
+    print(f"  where it fits: {cost_of(name, 'offload', steps):.4f} times as long (median)")
+    good = True
+    for factor in 1.2, 2:
+        result, finish = run(CUMOOR_DEVICE_LIMIT=str(int(live / factor)))
+        if not finish:
+            print(f"  needing {factor} times its limit: {result}")
+            continue
+        ratios = [a / b for a, b in zip(result[0], plain, strict=True)]
+        good &= finish[0] == digest
+        print(
+            f"  needing {factor} times its limit: {sum(result[0]) / sum(plain):.2f} times as long; "
+            f"median step {statistics.median(ratios):.2f}, worst {max(ratios):.2f}; "
+            f"{result[1] // steps // MIB} MiB out in a step; "
+            f"{'the same bits' if finish[0] == digest else 'DIFFERENT BITS'}"
+        )
+    return good
+
+
 def main() -> None:
     modes = {
         "steps": compare_steps,
         "places": compare_places,
         "limits": compare_limits,
         "overflow": compare_overflow,
+        "offload": compare_offload,
     }
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter

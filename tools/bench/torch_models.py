@@ -74,8 +74,25 @@ class Gpt2(Training):
         return GPT2LMHeadModel(GPT2Config())
 
     def loss(self, number: int) -> Any:
-        tokens = torch.randint(50257, (8, random.Random(number).randint(64, 1024)), device="cuda")
+        tokens = torch.randint(50257, (8, self.length(number)), device="cuda")
         return self.model(tokens, labels=tokens, use_cache=False).loss
+
+    def length(self, number: int) -> int:
+        return random.Random(number).randint(64, 1024)
+
+
+class Gpt2Full(Gpt2):
+    """Always on 1,024 tokens."""
+
+    def length(self, number: int) -> int:
+        return 1024
+
+
+class Gpt2Medium(Gpt2Full):
+    """The same, with 355M parameters."""
+
+    def build(self) -> Any:
+        return GPT2LMHeadModel(GPT2Config(n_embd=1024, n_layer=24, n_head=16))
 
 
 class ResNet50(Training):
@@ -162,6 +179,8 @@ class BertStreams(Bert):
 
 JOBS: dict[str, type[Job]] = {
     "gpt2": Gpt2,
+    "gpt2-full": Gpt2Full,
+    "gpt2-medium": Gpt2Medium,
     "resnet50": ResNet50,
     "llama": Llama,
     "bert": Bert,

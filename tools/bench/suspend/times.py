@@ -2,12 +2,14 @@
 """Times suspending and resuming, on an idle card.
 
 out-and-back: cumoor, the driver's checkpoint calls, and torch-memory-saver if it is installed.
-turns: two models that do not fit the card together. The host needs room for both.
+turns: two models that do not fit the card together. Where the host has no room for both, they are
+smaller, and this process takes the rest of the card.
 """
 
 import argparse
 import contextlib
 import importlib.util
+import os
 import statistics
 import sys
 import time
@@ -17,6 +19,7 @@ from card import GIB, Card
 from process import Process, job, under
 
 PATIENCE = 300  # seconds
+CARD_SHARE, HOST_SHARE = 0.52, 0.35  # for each model that takes turns
 Times = list[tuple[float, float]]  # out and back, for each run
 
 
@@ -120,7 +123,11 @@ def main() -> None:
     sys.stdout.reconfigure(line_buffering=True)  # type: ignore[union-attr]
     options, card = parser.parse_args(), Card()
     if options.what == "turns":
-        turns(options.gib or 0.52 * card.available() / GIB, options.runs)
+        host = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGESIZE")
+        gib = options.gib or min(CARD_SHARE * card.available(), HOST_SHARE * host) / GIB
+        if (rest := card.available() - int(gib * GIB / CARD_SHARE)) > GIB:
+            card.alloc(rest)
+        turns(gib, options.runs)
     else:
         out_and_back(card, options.gib or 16, options.runs, options.peer_runs or options.runs)
 

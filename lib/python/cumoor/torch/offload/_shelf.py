@@ -66,7 +66,7 @@ class Shelf:
     def hide(self, weight: Weight) -> None:
         alias: Any = weight.alias
         for table, name, stand_in in self._shown.pop(weight, ()):
-            if alias is not None and table.get(name) is alias and not alias.reassigned:
+            if not alias.reassigned and table.get(name) is alias:
                 table[name] = stand_in
 
     def hide_all(self) -> None:
