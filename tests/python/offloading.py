@@ -42,7 +42,7 @@ def start():
     torch.manual_seed(0)
     torch.set_num_threads(1)
     if ON_GPU:
-        os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":16:8"
+        os.environ.update(CUBLAS_WORKSPACE_CONFIG=":16:8", CUBLASLT_WORKSPACE_SIZE="128")
         torch.use_deterministic_algorithms(True)
         allocator.install()
         return

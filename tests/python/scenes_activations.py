@@ -30,10 +30,10 @@ class Cube(torch.autograd.Function):
 
 
 class Block(nn.Linear):
-    """It saves an output, two views of one storage, and through a function of its own."""
+    """It saves an output that was written in place, two views of it, and by its own function."""
 
     def forward(self, x):
-        left, right = torch.tanh(super().forward(x)).chunk(2, 1)
+        left, right = super().forward(x).tanh_().chunk(2, 1)
         return x + Cube.apply((left * right).repeat(1, 2))
 
 

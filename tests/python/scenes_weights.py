@@ -157,6 +157,17 @@ def scene_a_llama_with_tied_weights_generates():
 
 
 @scene
+def scene_autocast_keeps_no_copies_of_the_weights():
+    @torch.autocast(DEVICE, torch.bfloat16)
+    def work(model):
+        return torch.cat([forward(model) for _ in range(4)])
+
+    model = made(lambda: chain(32))
+    expected = unlimited(model, work)
+    assert agrees(work(offloaded(model, 12)), expected) and torch.is_autocast_cache_enabled()
+
+
+@scene
 def scene_a_mixture_of_experts_generates():
     more = {"num_local_experts": 3, "experts_implementation": "eager"}
     generates_the_same(made(lambda: language_model(MixtralForCausalLM, **more)), 56)

@@ -136,11 +136,12 @@ class Comparison:
                 cannot_stay = self.size + free["other_bytes"] - self.size / factor
                 bound = max(free["seconds"], cannot_stay / self.link)
                 self.ours[factor, work] = seconds = result["seconds"]
+                rate = result["host_to_device_bytes"] / result["host_to_device_ns"]
                 moved = result["host_to_device_bytes"] / result["passes"]
                 print(
                     f"{work} at {factor}: {1e3 * seconds:.1f} ms, {seconds / bound:.2f} times the "
                     f"bound; {moved / 1e9:.2f} GB moved of {cannot_stay / 1e9:.2f} that cannot "
-                    f"stay; {result['pages_moved']} pages moved; {self.bits(work, result)}"
+                    f"stay, at {rate:.1f} GB/s; {self.bits(work, result)}"
                 )
             worker.end()
 

@@ -12,12 +12,13 @@ from cumoor._model import Stored
 class Buffer:
     """A device of None is the host. `source` keeps what the contents come from alive."""
 
-    __slots__ = ("handle", "leases", "source")
+    __slots__ = ("_info", "handle", "leases", "source")
 
     def __init__(self, handle: int, source: object = None) -> None:
         self.handle = handle
         self.source = source
         self.leases = 0
+        self._info: _abi.BufferInfo | None = None
 
     def __del__(self, unref: _abi.Call = _abi.buffer_unref) -> None:
         unref(self.handle)
@@ -42,7 +43,7 @@ class Buffer:
 
     def is_on(self, device: Device) -> bool:
         """Whether the contents are there, or on their way."""
-        info = _abi.BufferInfo()
+        info = self._info = self._info or _abi.BufferInfo()
         _abi.buffer_info(self.handle, info)
         return bool(info.devices >> device.index & 1)
 

@@ -8,12 +8,15 @@ smaller, and this process takes the rest of the card.
 
 import argparse
 import contextlib
+import ctypes
 import importlib.util
+import mmap
 import os
 import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 
 from card import GIB, Card
 from process import Process, job, under
@@ -70,6 +73,17 @@ def by_saver(gib: int, runs: int) -> Times:
         return measure("torch-memory-saver", holder, out, back, runs)
 
 
+def fresh_memory_rate(gib: int) -> float:
+    """GB/s at which this machine gives a process new memory, which bounds a suspend."""
+    memory = mmap.mmap(-1, gib * GIB, mmap.MAP_PRIVATE)
+    memory.madvise(mmap.MADV_HUGEPAGE)
+    start, piece = ctypes.addressof(ctypes.c_char.from_buffer(memory)), 32 << 20
+    pieces = range(start, start + len(memory), piece)
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        seconds = timed(lambda: list(pool.map(lambda at: ctypes.memset(at, 0, piece), pieces)))
+    return len(memory) / seconds / 1e9
+
+
 def out_and_back(card: Card, gib: int, runs: int, peer_runs: int) -> None:
     def medians(times: Times) -> tuple[float, ...]:
         return tuple(statistics.median(column) for column in zip(*times, strict=True))
@@ -83,6 +97,7 @@ def out_and_back(card: Card, gib: int, runs: int, peer_runs: int) -> None:
             print(f"and {a[1] / b[1]:.1f} times back")
 
     ours = by_cumoor(gib, runs)
+    print(f"new host memory comes at {fresh_memory_rate(gib):.1f} GB/s")
     compare("the driver", by_driver(card, gib, peer_runs))
     if importlib.util.find_spec("torch_memory_saver"):
         compare("torch-memory-saver", by_saver(gib, max(peer_runs, 2)))

@@ -114,7 +114,8 @@ class Card:
         """An allocation has found no room. Some more goes, or each would have to move pages."""
         if self.is_capturing():
             return False
-        with self.lock:
+        # Below autograd, where this is called, views would not share their count of writes.
+        with self.lock, torch.inference_mode(False), counting_writes():
             capacity = self.capacity()
             if size > capacity:
                 return False
@@ -126,6 +127,10 @@ class Card:
             if lacking > sum(one.movable_bytes() for one in tenants):
                 return False
             return any(one.make_room(wanted) for one in tenants)
+
+
+def counting_writes() -> Any:
+    return torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False)
 
 
 def take_back_refusal() -> None:

@@ -19,7 +19,7 @@ class Plan(NamedTuple):
     window: int  # the bytes of the slots that they take turns in
 
 
-def ranked(weights: Sequence[Weight], heat: Mapping[Weight, float]) -> list[Weight]:
+def ranked(weights: Sequence[Weight], uses: Mapping[Weight, int]) -> list[Weight]:
     """The best to stream come first.
 
     Those are the least used. Among equals, one size is used up before the next, since each size
@@ -33,9 +33,8 @@ def ranked(weights: Sequence[Weight], heat: Mapping[Weight, float]) -> list[Weig
         counts[weight.size] += 1
 
     def key(weight: Weight) -> tuple[bool, bool, int, int, float]:
-        uses = round(4 * heat.get(weight, 1))
         saving = (counts[weight.size] - 1) * weight.size
-        return weight.captured, weight.written, uses, -saving, spread[weight]
+        return weight.captured, weight.written, uses[weight], -saving, spread[weight]
 
     return sorted(weights, key=key)
 

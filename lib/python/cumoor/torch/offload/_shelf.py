@@ -3,11 +3,12 @@
 
 They hold stand-ins. For the length of a pass, those of resident weights give way to plain tensors,
 which cost nothing to use. A plain tensor keeps its memory alive, so one that is taken away in the
-middle of an operation does no harm.
+middle of an operation does no harm. A linear layer whose weight is streamed gets a shortcut.
 """
 
+import functools
 import weakref
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import torch
@@ -41,7 +42,8 @@ class Shelf:
     def __init__(self) -> None:
         self.enabled = True
         self._places: list[tuple[Weight, weakref.ref[torch.nn.Module], str, str]] = []
-        self._shown: dict[Weight, list[tuple[dict[str, Any], str, torch.Tensor]]] = {}
+        self._shown: list[tuple[Weight, dict[str, Any], str, torch.Tensor]] = []
+        self._shortcuts: list[dict[str, Any]] = []  # the members of those that have one
 
     def add(self, weight: Weight, module: torch.nn.Module, kind: str, name: str) -> None:
         self._places.append((weight, weakref.ref(module), kind, name))
@@ -49,29 +51,38 @@ class Shelf:
     def show(self, gradients: bool) -> None:
         """With `gradients`, not those that need one. The program may have put others there."""
         for weight, owner, kind, name in self._places if self.enabled else ():
-            if weight.held is None or (module := owner()) is None:
+            if (module := owner()) is None:
                 continue
-            table = vars(module)[kind]
+            table = module.__dict__[kind]
             stand_in = table.get(name)
             if getattr(stand_in, "_whole", None) is not weight:
                 continue
-            trainable = stand_in.requires_grad
-            if not (gradients and trainable):
+            if weight.held is None:
+                if type(module) is torch.nn.Linear and "forward" not in module.__dict__:
+                    module.__dict__["forward"] = functools.partial(stand_in.linear, module)
+                    self._shortcuts.append(module.__dict__)
+                continue
+            trainable, alias = stand_in.requires_grad, weight.alias
+            if gradients and trainable:
+                continue
+            if weight.exported:
                 weight.refresh()
-                if weight.alias is None or weight.alias.requires_grad != trainable:
-                    weight.alias = _alias_of(weight, trainable, kind == "_parameters")
-                table[name] = weight.alias
-                self._shown.setdefault(weight, []).append((table, name, stand_in))
+            if alias is None or alias.requires_grad != trainable:
+                alias = weight.alias = _alias_of(weight, trainable, kind == "_parameters")
+            table[name] = alias
+            self._shown.append((weight, table, name, stand_in))
 
-    def hide(self, weight: Weight) -> None:
-        alias: Any = weight.alias
-        for table, name, stand_in in self._shown.pop(weight, ()):
-            if not alias.reassigned and table.get(name) is alias:
+    def hide(self, weights: Container[Weight] | None = None) -> None:
+        """Those, or all. One that has been given other data is the module's from now on."""
+        shown, self._shown = self._shown, []
+        for entry in shown:
+            weight, table, name, stand_in = entry
+            if weights is not None and weight not in weights:
+                self._shown.append(entry)
+            elif table.get(name) is weight.alias and not getattr(weight.alias, "reassigned", True):
                 table[name] = stand_in
-
-    def hide_all(self) -> None:
-        for weight in list(self._shown):
-            self.hide(weight)
+        while weights is None and self._shortcuts:
+            self._shortcuts.pop().pop("forward", None)
 
 
 @torch.inference_mode(False)

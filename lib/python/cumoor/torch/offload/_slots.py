@@ -25,10 +25,8 @@ class Slots:
     def __contains__(self, weight: Weight) -> bool:
         return weight in self._used
 
-    def bytes(self) -> int:
-        for weight in list(self._used):
-            self._check(weight)
-        return sum(weight.size for weight in self._used)
+    def present_bytes(self) -> int:
+        return sum(weight.size for weight in list(self._used) if self._check(weight))
 
     def _check(self, weight: Weight) -> bool:
         if not weight.buffer.is_on(self.card.pool):
@@ -43,11 +41,10 @@ class Slots:
         if self._used.pop(weight, None) is not None and not weight.buffer.leases:
             weight.buffer.evict(self.card.pool)
 
-    def fill(self, in_use: list[Weight], ahead: Iterable[Weight]) -> None:
-        """Have those `in_use` on their way, and as many of those `ahead` as there is room for."""
-        wanted = dict.fromkeys(in_use)
+    def choose(self, in_use: list[Weight], ahead: Iterable[Weight]) -> list[Weight]:
+        """Those `in_use`, and as many of those `ahead` as there are slots for."""
+        wanted, total = list(in_use), sum(weight.size for weight in in_use)
         sizes = Counter(weight.size for weight in wanted)
-        total = sum(weight.size for weight in wanted)
         for weight in ahead:
             if weight in wanted:
                 continue
@@ -55,27 +52,35 @@ class Slots:
             sizes[weight.size] += 1
             if total > self.window or sizes[weight.size] > self.each_size:
                 break
-            wanted[weight] = None
-        if in_use and in_use[-1] in self._used:
-            self._check(in_use[-1])
-        elif in_use:
+            wanted.append(weight)
+        return wanted
+
+    def fill(self, current: Weight | None, wanted: list[Weight]) -> None:
+        if current and current in self._used:
+            self._check(current)
+        elif current:
             self.misjudged = True
         for weight in wanted:
             if weight not in self._used and not self._fetch(weight, wanted):
                 break
-        if in_use and in_use[-1] in self._used:
-            self._used[in_use[-1]] = True
+        if current and current in self._used:
+            self._used[current] = True
 
-    def _fetch(self, weight: Weight, wanted: dict[Weight, None]) -> bool:
+    def _fetch(self, weight: Weight, wanted: list[Weight]) -> bool:
         spent = [one for one in self._used if one not in wanted and not one.buffer.leases]
-        alike = next((one for one in spent if one.size == weight.size and self._check(one)), None)
-        weight.refresh()
+        alike = None
+        for one in spent:
+            if one.size == weight.size and self._check(one):
+                alike = one
+                break
+        if weight.exported:
+            weight.refresh()
         try:
             if alike:
                 self.misjudged |= not self._used.pop(alike)
                 weight.buffer.prefetch_over(self.card.pool, alike.buffer)
             else:
-                while spent and self.bytes() + weight.size > self.window:
+                while spent and self.present_bytes() + weight.size > self.window:
                     self.evict(spent.pop(0))
                 weight.buffer.prefetch(self.card.pool)
         except OutOfMemoryError:

@@ -12,7 +12,7 @@ from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 
 from cumoor._library import Error
-from cumoor.torch.offload._card import never_compiled, view
+from cumoor.torch.offload._card import counting_writes, never_compiled, view
 from cumoor.torch.offload._streamer import Streamer
 from cumoor.torch.offload._weight import Weight
 
@@ -81,6 +81,16 @@ class StandIn(torch.Tensor):
         flat = whole.as_strided((whole.numel(),), (1,)).view(self.dtype)
         return flat.as_strided(self.size(), self.stride(), self.storage_offset())
 
+    def linear(self, module: torch.nn.Linear, input: torch.Tensor) -> torch.Tensor:
+        """The module's forward(), at a third of the cost of being dispatched twice."""
+        parameters, source = module._parameters, self._known
+        if torch.is_grad_enabled() or parameters.get("weight") is not self or not source:
+            return torch.nn.Linear.forward(module, input)
+        storage = source.streamer.use(source.weight, False)
+        with _normal_tensors():
+            weight = view(storage, self).requires_grad_(self.requires_grad)
+        return torch.nn.functional.linear(input, weight, module.bias)
+
     def data_ptr(self) -> NoReturn:
         raise Error(self.source().no_address)
 
@@ -108,6 +118,9 @@ class StandIn(torch.Tensor):
         return values
 
     def __reduce_ex__(self, protocol: Any) -> Any:
+        """The compiler pickles its own, to make a key for its cache."""
+        if _is_traced(self):
+            return str, (f"{_geometry(self)} {self.device} {self.requires_grad}",)
         return self._as_plain(self.on_host()).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, object]) -> torch.Tensor:
@@ -142,6 +155,10 @@ Handler = Callable[[Any, tuple[Any, ...], dict[str, Any]], Any]
 _handlers: dict[Any, Handler] = {}
 
 
+def _normal_tensors() -> contextlib.AbstractContextManager[Any]:
+    return torch.inference_mode(False) if torch.is_inference_mode_enabled() else _AS_IT_IS
+
+
 def _geometry(tensor: torch.Tensor) -> tuple[object, ...]:
     return tensor.dtype, tensor.size(), tensor.stride(), tensor.storage_offset()
 
@@ -165,7 +182,7 @@ def _take_apart(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
 
     Their parts may be views, and which kernel a product gets depends on a view's base.
     """
-    with torch._C._SetExcludeDispatchKeyGuard(torch._C.DispatchKey.ADInplaceOrView, False):
+    with counting_writes():
         return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **kwargs)
 
 
@@ -190,7 +207,7 @@ def _take_view(func: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return made
 
     # A view must share its base's count of writes, which one made in inference mode lacks.
-    with torch.inference_mode(False) if torch.is_inference_mode_enabled() else _AS_IT_IS:
+    with _normal_tensors():
         return stand_in(shapes) if isinstance(shapes, torch.Tensor) else [*map(stand_in, shapes)]
 
 

@@ -1,10 +1,5 @@
 # SPDX-License-Identifier: MIT
-"""Keeps one model's weights within the room that its other memory leaves.
-
-How much that is shows only when an allocation finds none. So each size of input has a reserve,
-which grows whenever weights had to make way, and which the next such pass leaves free from its
-start.
-"""
+"""Keeps one model's weights within the room that its other memory leaves."""
 
 import contextlib
 import errno
@@ -14,15 +9,12 @@ import torch
 
 from cumoor import _abi, _device
 from cumoor._library import Error, OutOfMemoryError
-from cumoor.torch.offload import _plan
-from cumoor.torch.offload._card import MIB, Card, slack
+from cumoor.torch.offload import _plan, _reserves
+from cumoor.torch.offload._card import MIB, Card
 from cumoor.torch.offload._order import Order
 from cumoor.torch.offload._shelf import Shelf
 from cumoor.torch.offload._slots import Slots
 from cumoor.torch.offload._weight import Weight
-
-# A reserve shrinks by an eighth after so many passes that did not run short.
-_CALM_PASSES = 64
 
 # Staging and the program's own pinned tensors need some of the pinned limit.
 _LEFT_UNPINNED = 256 * MIB
@@ -41,11 +33,13 @@ class Streamer:
         self._held = 0  # bytes
         self._others = 0  # the bytes of all else on the card, when this pass began
         self._total = sum(weight.size for weight in weights)
-        self._reserves: dict[int, int] = {}  # by the input's size class
-        self._size_class = self._input = self._calm = 0
+        self._reserves = _reserves.Reserves()
+        self._input = 0  # the elements of this pass's
         self._fitted = -1  # the largest input that a pass with gradients has held beside them all
         self._gradients = self._observed = False  # of this pass
         self._strays: list[Weight] = []  # held in order to be written
+        self._wanted: dict[tuple[object, ...], list[Weight]] = {}  # at each point of the pass
+        self._has_changed = True  # since it was planned
         self._retired: list[Weight] = []
         self._ordered: set[int] = set()  # the streams that are after every held weight's arrival
 
@@ -79,6 +73,7 @@ class Streamer:
             self._total -= weight.size
             self._held -= 0 if weight.held is None else weight.size
             weight.retire()
+            self._note_change()
 
     def begin_pass(self, kind: Hashable, guess: list[Weight], elements: int) -> None:
         """For a module's input of so many `elements`."""
@@ -91,7 +86,7 @@ class Streamer:
             if fits and self._gradients:
                 self._fitted = max(self._fitted, self._input)
             self._gradients, self._input = torch.is_grad_enabled(), elements
-            self._size_class = (elements * elements).bit_length()
+            self._reserves.choose(elements)
             kind = kind, self._gradients
             sure = not self._slots.misjudged and self._order.knows(kind)
             self._turn(kind, guess)
@@ -103,6 +98,10 @@ class Streamer:
             if not self._observed:
                 self._follow_arrivals()
                 self.shelf.show(self._gradients)
+
+    def is_tight(self) -> bool:
+        """Without gradients, and with weights that take more than half of the room."""
+        return not self._gradients and 2 * self._total > self.card.capacity()
 
     def _begin_capture(self) -> None:
         for weight in self.weights:
@@ -119,16 +118,19 @@ class Streamer:
         weight.captured = True
 
     def _turn(self, kind: Hashable, guess: list[Weight]) -> None:
+        uses = self._order.uses
         self._order.end_pass(self._observed)
-        self._order.begin_pass(kind, guess)
+        if self._order.begin_pass(kind, guess):
+            self._note_change()
         self._slots.misjudged = False
+        self._has_changed |= uses is not self._order.uses and uses != self._order.uses
         self._drop_retired()
         again = self._is_latest()
         self.card.note_active(self)
-        self._others = self.card.used() - self._held - self._slots.bytes()
+        self._others = self.card.used() - self._held - self._slots.present_bytes()
         if self._held < self._total:
             self._replan(again)
-            self._look_ahead([])
+            self._look_ahead(None)
 
     def _models(self) -> list["Streamer"]:
         return [one for one in self.card.tenants() if isinstance(one, Streamer)]
@@ -138,33 +140,36 @@ class Streamer:
 
     def _replan(self, may_displace: bool = False) -> None:
         """A model that runs twice in a row may take the room of those that have not run since."""
-        capacity = self.card.capacity()
-        smaller = [size for kind, size in self._reserves.items() if kind <= self._size_class]
-        reserve = self._reserves.get(self._size_class) or max(smaller, default=slack(capacity))
-        self._calm = (self._calm + 1) % _CALM_PASSES
-        if not self._calm:
-            self._reserves[self._size_class] = max(reserve * 7 // 8, slack(capacity))
-        self._budget = capacity - self._others - reserve
+        capacity, self._slots.lost = self.card.capacity(), 0
+        budget = capacity - self._others - self._reserves.take(capacity)
+        alone = not may_displace or len(self._models()) == 1
+        close = abs(budget - self._budget) < _reserves.least(capacity) // 2
+        if alone and close and not self._has_changed:
+            return
+        self._budget = budget
         for other in self._models()[:-1] if may_displace else ():
             if self._budget < self._total and other.movable_bytes():
                 freed = other.make_room(self._total - self._budget)
                 self._budget, self._others = self._budget + freed, self._others - freed
-        self._slots.lost = 0
         self._arrange()
         self._pin()
+        self._has_changed = False
 
     def _arrange(self) -> int:
         """Follow the budget, and say how many bytes that has freed."""
         self._slots.each_size = self._order.repeat + 2
-        ranking = _plan.ranked(list(self.weights), self._order.heat)
+        ranking = _plan.ranked(list(self.weights), self._order.uses)
         self._plan = _plan.choose(ranking, self._budget, self._slots.each_size)
         self._slots.window = self._plan.window
+        self._note_change()
         return self._let_go([one for one in self._plan.streamed if one.held is not None])
 
     def _let_go(self, weights: list[Weight]) -> int:
         before = self._held
+        if weights:
+            self.shelf.hide(set(weights))
+            self._note_change()
         for weight in weights:
-            self.shelf.hide(weight)
             self._held -= weight.size if weight.let_go() else 0
         return before - self._held
 
@@ -172,7 +177,8 @@ class Streamer:
         unpinned = [one for one in self._plan.streamed if not one.pinned and one.held is None]
         room = _device.pinned_room() - _LEFT_UNPINNED if unpinned else 0
         for weight in unpinned:
-            if weight.size <= room and weight not in self._slots:
+            if weight.size <= room and weight.can_be_pinned():
+                self._slots.evict(weight)
                 try:
                     weight.pin()
                 except OutOfMemoryError:
@@ -194,14 +200,11 @@ class Streamer:
                 if self._budget <= 0 or len(self._plan.streamed) == len(self.weights):
                     break
             if self._is_latest():
-                self._calm = 0
-                self._reserves[self._size_class] = (
-                    self.card.capacity() - self._others - self._budget
-                )
+                self._reserves.learn(self.card.capacity() - self._others - self._budget)
             return freed
 
     def _take_losses(self) -> int:
-        self._slots.bytes()
+        self._slots.present_bytes()
         lost, self._slots.lost = self._slots.lost, 0
         return lost
 
@@ -210,6 +213,7 @@ class Streamer:
         self._held += weight.size
         self._slots.forget(weight)
         self._ordered.clear()
+        self._note_change()
 
     def _follow_arrivals(self) -> None:
         if (stream := self.card.stream()) not in self._ordered:
@@ -217,9 +221,22 @@ class Streamer:
             _abi.stream_wait(pool, stream, pool, self.card.own_stream)
             self._ordered.add(stream)
 
-    def _look_ahead(self, in_use: list[Weight]) -> None:
-        ahead = (one for one in self._order.ahead() if one.held is None and not one.gone)
-        self._slots.fill([one for one in in_use if one.held is None and not one.gone], ahead)
+    def _note_change(self) -> None:
+        self._wanted.clear()
+        self._has_changed = True
+
+    def _look_ahead(self, current: Weight | None) -> None:
+        in_use = self._order.in_use() if current else []
+        point = (self._order.position, *in_use)
+        if (wanted := self._wanted.get(point)) is None:
+            coming = (
+                [one for one in in_use if one.held is None and not one.gone],
+                (one for one in self._order.ahead() if one.held is None and not one.gone),
+            )
+            wanted = self._slots.choose(*coming)
+            if not current or self._order.expects(current):
+                self._wanted[point] = wanted
+        self._slots.fill(current, wanted)
         if self._slots.lost:
             self.make_room(0)
 
@@ -242,9 +259,10 @@ class Streamer:
             self._note(weight)
             if self._strays:
                 self._drop_strays(weight)
-            weight.refresh()
+            if weight.exported:
+                weight.refresh()
             if weight.held is None:
-                self._look_ahead(self._order.in_use())
+                self._look_ahead(weight)
                 if weight in self._plan.streamed and not writing:
                     return weight.lend(self.card.stream())
                 self._hold(weight)
@@ -267,4 +285,5 @@ class Streamer:
     def on_host(self, weight: Weight) -> torch.Tensor:
         with self.card.lock:
             self._slots.evict(weight)
+            self._has_changed = True
             return weight.on_host()

@@ -45,6 +45,7 @@ class Weight:
         self.size: int = layout.nbytes
         self.pinned = False
         self.written = False  # ever
+        self.exported = False  # the program has been given its home
         self.gone = False  # the model no longer has it
         self.captured = False  # a CUDA graph has its address
         self.held: torch.Tensor | None = None  # its bytes on the GPU, for as long as they are kept
@@ -77,15 +78,21 @@ class Weight:
         """A view of its bytes, which shares their count of writes."""
         return data.view(self.layout.dtype).as_strided(self.layout.size(), self.layout.stride())
 
-    def pin(self) -> None:
-        """While it is off the GPU. A home that somebody may yet write to stays as it is."""
+    def can_be_pinned(self) -> bool:
+        """A home that somebody may yet write to stays as it is."""
         self.refresh()
+        unshared = self._home is not None and holders(self._home.untyped_storage()) == 1
+        return bool(self._file) or unshared
+
+    def pin(self) -> None:
+        """While it is off the GPU."""
         if self._file:
             self.buffer.prefetch(None)
-            self.pinned = True
-        elif self._home is not None and holders(self._home.untyped_storage()) == 1:
+        else:
+            assert self._home is not None
             self.buffer = Buffer.pinned_copy(self._home.data_ptr(), self.size)
-            self._home, self.pinned = None, True
+            self._home, self.exported = None, False
+        self.pinned = True
 
     @torch.inference_mode(False)
     def on_host(self) -> torch.Tensor:
@@ -100,6 +107,7 @@ class Weight:
             ctypes.memmove(home.data_ptr(), pinned.ptr, self.size)
             self._move_home(home)
         assert self._home is not None
+        self.exported = True
         return self.shaped(self._home)
 
     def refresh(self) -> None:

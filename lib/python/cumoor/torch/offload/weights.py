@@ -139,6 +139,7 @@ class _Passes:
         self._streamer = streamer
         self._within: dict[int, list[Weight]] = {}
         self._outermost: int | None = None
+        self._casts_were_cached = False
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a model with offloaded weights cannot be copied: use its state_dict()")
@@ -172,12 +173,19 @@ class _Passes:
         self._leave(module)  # an interrupt skips the other hook
         self._outermost = id(module)
         self._streamer.begin_pass(id(module), self._within[id(module)], elements)
+        # Autocast would keep a copy of every weight that it converts.
+        if torch.is_autocast_enabled(self._streamer.card.device.type) and self._streamer.is_tight():
+            self._casts_were_cached = torch.is_autocast_cache_enabled()
+            torch.set_autocast_cache_enabled(False)
 
     def _leave(self, module: Module, *_: object) -> None:
         if not torch.compiler.is_compiling() and self._outermost == id(module):
             self._outermost = None
+            if self._casts_were_cached:
+                torch.set_autocast_cache_enabled(True)
+            self._casts_were_cached = False
             with self._streamer.card.lock:
-                self._streamer.shelf.hide_all()
+                self._streamer.shelf.hide()
 
 
 def _export(module: Module, state: dict[str, Any], prefix: str, metadata: object) -> None:
