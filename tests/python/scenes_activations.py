@@ -2,6 +2,7 @@
 """offload_activations() with real kernels: the same gradients, in less room."""
 
 import copy
+import itertools
 
 import cumoor
 import offloading
@@ -13,6 +14,7 @@ from offloading import DEVICE, MIB, growth, limit, on_host, peak_of, to_host, us
 from scenes import setup
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from transformers import GPT2Config, GPT2LMHeadModel
 
 WIDTH, ROWS = 32, 8192  # an activation has 1 MiB
 scene = setup(install=False)
@@ -133,6 +135,42 @@ def scene_checkpoints_retained_graphs_and_second_derivatives_agree():
     with offload_activations():
         for _ in range(3):
             assert torch.equal(step(model, run=run), expected)
+
+
+def trains_the_same(model, loss):
+    def gradients():
+        torch.manual_seed(1)
+        model.zero_grad()
+        with torch.autocast(DEVICE, torch.bfloat16, enabled=offloading.ON_GPU):
+            result = loss()
+        result.backward()
+        return [to_host(one.grad) for one in model.parameters()]
+
+    expected = gradients()
+    model.zero_grad()
+    limit(peak_of(gradients) / 1.3)
+    with offload_activations():
+        for _ in range(3):
+            assert all(map(torch.equal, gradients(), expected))
+
+
+@scene
+def scene_a_convolutional_network_trains():
+    offloading.start()
+    layers = ([nn.Conv2d(4, 4, 3, 1, 1), nn.BatchNorm2d(4), nn.ReLU(True)] for _ in range(12))
+    model = nn.Sequential(*itertools.chain(*layers)).to(DEVICE)
+    trains_the_same(model, lambda: model(torch.randn(8, 4, 128, 128, device=DEVICE)).mean())
+
+
+@scene
+def scene_gpt2_trains():
+    offloading.start()
+    config = GPT2Config(
+        vocab_size=64, n_embd=64, n_layer=6, n_head=1, eos_token_id=0, bos_token_id=0
+    )
+    model = GPT2LMHeadModel(config).to(DEVICE)
+    tokens = torch.randint(64, (64, 32), device=DEVICE)
+    trains_the_same(model, lambda: model(tokens, labels=tokens, use_cache=False).loss)
 
 
 @scene
