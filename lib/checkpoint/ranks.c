@@ -80,10 +80,13 @@ static int parts_find(const struct draft *draft, const char *stamp, struct contr
 		parts[rank].path = strdup(PATH("%s/%s", draft->home.s, name.s));
 		if (!parts[rank].path)
 			return fail_no_memory();
-		if (!draft_started(parts[rank].path)) {
-			missing++;
-			first = rank;
-		}
+		errno = ENOENT;
+		if (draft_started(parts[rank].path))
+			continue;
+		if (errno != ENOENT && errno != ESTALE)
+			return fail_last_errno("cannot examine %s", parts[rank].path);
+		missing++;
+		first = rank;
 	}
 	if (missing == ranks)
 		return fail(-ENOENT,
