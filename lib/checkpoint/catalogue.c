@@ -67,7 +67,7 @@ static int drop_repeats(struct catalogue *catalogue)
 
 static int drop_unused_shards(struct catalogue *catalogue)
 {
-	autofree size_t *numbers = calloc(catalogue->shard_count + 1, sizeof(*numbers));
+	size_t *numbers = calloc(catalogue->shard_count + 1, sizeof(*numbers));
 	size_t kept = 0;
 
 	if (!numbers)
@@ -87,6 +87,7 @@ static int drop_unused_shards(struct catalogue *catalogue)
 		placed->shard = numbers[placed->shard];
 		placed->tensor.file = catalogue->shards[placed->shard].owner;
 	}
+	free(numbers);
 	return 0;
 }
 

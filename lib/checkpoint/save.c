@@ -342,29 +342,32 @@ int cumoor_save_slices_async(struct cumoor_device *dev, const char *path,
 	return 0;
 }
 
-static int slices_of_entries(const struct cumoor_entry *entries, size_t count,
-			     struct cumoor_slice **slices)
+/* NULL if there is no memory. */
+static struct cumoor_slice *slices_of(const struct cumoor_entry *entries, size_t count)
 {
-	*slices = calloc(count + 1, sizeof(**slices));
-	if (!*slices)
-		return fail_no_memory();
-	for (size_t i = 0; i < count; i++)
-		(*slices)[i] = (struct cumoor_slice){ .name = entries[i].name,
-						      .dtype = entries[i].dtype,
-						      .shape = entries[i].shape,
-						      .dims = entries[i].dims,
-						      .ptr = (void *)entries[i].ptr };
-	return 0;
+	struct cumoor_slice *slices = calloc(count + 1, sizeof(*slices));
+
+	for (size_t i = 0; slices && i < count; i++)
+		slices[i] = (struct cumoor_slice){ .name = entries[i].name,
+						   .dtype = entries[i].dtype,
+						   .shape = entries[i].shape,
+						   .dims = entries[i].dims,
+						   .ptr = (void *)entries[i].ptr };
+	return slices;
 }
 
 int cumoor_save(struct cumoor_device *dev, const char *path, const struct cumoor_entry *entries,
 		size_t count, const struct cumoor_save_options *options, cumoor_stream s)
 {
-	autofree struct cumoor_slice *slices = NULL;
-	int err = path && (entries || !count) ? slices_of_entries(entries, count, &slices)
-					      : fail_null();
+	struct cumoor_slice *slices;
+	int err;
 
-	return err ? err : cumoor_save_slices(dev, path, slices, count, options, s);
+	if (!path || (!entries && count))
+		return fail_null();
+	slices = slices_of(entries, count);
+	err = slices ? cumoor_save_slices(dev, path, slices, count, options, s) : fail_no_memory();
+	free(slices);
+	return err;
 }
 
 int cumoor_save_async(struct cumoor_device *dev, const char *path,
@@ -372,10 +375,14 @@ int cumoor_save_async(struct cumoor_device *dev, const char *path,
 		      const struct cumoor_save_options *options, cumoor_stream s,
 		      struct cumoor_request **request)
 {
-	autofree struct cumoor_slice *slices = NULL;
-	int err = path && request && (entries || !count)
-			  ? slices_of_entries(entries, count, &slices)
-			  : fail_null();
+	struct cumoor_slice *slices;
+	int err;
 
-	return err ? err : cumoor_save_slices_async(dev, path, slices, count, options, s, request);
+	if (!path || !request || (!entries && count))
+		return fail_null();
+	slices = slices_of(entries, count);
+	err = slices ? cumoor_save_slices_async(dev, path, slices, count, options, s, request)
+		     : fail_no_memory();
+	free(slices);
+	return err;
 }

@@ -159,7 +159,8 @@ static int write_from_device(struct output *output, struct cumoor_device *dev, c
 static int write_acquired(struct output *output, struct cumoor_device *dev, cumoor_stream s,
 			  const struct segment_list *offsets, char *memory)
 {
-	autofree struct segment *segments = calloc(offsets->count, sizeof(*segments));
+	struct segment *segments = calloc(offsets->count, sizeof(*segments));
+	int err;
 
 	if (!segments)
 		return fail_no_memory();
@@ -168,8 +169,10 @@ static int write_acquired(struct output *output, struct cumoor_device *dev, cumo
 		segments[i].ptr = memory + (uintptr_t)segments[i].ptr;
 		segments[i].host = !dev;
 	}
-	return dev ? write_from_device(output, dev, s, segments, offsets->count)
-		   : write_transfer(output, NULL, NULL, segments, offsets->count, NULL);
+	err = dev ? write_from_device(output, dev, s, segments, offsets->count)
+		  : write_transfer(output, NULL, NULL, segments, offsets->count, NULL);
+	free(segments);
+	return err;
 }
 
 static cumoor_stream stream_on(const struct writer *writer, const struct cumoor_device *dev)

@@ -141,33 +141,42 @@ static bool members_make(struct member *members, const struct cumoor_tensor **te
 	return any;
 }
 
-int arrays_assemble(const struct cumoor_tensor **tensors, size_t *count, bool strict,
-		    struct sliced_array **arrays)
+/* This leaves NULL in the place of each tensor that is dropped. */
+static int groups_replace(const struct cumoor_tensor **tensors, struct member *members,
+			  size_t count, bool strict, struct sliced_array **arrays)
 {
-	autofree struct member *members = calloc(*count + 1, sizeof(*members));
-	size_t kept = 0;
-
-	if (!members)
-		return fail_no_memory();
-	if (!members_make(members, tensors, *count))
-		return 0;
-	qsort(members, *count, sizeof(*members), by_array);
-	for (size_t first = 0, end; first < *count; first = end) {
+	qsort(members, count, sizeof(*members), by_array);
+	for (size_t first = 0, end; first < count; first = end) {
 		int err = 0;
 
-		for (end = first + 1;
-		     end < *count && !compare_arrays(&members[first], &members[end]);)
+		end = first + 1;
+		while (end < count && !compare_arrays(&members[first], &members[end]))
 			end++;
 		if (members[end - 1].is_slice)
 			err = group_replace(tensors, &members[first], end - first, arrays);
 		if (err && (strict || err != -EINVAL))
 			return err;
 	}
+	return 0;
+}
+
+int arrays_assemble(const struct cumoor_tensor **tensors, size_t *count, bool strict,
+		    struct sliced_array **arrays)
+{
+	struct member *members = calloc(*count + 1, sizeof(*members));
+	size_t kept = 0;
+	int err = 0;
+
+	if (!members)
+		return fail_no_memory();
+	if (members_make(members, tensors, *count))
+		err = groups_replace(tensors, members, *count, strict, arrays);
+	free(members);
 	for (size_t i = 0; i < *count; i++)
 		if (tensors[i])
 			tensors[kept++] = tensors[i];
 	*count = kept;
-	return 0;
+	return err;
 }
 
 void arrays_free(struct sliced_array *arrays)
@@ -185,7 +194,7 @@ void arrays_free(struct sliced_array *arrays)
 
 int arrays_check(const struct cumoor_tensor *first, size_t count, size_t stride)
 {
-	autofree const struct cumoor_tensor **tensors =
+	const struct cumoor_tensor **tensors =
 		calloc(count + 1, sizeof(const struct cumoor_tensor *));
 	struct sliced_array *arrays = NULL;
 	int err;
@@ -196,5 +205,6 @@ int arrays_check(const struct cumoor_tensor *first, size_t count, size_t stride)
 		tensors[i] = (const struct cumoor_tensor *)((const char *)first + i * stride);
 	err = arrays_assemble(tensors, &count, true, &arrays);
 	arrays_free(arrays);
+	free(tensors);
 	return err;
 }
