@@ -95,6 +95,7 @@ def test_the_load_benchmark_reports_and_cleans_up(cumoor):
     assert cached["link_share"] == pytest.approx(100 * cached["gbps"] / cached["link_gbps"])
     assert 0 < cached["pinned_mib"] <= 256 and len(result["small_tensors"]) == 4
     assert cached["first_share"] == pytest.approx(100 * cached["first_gbps"] / cached["gbps"])
+    assert result["checksums"]["checked_gbps"] > 0
     assert result["tmpfs"]["gigabytes"] == cached["gigabytes"]
     assert not os.listdir()
 

@@ -105,6 +105,42 @@ static void load_all(struct job *job, char **paths)
 		fputc('\n', stderr);
 }
 
+static void report_difference(const struct cumoor_tensor *tensor)
+{
+	check(cumoor_tensor_check(tensor));
+	die("%s: tensor \"%s\" differs between the device and the file", tensor->file,
+	    tensor->name);
+}
+
+/* An array that is stored as slices has no one place in a file, so it is loaded to the host. */
+static void verify_slices(const struct job *job, const struct weights *model,
+			  const struct cumoor_part *part)
+{
+	const struct cumoor_tensor *tensor = part->tensor;
+	uint64_t *start = allocate(2 * tensor->dims, sizeof(*start)), *count = start + tensor->dims;
+	uint64_t row_bits = tensor->bytes * 8 / tensor->shape[0];
+	uint64_t least = row_bits % 8 ? 8 : 1,
+		 step = larger(CHUNK * 8 / row_bits / least, 1) * least;
+	size_t room = smaller(step * row_bits / 8, part->bytes);
+	char *from_file = allocate(room, 2), *from_device = from_file + room;
+	struct cumoor_slice slice = { tensor->name, tensor->dtype, tensor->shape,   tensor->dims,
+				      start,	    count,	   .ptr = from_file };
+
+	memcpy(count, tensor->shape, tensor->dims * sizeof(*count));
+	start[0] = part->sliced ? part->start : 0;
+	for (size_t at = 0; at < part->bytes; at += room, start[0] += step) {
+		size_t size = smaller(room, part->bytes - at);
+
+		count[0] = size * 8 / row_bits;
+		check(cumoor_load_slices(NULL, model->model, &slice, 1, NULL, NULL, NULL));
+		check(cumoor_copy(job->dev, from_device, (char *)part->ptr + at, size, NULL));
+		if (memcmp(from_device, from_file, size) != 0)
+			report_difference(tensor);
+	}
+	free(from_file);
+	free(start);
+}
+
 /* By plain pread, so that the check shares no code with the load. */
 static void verify_chunk(const struct job *job, const struct cumoor_part *part, uint64_t at,
 			 size_t size)
@@ -120,11 +156,8 @@ static void verify_chunk(const struct job *job, const struct cumoor_part *part, 
 			    n ? strerror(errno) : "it has become shorter");
 		got += n;
 	}
-	if (!memcmp(job->from_device, job->from_file, size))
-		return;
-	check(cumoor_tensor_check(tensor));
-	die("%s: tensor \"%s\" differs between the device and the file", tensor->file,
-	    tensor->name);
+	if (memcmp(job->from_device, job->from_file, size) != 0)
+		report_difference(tensor);
 }
 
 /* Two models may use one name. The later one's then has its path in front. */
@@ -157,9 +190,11 @@ static void read_back(const struct job *job, const struct weights *model,
 		check(cumoor_copy(job->dev, job->from_device, (char *)part->ptr + at, size, NULL));
 		if (job->digest)
 			crc = crc32(crc, job->from_device, size);
-		if (job->verify)
+		if (job->verify && !part->tensor->slices)
 			verify_chunk(job, part, at, size);
 	}
+	if (job->verify && part->tensor->slices && part->bytes)
+		verify_slices(job, model, part);
 	if (job->digest)
 		record_crc(job, model, part->tensor->name, crc);
 }
@@ -174,6 +209,44 @@ static void read_all_back(struct job *job)
 			read_back(job, &job->models[i], &job->models[i].parts[j]);
 	free(job->from_device);
 	free(job->from_file);
+}
+
+/* For each reason why tensors could not be checked for damage, how many. */
+static json_t *count_unchecked(const struct job *job, size_t *checked)
+{
+	json_t *reasons = json_object();
+
+	*checked = 0;
+	for (size_t i = 0; i < job->count; i++) {
+		for (size_t j = 0; j < job->models[i].count; j++) {
+			const char *why = job->models[i].parts[j].tensor->unchecked;
+
+			if (why)
+				json_object_set_new(reasons, why,
+						    json_integer(json_integer_value(json_object_get(
+									 reasons, why)) +
+								 1));
+			else
+				++*checked;
+		}
+	}
+	return reasons;
+}
+
+static void print_verdict(const struct job *job)
+{
+	size_t checked;
+	json_t *reasons = count_unchecked(job, &checked), *count;
+	const char *why;
+
+	puts("Verified the copy: every byte on the device equals the file's");
+	if (checked)
+		printf("Checked for damage: %zu of %zu tensors match the checksums that were saved\n",
+		       checked, job->tensors);
+	json_object_foreach(reasons, why, count)
+		printf("Not checked for damage: %lld of %zu tensors (%s)\n",
+		       json_integer_value(count), job->tensors, why);
+	json_decref(reasons);
 }
 
 static void print_result(const struct job *job)
@@ -193,7 +266,7 @@ static void print_result(const struct job *job)
 	       device_info(job->device).name, job->seconds,
 	       (double)job->bytes / job->seconds / 1e9);
 	if (job->verify)
-		puts("Verified: every byte on the device equals the file's");
+		print_verdict(job);
 }
 
 static void print_result_json(const struct job *job)
@@ -207,8 +280,13 @@ static void print_result_json(const struct job *job)
 		json_object_set_new(result, "rank", json_integer(job->rank));
 		json_object_set_new(result, "ranks", json_integer(job->ranks));
 	}
-	if (job->verify)
+	if (job->verify) {
+		size_t checked;
+
 		json_object_set_new(result, "verified", json_true());
+		json_object_set_new(result, "unchecked", count_unchecked(job, &checked));
+		json_object_set_new(result, "checked", json_integer((json_int_t)checked));
+	}
 	if (job->digest)
 		json_object_set(result, "crc32", job->crcs);
 	print_json(result);
@@ -326,7 +404,8 @@ const struct command load_command = {
 	"Load models into device memory, and say how long it took. A PATH is a\n"
 	".safetensors file, a .safetensors.index.json, or a model's folder.\n"
 	"\n"
-	"  --verify     read everything back, and compare it with the files\n"
+	"  --verify     read everything back, compare it with the files, and say which\n"
+	"               tensors had checksums, which every load checks\n"
 	"  --digest     print each tensor's CRC-32, as read back from the device\n"
 	"  --list       list the tensors without loading them\n"
 	"  --shard      load only this rank's rows of each tensor; --shard=1/4 names\n"

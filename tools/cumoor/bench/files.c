@@ -68,6 +68,9 @@ static const struct cumoor_tensor *next_file(const struct cumoor_model *model, s
 {
 	const struct cumoor_tensor *first = cumoor_model_tensor(model, *index), *tensor;
 
+	if (first && first->slices)
+		die("%s: tensor \"%s\" is stored as slices: name a model of whole tensors",
+		    first->file, first->name);
 	while (first && (tensor = cumoor_model_tensor(model, *index)) && tensor->fd == first->fd)
 		++*index;
 	return first;

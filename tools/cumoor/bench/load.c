@@ -66,6 +66,50 @@ static void measure_cached(struct bench *bench, struct subject *subject)
 	bench_result(bench, "pinned_mib", "pinned at most", (double)pinned / MIB, "MiB");
 }
 
+/* The same tensors in a file that cumoor has saved, and which therefore has checksums. */
+static const char *save_copy(const struct subject *subject)
+{
+	struct cumoor_entry *entries;
+	struct weights weights;
+
+	weights_open(&weights, subject->path);
+	weights_load(&weights, subject->dev, NULL, NULL);
+	entries = weights_entries(&weights);
+	check(cumoor_save(subject->dev, scratch_copy(), entries, weights.count, NULL, NULL));
+	free(entries);
+	weights_close(&weights, subject->dev);
+	return scratch_copy();
+}
+
+static double time_second_load(void *pair)
+{
+	return time_load((struct subject *)pair + 1);
+}
+
+/* Both files come into the cache in one way, since the size of its folios bears on the speed. */
+static void measure_checksums(struct bench *bench, const struct subject *subject)
+{
+	struct subject pair[2] = { *subject, *subject };
+	double medians[2];
+
+	pair[1].path = save_copy(subject);
+	check(cumoor_model_open(pair[1].path, &pair[1].model));
+	for (size_t i = 0; i < 2; i++) {
+		model_uncache(pair[i].model);
+		model_cache(pair[i].model);
+		time_load(&pair[i]);
+	}
+	bench_in_turn(bench, time_load, time_second_load, pair, medians);
+	cumoor_model_close(pair[1].model);
+	scratch_clear(pair[1].path);
+	bench_section(bench, "checksums");
+	bench_result(bench, "unchecked_gbps", "cached loads, with none",
+		     pair[0].gigabytes / medians[0], "GB/s");
+	bench_result(bench, "checked_gbps", "cached loads that check them",
+		     pair[1].gigabytes / medians[1], "GB/s");
+	bench_result(bench, "cost", "  more time", 100 * (medians[1] / medians[0] - 1), "%");
+}
+
 /* A memfd is on tmpfs, but cannot be left behind, and is not bound by the size of /dev/shm. */
 static int copy_to_tmpfs(int fd)
 {
@@ -182,6 +226,8 @@ static int run(int argc, char **argv)
 					    : scratch_model(bench.size ? bench.size : 8 * GIB, 0);
 	check(cumoor_model_open(subject.path, &subject.model));
 	measure_cached(&bench, &subject);
+	if (!bench.argument_count)
+		measure_checksums(&bench, &subject);
 	if (!bench.quick) {
 		measure_tmpfs(&bench, &subject);
 		measure_uncached(&bench, &subject);
@@ -199,7 +245,8 @@ const struct command bench_load_command = {
 	"\n"
 	"Load a model from the page cache, tmpfs and the disk, and measure the link's and\n"
 	"the disk's own rates in the same run. This drops the model from the page cache.\n"
-	"With no PATH it writes a model of its own in TMPDIR or /var/tmp.\n"
+	"With no PATH it writes a model of its own in TMPDIR or /var/tmp, and also\n"
+	"measures what checksums cost, on a second copy that has them.\n"
 	"\n"
 	"  --size SIZE  make that model this large, not 8G\n"
 	"  --quick      only the cached loads\n" BENCH_OPTIONS_HELP "\n"

@@ -31,14 +31,7 @@ static void subject_open(struct subject *subject, struct cumoor_device *dev, con
 		die("%s has no bytes to save", model);
 	weights_load(&subject->weights, dev, NULL, NULL);
 	subject->gigabytes = (double)weights->bytes / 1e9;
-	subject->entries = allocate(weights->count, sizeof(*subject->entries));
-	for (size_t i = 0; i < weights->count; i++) {
-		const struct cumoor_tensor *tensor = weights->parts[i].tensor;
-
-		subject->entries[i] =
-			(struct cumoor_entry){ tensor->name, tensor->dtype, tensor->shape,
-					       tensor->dims, weights->parts[i].ptr };
-	}
+	subject->entries = weights_entries(weights);
 }
 
 static void subject_close(struct subject *subject)
@@ -60,6 +53,13 @@ static double time_replacing(void *data)
 static double time_save(void *data)
 {
 	scratch_clear(((const struct subject *)data)->path);
+	return time_replacing(data);
+}
+
+/* No earlier checkpoint is still being deleted, as when a job saves now and then. */
+static double time_replacing_at_rest(void *data)
+{
+	time_save(data);
 	return time_replacing(data);
 }
 
@@ -128,8 +128,15 @@ static void measure_durable(struct bench *bench, struct subject *subject)
 	bench_result(bench, "gbps", "saves", rate, "GB/s");
 	if (disk > 0)
 		bench_result(bench, "disk_share", "  of the disk", 100 * rate / disk, "%");
-	bench_result(bench, "replacing_gbps", "saves that replace a checkpoint",
-		     subject->gigabytes / bench_median(bench, time_replacing, subject), "GB/s");
+	rate = subject->gigabytes / bench_median(bench, time_replacing_at_rest, subject);
+	bench_result(bench, "replacing_gbps", "saves that replace a checkpoint", rate, "GB/s");
+	if (disk > 0)
+		bench_result(bench, "replacing_share", "  of the disk", 100 * rate / disk, "%");
+	rate = subject->gigabytes / bench_median(bench, time_replacing, subject);
+	bench_result(bench, "back_to_back_gbps", "the same, with no pause between them", rate,
+		     "GB/s");
+	if (disk > 0)
+		bench_result(bench, "back_to_back_share", "  of the disk", 100 * rate / disk, "%");
 	bench_result(bench, "host_mib", "host memory", memory, "MiB");
 }
 

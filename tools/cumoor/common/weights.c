@@ -53,6 +53,19 @@ void weights_load(struct weights *weights, struct cumoor_device *dev, cumoor_pro
 	check(cumoor_sync(dev, NULL));
 }
 
+struct cumoor_entry *weights_entries(const struct weights *weights)
+{
+	struct cumoor_entry *entries = allocate(weights->count, sizeof(*entries));
+
+	for (size_t i = 0; i < weights->count; i++) {
+		const struct cumoor_tensor *tensor = weights->parts[i].tensor;
+
+		entries[i] = (struct cumoor_entry){ tensor->name, tensor->dtype, tensor->shape,
+						    tensor->dims, weights->parts[i].ptr };
+	}
+	return entries;
+}
+
 void weights_close(struct weights *weights, struct cumoor_device *dev)
 {
 	for (size_t i = 0; i < weights->count; i++)

@@ -26,6 +26,9 @@ void weights_load(struct weights *weights, struct cumoor_device *dev, cumoor_pro
 		  void *data);
 
 /* Free its blocks and close it. */
+/* To save them with, once they are loaded whole. The caller frees these. */
+struct cumoor_entry *weights_entries(const struct weights *weights);
+
 void weights_close(struct weights *weights, struct cumoor_device *dev);
 
 #endif
