@@ -1,10 +1,15 @@
 test_sources += files(
   'background.c',
+  'buffers.c',
   'checkpoint.c',
+  'damage.c',
+  'disposal.c',
   'faults.c',
+  'killed_rank.c',
   'leftovers.c',
   'permissions.c',
   'races.c',
   'replace.c',
   'save.c',
+  'slices.c',
 )

@@ -5,6 +5,7 @@ test_sources += files(
   'read.c',
   'ring.c',
   'save.c',
+  'slices.c',
   'soak.c',
   'spill.c',
   'suspend.c',

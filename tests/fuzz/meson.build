@@ -17,7 +17,7 @@ foreach name, objects : {
     include_directories: fuzz_include,
     objects: objects,
     link_with: fuzz_shared,
-    dependencies: [cumoor, jansson, zlib],
+    dependencies: [cumoor, jansson, zlib, libxxhash.partial_dependency(compile_args: true, includes: true)],
     link_args: fuzzing ? '-fsanitize=fuzzer' : [],
   )
 endforeach

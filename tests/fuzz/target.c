@@ -63,19 +63,47 @@ static void check_shares(const struct cumoor_tensor *tensor, unsigned int dim)
 	REQUIRE(bytes == tensor->bytes);
 }
 
+static void check_place(const struct cumoor_tensor *tensor, const struct cumoor_tensor *before)
+{
+	struct stat st;
+
+	REQUIRE(!fstat(tensor->fd, &st) && tensor->offset <= (uint64_t)st.st_size);
+	REQUIRE(tensor->bytes <= st.st_size - tensor->offset);
+	if (before && before->fd == tensor->fd)
+		REQUIRE(before->offset + before->bytes <= tensor->offset);
+}
+
+/* A load sets every byte, whatever was there before. It fails just where a verify does. */
+static void check_load(const struct cumoor_model *model, const struct cumoor_tensor *tensor)
+{
+	static unsigned char first[4096], second[sizeof(first)];
+	struct cumoor_slice slice = { tensor->name, tensor->dtype, tensor->shape, tensor->dims,
+				      .ptr = first };
+	int err;
+
+	if (tensor->bytes > sizeof(first) || tensor->bits < 8 || tensor->slices > 4 ||
+	    tensor->dims > 32)
+		return;
+	memset(first, 1, tensor->bytes);
+	memset(second, 2, tensor->bytes);
+	err = cumoor_load_slices(NULL, model, &slice, 1, NULL, NULL, NULL);
+	REQUIRE((!err || err == -EBADMSG) && cumoor_tensor_verify(tensor) == err);
+	slice.ptr = second;
+	REQUIRE(cumoor_load_slices(NULL, model, &slice, 1, NULL, NULL, NULL) == err);
+	REQUIRE(!memcmp(first, second, tensor->bytes));
+}
+
 static void check_tensor(const struct cumoor_model *model, size_t index)
 {
 	const struct cumoor_tensor *tensor = cumoor_model_tensor(model, index), *found,
 				   *before = cumoor_model_tensor(model, index - 1);
 	uint64_t bits = tensor->bits;
-	struct stat st;
 
 	REQUIRE(!cumoor_model_find(model, tensor->name, &found) && found == tensor);
 	REQUIRE(!strncmp(tensor->file, folder, strlen(folder)) && !strstr(tensor->file, "/../"));
-	REQUIRE(!fstat(tensor->fd, &st) && tensor->offset <= (uint64_t)st.st_size);
-	REQUIRE(tensor->bytes <= st.st_size - tensor->offset);
-	if (before && before->fd == tensor->fd)
-		REQUIRE(before->offset + before->bytes <= tensor->offset);
+	if (!tensor->slices)
+		check_place(tensor, before);
+	check_load(model, tensor);
 	for (size_t i = 0; i < tensor->dims; i++)
 		bits *= tensor->shape[i];
 	REQUIRE(bits == 8 * tensor->bytes);
