@@ -14,7 +14,9 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 
 *load* [*--verify*] [*--digest*] [*--list*] [*--shard*[=_RANK_/_RANKS_]] [*--device* _N_] [*--json*] _PATH_...
 	Load safetensors files, indexes or model folders into device memory. With
-	*--shard*, each rank of a job loads only its rows of each tensor.
+	*--shard*, each rank of a job loads only its rows of each tensor. Files that
+	cumoor has saved have checksums, and a mismatch is an error. *--verify* also
+	compares the device with the files, and says how many tensors had checksums.
 
 *run* [_OPTIONS_] [*--*] _COMMAND_ [_ARGUMENT_...]
 	Start one rank of a job: pick its GPU, bind it to cores and memory next to
