@@ -2,6 +2,7 @@
 #include "checkpoint/slice.h"
 
 #include "sys/error.h"
+#include "sys/process.h"
 #include "sys/size.h"
 
 static int check_buffer(const struct cumoor_slice *slice, uint64_t reach)
@@ -28,8 +29,11 @@ int slice_check_memory(struct cumoor_device *dev, const struct cumoor_slice *sli
 		return check_buffer(slice, all.size);
 	if (slice->offset)
 		return fail(-EINVAL, "it has an offset but no buffer: add that to its address");
-	/* Without a device, one that is open anyway can still tell that it is not the host's. */
-	err = segment_classify(dev ? dev : device_first_open(), &all);
+	/*
+	 * Without a device, one that is open anyway can still tell that it is not the host's. But a
+	 * forked child must not ask the driver, and has no device memory.
+	 */
+	err = segment_classify(dev || process_check() ? dev : device_first_open(), &all);
 	if (!err && !all.host && !dev)
 		return fail(-EINVAL, "it is in device memory, but the device is NULL");
 	*host = all.host;

@@ -8,6 +8,7 @@ library_sources += files(
   'json.c',
   'load/load.c',
   'load/parts.c',
+  'load/plain.c',
   'load/reading.c',
   'model.c',
   'name_list.c',

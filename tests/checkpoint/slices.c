@@ -36,6 +36,7 @@ struct box {
 };
 
 static uint64_t state;
+static bool forked; /* after the first use, so all boxes are on the host */
 
 static uint64_t below(uint64_t bound)
 {
@@ -94,7 +95,7 @@ static void box_place(struct box *box, const struct array *array, bool filled)
 	box->expected = memset(malloc(box->size), FILLER, box->size);
 	if (filled)
 		fill_from(box, array, 0, 0, 0);
-	box->place = below(3);
+	box->place = forked ? ON_HOST : below(3);
 	box->slice = (struct cumoor_slice){
 		"u",	    array->dtype, array->shape, array->dims, box->start,
 		box->count, box->strides, NULL,		NULL,	     0
@@ -108,7 +109,10 @@ static void box_place(struct box *box, const struct array *array, bool filled)
 			box->place == ON_HOST ? malloc(box->size) : alloc(box->size, NULL);
 		box->slice.ptr = (char *)ptr + box->lead;
 	}
-	OK(cumoor_copy(dev, ptr, box->expected, box->size, NULL));
+	if (forked)
+		memcpy(ptr, box->expected, box->size);
+	else
+		OK(cumoor_copy(dev, ptr, box->expected, box->size, NULL));
 	if (box->place == IN_BUFFER)
 		let_go(dev, box->slice.buffer, CUMOOR_OVERWRITE, NULL);
 	if (!filled)
@@ -180,23 +184,29 @@ static void save_divided(const struct array *array)
 		box_check_and_free(&boxes[i]);
 }
 
-static void load_divided(const struct array *array)
+static void load_boxes(const struct array *array, const struct cumoor_model *model)
 {
 	struct cumoor_slice slices[MOST_BOXES];
 	struct box boxes[MOST_BOXES];
 	size_t count = divide(array, boxes);
-	struct cumoor_model *model;
-	struct cumoor_part whole = { 0 };
 
 	for (size_t i = 0; i < count; i++) {
 		box_place(&boxes[i], array, false);
 		slices[i] = boxes[i].slice;
 	}
-	OK(cumoor_model_open("f", &model));
-	ck_assert_uint_eq(cumoor_model_count(model), 1);
-	OK(cumoor_load_slices(dev, model, slices, count, NULL, NULL, NULL));
+	OK(cumoor_load_slices(forked ? NULL : dev, model, slices, count, NULL, NULL, NULL));
 	for (size_t i = 0; i < count; i++)
 		box_check_and_free(&boxes[i]);
+}
+
+static void load_divided(const struct array *array)
+{
+	struct cumoor_model *model;
+	struct cumoor_part whole = { 0 };
+
+	OK(cumoor_model_open("f", &model));
+	ck_assert_uint_eq(cumoor_model_count(model), 1);
+	load_boxes(array, model);
 	OK(cumoor_model_find(model, "u", &whole.tensor));
 	ck_assert(!whole.tensor->unchecked && !strcmp(whole.tensor->dtype, array->dtype));
 	OK(cumoor_load(dev, &whole, 1, NULL, NULL, NULL));
@@ -219,6 +229,30 @@ TEST_LOOP(any_boxes_come_back_however_the_array_was_divided, 3)
 
 		save_divided(&array);
 		load_divided(&array);
+	}
+}
+
+static struct array latest;
+
+static void load_in_child(void)
+{
+	struct cumoor_model *model;
+
+	forked = true;
+	OK(cumoor_model_open("f", &model));
+	load_boxes(&latest, model);
+	OK(cumoor_tensor_verify(cumoor_model_tensor(model, 0)));
+}
+
+TEST(a_forked_child_loads_any_boxes_into_host_memory)
+{
+	state = configure_seed(4);
+	enter_scratch_in_memory();
+	start();
+	for (int turn = 0; turn < affordable(15); turn++) {
+		latest = array_new();
+		save_divided(&latest);
+		ck_assert_int_eq(run_in_child(load_in_child), 0);
 	}
 }
 

@@ -348,13 +348,16 @@ def test_it_all_works_without_safetensors():
     assert python(script).stdout == "m has no tensor 'none'\n"
 
 
-def test_the_cpu_needs_no_device_even_in_a_forked_child():
+def test_the_cpu_needs_no_device_even_in_a_forked_child(tensors):
+    ours.save_file(tensors, "damaged")
+    damage("damaged", "größer")
     script = """
         import os, torch, cumoor, cumoor.torch
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork
         nets = torch.nn.Linear(2, 3), torch.nn.Linear(2, 3)
         cumoor.torch.save_model(nets[0], "net")
         cumoor.torch.save_file(cumoor.torch.load_file("m"), "early")
+        cumoor.torch.save_file({"u[0:1] of [2]": torch.ones(1), "u[1:2] of [2]": torch.ones(1)}, "u")
         cumoor.load("m")
         opened = cumoor.torch.safe_open("early", backend="pread")
         if not os.fork():
@@ -362,7 +365,11 @@ def test_the_cpu_needs_no_device_even_in_a_forked_child():
             assert opened.get_slice("größer")[5:].equal(loaded["größer"][5:])
             cumoor.torch.load_model(nets[1], "net")
             assert nets[0].weight.equal(nets[1].weight)
-            print(loaded["scalar"].item(), flush=True)
+            assert cumoor.torch.load_file("u")["u"].tolist() == [1, 1]
+            try:
+                cumoor.torch.load_file("damaged")
+            except cumoor.Error:
+                print(loaded["scalar"].item(), flush=True)
             os._exit(0)
         os.wait()
     """

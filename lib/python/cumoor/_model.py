@@ -2,7 +2,6 @@
 """Open safetensors models, and loading their tensors into device memory."""
 
 import ctypes
-import errno
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -16,18 +15,6 @@ Path = str | os.PathLike[str]
 # The first batch is small so that reading starts soon, and the others large so that they are few.
 FIRST_BATCH_BYTES = 128 << 20
 BATCH_GROWTH = 4
-
-# A child that was forked after the library's first use, as a DataLoader's worker is, may still
-# open models and read their descriptors. But the library does not load for it.
-library_loads = True
-
-
-def _note_fork() -> None:
-    global library_loads
-    library_loads = _abi.place_set(None) != -errno.ECHILD
-
-
-os.register_at_fork(after_in_child=_note_fork)
 
 
 class _Handle:
@@ -53,11 +40,7 @@ class Stored:
         self.offset: int = record.offset
         self.bytes: int = record.bytes
         self.is_sliced = bool(record.slices)  # and then it has no descriptor
-        self._has_checksums = record.unchecked is None
-
-    @property
-    def is_checked(self) -> bool:
-        return self._has_checksums and library_loads
+        self.is_checked = record.unchecked is None
 
     def __str__(self) -> str:
         return f'{os.fsdecode(self.pointer.contents.file)}: tensor "{self.name}"'

@@ -7,6 +7,7 @@
 
 #include "platform/pause.h"
 #include "pool/alloc.h"
+#include "safetensors/load/plain.h"
 #include "stage/stager.h"
 #include "sys/process.h"
 #include "sys/settings.h"
@@ -16,6 +17,14 @@
 /* How much is allocated before the workers are told. */
 #define STEP_BYTES (8 * MIB)
 #define STEP_SEGMENTS 4096
+
+char *load_address(const struct load *load, const struct extent *extent,
+		   const struct segment *segment)
+{
+	if (segment->tally_only)
+		return NULL;
+	return (char *)load->targets[extent->owner].ptr + (uintptr_t)segment->ptr;
+}
 
 /* Without @addressed, the segments have no address until extent_place(). */
 static int transfer_make(struct load *load, bool addressed)
@@ -30,11 +39,7 @@ static int transfer_make(struct load *load, bool addressed)
 		for (size_t j = 0; j < extent->count && !err; j++) {
 			struct segment segment = reading->segments.items[extent->first + j];
 
-			if (addressed && !segment.tally_only)
-				segment.ptr = (char *)load->targets[extent->owner].ptr +
-					      (uintptr_t)segment.ptr;
-			else
-				segment.ptr = NULL;
+			segment.ptr = addressed ? load_address(load, extent, &segment) : NULL;
 			err = transfer_add(load->transfer, segment, extent->stored->fd,
 					   extent->stored->file);
 		}
@@ -43,12 +48,12 @@ static int transfer_make(struct load *load, bool addressed)
 	return err ? err : reading_check_versions(reading);
 }
 
-static int report(struct load *load)
+int load_report(struct load *load, uint64_t done)
 {
 	if (!load->progress || now_ns() - load->reported_ns < PROGRESS_NS)
 		return 0;
 	load->reported_ns = now_ns();
-	if (load->progress(load->transfer->request.moved, load->reading.wanted, load->data))
+	if (load->progress(done, load->reading.wanted, load->data))
 		return 0;
 	return fail(-ECANCELED, "the load was cancelled");
 }
@@ -69,8 +74,9 @@ static int extent_place(struct load *load, const struct extent *extent, struct s
 		target->allocated = true;
 	}
 	for (size_t i = 0; i < extent->count; i++) {
+		/* A worker may already have one that goes nowhere. */
 		if (!offsets[i].tally_only)
-			segments[i].ptr = (char *)target->ptr + (uintptr_t)offsets[i].ptr;
+			segments[i].ptr = load_address(load, extent, &offsets[i]);
 		*bytes += offsets[i].size * offsets[i].rows;
 	}
 	return 0;
@@ -96,7 +102,7 @@ static int place_all(struct load *load)
 		allowed = placed;
 		bytes = 0;
 		dispatcher_allow(load->transfer, allowed);
-		err = report(load);
+		err = load_report(load, load->transfer->request.moved);
 	}
 	return err;
 }
@@ -105,7 +111,7 @@ static int place_all(struct load *load)
 static int load_end(struct load *load, int err)
 {
 	while (!err && !dispatcher_wait(load->transfer, PROGRESS_NS))
-		err = report(load);
+		err = load_report(load, load->transfer->request.moved);
 	if (!err)
 		err = reading_check_versions(&load->reading);
 	if (!err && !load->transfer->request.result)
@@ -143,7 +149,7 @@ static int run_with_device(struct load *load)
 static int run_without_device(struct load *load)
 {
 	struct stager *stager = NULL;
-	int err = process_check() ?: settings_load() ?: transfer_make(load, true);
+	int err = settings_load() ?: transfer_make(load, true);
 
 	if (!err && !transfer_is_small(load->transfer))
 		err = stager_hold(NULL, &stager);
@@ -155,6 +161,15 @@ static int run_without_device(struct load *load)
 	return err;
 }
 
+/* For a forked child, such as a DataLoader's worker, and for a process that is exiting. */
+static int run_without_workers(struct load *load)
+{
+	const struct reading *reading = &load->reading;
+	int err = reading_check_versions(reading) ?: load_plainly(load);
+
+	return err ? err : reading_check_versions(reading) ?: reading_verify(reading);
+}
+
 int load_run(struct load *load)
 {
 	int err;
@@ -163,7 +178,7 @@ int load_run(struct load *load)
 	if (!load->reading.segments.count)
 		return 0;
 	if (!load->dev)
-		return run_without_device(load);
+		return process_check() ? run_without_workers(load) : run_without_device(load);
 	err = run_with_device(load);
 	if (err)
 		free_new_blocks(load);

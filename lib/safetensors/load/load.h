@@ -26,6 +26,13 @@ struct load {
 	uint64_t reported_ns;
 };
 
+/* Where one of @extent's segments goes, once its target has memory. NULL if it goes nowhere. */
+char *load_address(const struct load *load, const struct extent *extent,
+		   const struct segment *segment);
+
+/* Tell the caller now and then that @done bytes have come. -ECANCELED if it has had enough. */
+int load_report(struct load *load, uint64_t done);
+
 /* Read and check it all. After a failure no new block stays allocated. */
 int load_run(struct load *load);
 

@@ -111,13 +111,31 @@ static struct admission *add(const struct stat *st, int fd)
 	return admission;
 }
 
+static void lock_for_fork(void)
+{
+	mutex_lock(&lock);
+}
+
+static void unlock_after_fork(void)
+{
+	mutex_unlock(&lock);
+}
+
+/* A child may open models, whatever its parent's other threads were doing. */
+static void watch_forks(void)
+{
+	pthread_atfork(lock_for_fork, unlock_after_fork, unlock_after_fork);
+}
+
 static struct admission *hold(int fd, bool create, bool fits)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	struct admission *admission;
 	struct stat st;
 
 	if (fstat(fd, &st))
 		return NULL;
+	pthread_once(&once, watch_forks);
 	mutex_lock(&lock);
 	admission = look_up(&st);
 	if (!admission && create)

@@ -100,12 +100,7 @@ class Reader:
     @_errors.reading
     def fill(self, slices: Iterable[Slice]) -> None:
         """As copy_() from the stored boxes would, but all at once and in place where it can."""
-        if _model.library_loads:
-            _fill.fill(self.model, slices)
-            return
-        for name, tensor, _, start in slices:
-            box = tuple(map(lambda at, count: slice(at, at + count), start or (), tensor.shape))
-            tensor.detach().copy_(self.read_part(self.find(name), box, _CPU))
+        _fill.fill(self.model, slices)
 
     def _read_cut(self, stored: Stored, cut: Cut | None, device: torch.device) -> torch.Tensor:
         queue = _queues.queue_of(device)
