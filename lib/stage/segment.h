@@ -15,6 +15,7 @@ struct segment {
 	struct io_file *file; /* set by transfer_add() */
 	struct tally *tally;  /* that its bytes are added to, or NULL */
 	bool host;	      /* @ptr is host memory */
+	bool may_change;      /* a write needs a copy, or its tally could differ from the file */
 	bool tally_only;      /* it is read for nothing else, so it has no @ptr, and one row */
 };
 

@@ -6,6 +6,7 @@
 
 #include "checkpoint/checkpoint.h"
 #include "rig/buffers.h"
+#include "rig/heap.h"
 
 #define ROWS 1200
 #define COLUMNS 3001
@@ -119,6 +120,57 @@ TEST(a_buffer_is_checked_even_with_no_pinned_memory_left)
 	OK(cumoor_pinned_alloc(0, 2 * MIB, &all));
 	OK(cumoor_model_open("m", &model));
 	assert_buffer_is_refused(cumoor_model_tensor(model, 1), dev);
+	cumoor_model_close(model);
+}
+
+static void read_in_child(void)
+{
+	const uint64_t column[] = { ROWS, 1 };
+	struct cumoor_slice slice = { "big", "U8", shape, 2, .ptr = malloc(SIZE) };
+	struct cumoor_model *model;
+
+	OK(cumoor_model_open("m", &model));
+	OK(cumoor_tensor_verify(cumoor_model_tensor(model, 0)));
+	FAILS(-EBADMSG, DAMAGED, cumoor_tensor_verify(cumoor_model_tensor(model, 1)));
+	FAILS(-EBADMSG, DAMAGED, cumoor_load_slices(NULL, model, &slice, 1, NULL, NULL, NULL));
+	slice.count = column;
+	FAILS(-EBADMSG, DAMAGED, cumoor_load_slices(NULL, model, &slice, 1, NULL, NULL, NULL));
+}
+
+TEST(a_child_that_was_forked_after_the_first_use_checks_too)
+{
+	flip("m", save() + MIB + 5, 1);
+	start();
+	ck_assert_int_eq(run_in_child(read_in_child), 0);
+}
+
+static atomic_bool saving = true;
+
+static void *scribble(void *memory)
+{
+	for (size_t turn = 0; saving; turn++)
+		((volatile char *)memory)[turn * 4099 % SIZE] = (char)turn;
+	return NULL;
+}
+
+/* The memory is aligned like the file, so that it could be written from where it is. */
+TEST(host_memory_that_changes_during_a_save_still_matches_its_checksums)
+{
+	static _Alignas(4 * KIB) char memory[4 * MIB];
+	struct cumoor_entry entries[] = { { "small", "U8", &three, 1, "abc" },
+					  { "big", "U8", shape, 2, NULL } };
+	struct cumoor_model *model;
+	pthread_t thread;
+
+	if (under_tsan())
+		skip("it races on purpose");
+	entries[1].ptr = memory + save();
+	OK(pthread_create(&thread, NULL, scribble, (void *)entries[1].ptr));
+	OK(cumoor_save(NULL, "m", entries, 2, NULL, NULL));
+	saving = false;
+	OK(pthread_join(thread, NULL));
+	OK(cumoor_model_open("m", &model));
+	OK(cumoor_tensor_verify(cumoor_model_tensor(model, 1)));
 	cumoor_model_close(model);
 }
 

@@ -139,6 +139,9 @@ int item_segments(const struct item *item, uint64_t offset, struct segment_list 
 {
 	const struct cumoor_slice *slice = item->slice;
 	uintptr_t base = slice->buffer ? slice->offset : (uintptr_t)slice->ptr;
+	struct segment model = { .offset = offset,
+				 .host = item->host,
+				 .may_change = !slice->buffer };
 	size_t first = list->count;
 	struct box box;
 	int err;
@@ -146,7 +149,7 @@ int item_segments(const struct item *item, uint64_t offset, struct segment_list 
 	box_whole(&box, &item->tensor);
 	if (slice->strides)
 		memcpy(box.strides, slice->strides, box.dims * sizeof(*box.strides));
-	err = box_segments(&box, (struct segment){ .offset = offset, .host = item->host }, list);
+	err = box_segments(&box, model, list);
 	for (size_t i = first; i < list->count; i++)
 		list->items[i].ptr = (char *)(base + (uintptr_t)list->items[i].ptr);
 	return err ? fail_within(err, "tensor \"%.200s\"", slice->name) : 0;

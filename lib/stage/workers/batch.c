@@ -70,7 +70,7 @@ static size_t in_place_bytes(const struct transfer *transfer, size_t *lead)
 	size_t whole = excess(round_down(segment->offset + segment->size, DIRECT_ALIGN), first);
 
 	*lead = SIZE_MAX;
-	if (!segment->host || segment->rows > 1 || segment->tally_only ||
+	if (!segment->host || segment->rows > 1 || segment->tally_only || segment->may_change ||
 	    ((uintptr_t)segment->ptr - segment->offset) % DIRECT_ALIGN || whole < IN_PLACE_BYTES)
 		return 0;
 	*lead = first - offset;
