@@ -18,8 +18,8 @@ import safetensors
 import safetensors.torch
 import torch
 from cumoor import _abi, _patches
-from cumoor.torch import _tensors
-from cumoor.torch.fast_load import _one_by_one, _reads
+from cumoor.torch import _tensors, save_file
+from cumoor.torch.fast_load import _files, _one_by_one, _reads
 from package import write_raw
 from props import KIB, MIB, empty, pool_used, stall
 from scenes import setup
@@ -284,6 +284,51 @@ def scene_a_small_model_leaves_safetensors_alone():
     assert not any(requests for _, requests in compare(load(), one_by_one()))
 
 
+def flip(name, at):
+    with open(name, "r+b") as file:
+        file.seek(at, os.SEEK_END if at < 0 else os.SEEK_SET)
+        byte = file.read(1)[0]
+        file.seek(-1, os.SEEK_CUR)
+        file.write(bytes([byte ^ 1]))
+
+
+@folder()
+def scene_what_cumoor_saved_loads_the_same_and_is_read_once():
+    save_file({f"e{number:03}": noise(16, KIB) for number in range(200)}, "m")
+    save_file({"z": torch.ones(9000).cdouble(), "u[0:1] of [1]": torch.ones(1)}, "odd")
+    _files.MODELS_OPEN = 2
+    compare(load("odd"), one_by_one(name="odd"), one_by_one())
+    with mock.patch.object(_abi, "tensor_verify", side_effect=AssertionError):
+        [(_, requests)] = compare(load())
+    assert not requests and not pool_used()
+    assert cumoor.stats()["file_to_device_bytes"] > 3 * 190 * 16 * KIB
+    descriptors = len(os.listdir("/proc/self/fd"))
+    files = [safetensors.safe_open("m", "pt", "cuda") for _ in range(10)]
+    for file in files:
+        file.get_tensor("e000")
+    assert len(os.listdir("/proc/self/fd")) == descriptors + 2
+    for key in file.keys()[:40]:
+        file.get_tensor(key)
+    del file, files
+    assert not pool_used() and len(os.listdir("/proc/self/fd")) == descriptors
+
+
+@folder()
+def scene_damage_is_raised_for_the_tensor_that_has_it_whoever_reads_that():
+    tensors = {f"e{number:03}": noise(16, KIB) for number in range(200)}
+    for name, count in ("m", 200), ("small", 1), ("header", 200):
+        save_file(dict(list(tensors.items())[-count:]), name)
+        flip(name, 70 if name == "header" else -1)
+    compare(one_by_one(lambda keys: keys[:-1]))
+    for _reads.WORTH_STARTING in 0, 1 << 40:
+        for name in "m", "small", "header":
+            damaged = "its header" if name == "header" else 'tensor "e199"'
+            for call in load(name), one_by_one(name=name):
+                with pytest.raises(safetensors.SafetensorError, match=f"{name}: {damaged} is dam"):
+                    call()
+                assert name == "m" or not pool_used()
+
+
 def unpickle(name="m.pt", place="cuda", **named):
     return lambda: torch.load(name, place, **named)
 
@@ -422,6 +467,17 @@ def scene_a_model_that_is_moved_comes_from_its_file_unless_it_has_changed():
     assert all(isinstance(found, list) for found, _ in results)
     read = [sum(requests) for _, requests in results]
     assert read == [whole, whole, whole, whole - head, 0, 0, 0, 0, 0, whole - head, 0, 0], read
+
+    def checked(model):
+        """It is loaded anew, from a file that cumoor saved and whose last byte is wrong."""
+        save_file(safetensors.torch.load_file("model/model.safetensors"), "model.safetensors")
+        flip("model.safetensors", -1)
+        config.save_pretrained(".")
+        return LlamaForCausalLM.from_pretrained(".")
+
+    for kind in torch.float, torch.half:
+        with pytest.raises(safetensors.SafetensorError, match='"model.norm.weight" is damaged'):
+            moved(move=lambda model, kind=kind: checked(model).to("cuda", kind))()
 
     def refuse_a_buffer(model):
         model.model.embed_tokens.register_buffer("absent", torch.empty(1, device="meta"))

@@ -15,8 +15,10 @@ transformers = pytest.importorskip("transformers")
 
 import cumoor  # noqa: E402
 from cumoor import _abi, _patches  # noqa: E402
-from cumoor.torch import _queues  # noqa: E402
+from cumoor.torch import _queues, save_file  # noqa: E402
 from cumoor.torch.fast_load import _reads, _transformers  # noqa: E402
+from safetensors import SafetensorError  # noqa: E402
+from torch_files import damage  # noqa: E402
 from transformers import core_model_loading, modeling_utils  # noqa: E402
 
 SIZES = {"hidden_size": 128, "intermediate_size": 256, "num_hidden_layers": 2, "vocab_size": 1024}
@@ -107,6 +109,21 @@ def test_a_cast_is_left_to_pytorch(requests, gpu):
     patch()
     assert_same(load(device_map=gpu, dtype=torch.bfloat16), expected)
     assert not requests
+
+
+@pytest.mark.parametrize("way", ["read", "cast", "small", "one at a time"])
+def test_a_model_that_cumoor_saved_is_checked(monkeypatch, gpu, way):
+    monkeypatch.setattr(modeling_utils, "safe_save_file", save_file)
+    monkeypatch.setattr(_reads, "WORTH_STARTING", (way == "small") << 40)
+    monkeypatch.setenv("HF_DEACTIVATE_ASYNC_LOAD", str(int(way == "one at a time")))
+    keywords = {"device_map": gpu, "dtype": torch.bfloat16 if way == "cast" else torch.float}
+    make("llama")
+    expected = load(**keywords)
+    patch()
+    assert_same(load(**keywords), expected)
+    damage("model", "model.layers.1.mlp.up_proj.weight")
+    with pytest.raises(SafetensorError, match='safetensors: tensor ".*up_proj.weight" is damaged'):
+        load(**keywords)
 
 
 def test_a_weight_can_be_waited_for_like_any_future(requests, gpu):

@@ -357,7 +357,7 @@ def test_the_cpu_needs_no_device_even_in_a_forked_child(tensors):
         nets = torch.nn.Linear(2, 3), torch.nn.Linear(2, 3)
         cumoor.torch.save_model(nets[0], "net")
         cumoor.torch.save_file(cumoor.torch.load_file("m"), "early")
-        cumoor.torch.save_file({"u[0:1] of [2]": torch.ones(1), "u[1:2] of [2]": torch.ones(1)}, "u")
+        cumoor.torch.save_file({f"u[{i}:{i + 1}] of [2]": torch.ones(1) for i in (0, 1)}, "u")
         cumoor.load("m")
         opened = cumoor.torch.safe_open("early", backend="pread")
         if not os.fork():

@@ -71,7 +71,9 @@ class Job:
 
 def stop(jobs: Collection[Job]) -> None:
     """Cancel `jobs`, wait until nothing more is written, and discard their errors."""
-    started = [job for job in jobs if job._thread.ident is not None]
+    # A garbage collection may get here on a job's own thread.
+    own = threading.current_thread()
+    started = [job for job in jobs if job._thread.ident is not None and job._thread is not own]
     for job in jobs:
         job.cancelled.set()
     for job in started:

@@ -2,7 +2,8 @@
 """Where cumoor steps into the loaders of safetensors, PyTorch and transformers.
 
 The library still opens and checks every file. cumoor only offers to fetch a tensor's bytes, and
-whenever it declines or fails, the library goes its own way and raises its own errors.
+whenever it declines or fails, the library goes its own way and raises its own errors. The one error
+that cumoor adds is for a tensor that does not match its checksums.
 
 The start-up hook runs this file without the rest of the package. It imports nothing that the
 program has not, until a tensor is on its way to a GPU.
@@ -217,14 +218,16 @@ def _patch_loading(modeling: Any) -> None:
         def their_way() -> Any:
             return spawn(thread_pool, source, device, dtype, *args, **more)
 
-        # Without threads, transformers is saving memory by loading one tensor at a time.
-        if source is tensor or thread_pool is None or args or str(device) in ("cpu", "None"):
+        if source is tensor or args or str(device) in ("cpu", "None"):
             return their_way()
         sharded = any(value is not None for name, value in more.items() if name != "tensor_idx")
-        if sharded or loading._materialize_copy is not copy:  # as another package may have it
+        if sharded or not (part := _part("_transformers")):
             return their_way()
-        part = _part("_transformers")
-        return part.spawn(thread_pool, tensor, device, dtype, their_way) if part else their_way()
+        # Without threads, transformers is saving memory by loading one tensor at a time. And
+        # another package may have its own way to copy.
+        if thread_pool is None or loading._materialize_copy is not copy:
+            return part.verified(tensor, their_way)
+        return part.spawn(thread_pool, tensor, device, dtype, their_way)
 
     modeling.safe_open, loading.spawn_materialize = safe_open, spawn_materialize
 

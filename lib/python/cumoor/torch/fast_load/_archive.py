@@ -16,7 +16,8 @@ from typing import IO, Any
 
 import torch
 
-from cumoor.torch.fast_load import _one_by_one, _reads
+from cumoor.torch.fast_load import _one_by_one
+from cumoor.torch.fast_load._files import File, Range
 
 _HARMLESS_FLAGS = 0x808  # the sizes follow the data; the name is in UTF-8
 _READER_CALLS = ("get_record_header_offset", "get_record_offset")
@@ -75,11 +76,11 @@ class _Records:
     def __init__(self, theirs: Any, file: IO[bytes]) -> None:
         self._theirs = theirs
         self._fd = file.fileno()
-        self._file = _reads.File(self._fd, os.fstat(self._fd))
+        self._file = File(self._fd, os.fstat(self._fd))
         self._sizes = _plain_records(file)
-        self._found: dict[str, _reads.Range | None] = {}
+        self._found: dict[str, Range | None] = {}
 
-    def _locate(self, name: str) -> _reads.Range | None:
+    def _locate(self, name: str) -> Range | None:
         try:
             header = self._theirs.get_record_header_offset(name)
             size = self._sizes.get(header)
@@ -89,9 +90,9 @@ class _Records:
         except (OSError, RuntimeError, TypeError):
             return None
         inside = offset + size <= self._file.size
-        return _reads.Range(self._file, offset, size, [size], torch.uint8) if inside else None
+        return Range(self._file, offset, size, [size], torch.uint8) if inside else None
 
-    def find(self, name: str) -> _reads.Range | None:
+    def find(self, name: str) -> Range | None:
         if name not in self._found:
             self._found[name] = self._locate(name)
         return self._found[name]

@@ -18,7 +18,9 @@ import torch
 
 from cumoor import _patches
 from cumoor.torch import _tensors
+from cumoor.torch._errors import FileError
 from cumoor.torch.fast_load import _reads
+from cumoor.torch.fast_load._files import File, Range
 
 Move = Callable[[torch.Tensor], torch.Tensor]
 Pairs = dict[int, tuple[torch.Tensor, torch.Tensor]]  # a parameter and its copy, by the first's id
@@ -37,7 +39,7 @@ class _Mapping:
         self.offset = int(offset, 16)
 
     @cached_property
-    def file(self) -> _reads.File | None:
+    def file(self) -> File | None:
         """None if the path leads to another by now, or if it has changed since it was mapped.
 
         On overlayfs, a write keeps the inode's number and leaves the mapping on the old bytes.
@@ -47,7 +49,7 @@ class _Mapping:
         except OSError:
             return None
         first = _patches.first_seen.get((status.st_dev, int(self._inode)))
-        file = _reads.File(self._path, first) if first else None
+        file = File(self._path, first) if first else None
         return file if file and file.is_unchanged() else None
 
 
@@ -73,16 +75,21 @@ class _Memory:
             address = ctypes.addressof(ctypes.c_char.from_buffer(page))
             return not self._is_unwritten(address, address + 1)
 
-    def find(self, tensor: torch.Tensor) -> _reads.Range | None:
-        start, size = tensor.data_ptr(), tensor.nbytes
-        place = bisect.bisect(self._starts, start) - 1
-        if place < 0 or start + size > self._mappings[place].end:
-            return None
-        mapping = self._mappings[place]
-        if not mapping.file or not self._is_unwritten(start, start + size):
+    def _mapping_of(self, tensor: torch.Tensor) -> _Mapping | None:
+        place = bisect.bisect(self._starts, tensor.data_ptr()) - 1
+        inside = place >= 0 and tensor.data_ptr() + tensor.nbytes <= self._mappings[place].end
+        return self._mappings[place] if inside else None
+
+    def has_checksums(self, tensor: torch.Tensor) -> bool:
+        mapping = self._mapping_of(tensor)
+        return bool(mapping and mapping.file and mapping.file.has_checksums)
+
+    def find(self, tensor: torch.Tensor) -> Range | None:
+        start, size, mapping = tensor.data_ptr(), tensor.nbytes, self._mapping_of(tensor)
+        if not mapping or not mapping.file or not self._is_unwritten(start, start + size):
             return None
         offset = mapping.offset + start - mapping.start
-        return _reads.Range(mapping.file, offset, size, tensor.shape, tensor.dtype)
+        return Range(mapping.file, offset, size, tensor.shape, tensor.dtype)
 
 
 def _parameters(model: torch.nn.Module, usual: tuple[type, ...]) -> Iterator[torch.Tensor]:
@@ -116,19 +123,22 @@ def _read(parameters: list[torch.Tensor], move: Move, device: torch.device) -> P
             if not memory.shows_writes():
                 return {}
             tickets = [
-                (one, ticket)
+                (one, source, pipeline.ask(source) if one.dtype in kept else None)
                 for one in parameters
-                if one.dtype in kept
-                and (source := memory.find(one))
-                and (ticket := pipeline.ask(source))
+                if (one.dtype in kept or memory.has_checksums(one)) and (source := memory.find(one))
             ]
+    except FileError:
+        raise
     except (OSError, RuntimeError, ValueError):
         return {}
-    return {
-        id(one): (one, ready)
-        for one, ticket in tickets
-        if (ready := pipeline.take(ticket)) is not None and ready.stride() == one.stride()
-    }
+    pairs = {}
+    for one, source, ticket in tickets:
+        ready = pipeline.take(ticket) if ticket else None
+        if ready is None:
+            source.verify()
+        elif ready.stride() == one.stride():
+            pairs[id(one)] = one, ready
+    return pairs
 
 
 @contextmanager

@@ -14,7 +14,8 @@ import torch
 
 from cumoor.torch import _queues
 from cumoor.torch.fast_load import _reads
-from cumoor.torch.fast_load._reads import Pipeline, Range, Ticket
+from cumoor.torch.fast_load._files import Range
+from cumoor.torch.fast_load._reads import Pipeline, Ticket
 
 LEAST_READ = 1 << 20  # for less, waking the workers costs more than they gain
 LEAST_RUN = 3  # tensors

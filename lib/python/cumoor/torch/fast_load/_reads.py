@@ -1,21 +1,21 @@
 # SPDX-License-Identifier: MIT
 """Ranges of files into new tensors on a GPU, in batches that the library's own threads read.
 
-Nothing here raises for a file or a device. A tensor that cannot be had is None, and the caller
-then asks the loader that it stands in for.
+Only a damaged header raises here. A tensor that cannot be had is None, as are all of a batch that
+met damage. The caller then verifies it, and asks the loader that it stands in for.
 """
 
-import os
 from collections import deque
 from collections.abc import Sequence
 from ctypes import c_void_p
-from typing import NamedTuple
+from functools import partial
 
 import torch
 
-from cumoor import _abi, _device
+from cumoor import _abi, _device, _job, _model
 from cumoor._library import Error
 from cumoor.torch import _queues
+from cumoor.torch.fast_load._files import File, Range
 
 # Starting the workers and pinning their slots takes about as long as copying this much.
 WORTH_STARTING = 64 << 20
@@ -50,50 +50,11 @@ def empty(shape: Sequence[int], dtype: torch.dtype, device: torch.device) -> tor
     return tensor if type(tensor) is torch.Tensor else None  # a fake one has no memory
 
 
-def _version(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-
-
-class File:
-    """A file as it was when a loader opened it.
-
-    safetensors keeps no descriptor, and programs keep thousands of its files open. So a file that
-    is known by its path has a descriptor only while it is being read.
-    """
-
-    def __init__(self, path_or_fd: str | bytes | int, status: os.stat_result) -> None:
-        self._place = path_or_fd
-        self._version = _version(status)
-        self.size = status.st_size
-
-    def is_unchanged(self, fd: int | None = None) -> bool:
-        try:
-            return _version(os.stat(self._place if fd is None else fd)) == self._version
-        except OSError:
-            return False
-
-    def open(self) -> int:
-        if isinstance(self._place, int):
-            return self._place
-        return os.open(self._place, os.O_RDONLY | os.O_NONBLOCK)  # it may have become a pipe
-
-    def close(self, fd: int) -> None:
-        if not isinstance(self._place, int):
-            os.close(fd)
-
-
-class Range(NamedTuple):
-    """A tensor in a file."""
-
-    file: File
-    offset: int
-    size: int
-    shape: Sequence[int]
-    dtype: torch.dtype
-
-
 class Batch:
-    """One request. Dropping it cancels that, before its tensors and descriptors go."""
+    """One request, and one load for what has checksums.
+
+    Dropping it cancels them, before its tensors and descriptors go.
+    """
 
     def __init__(self, queue: _queues.Queue) -> None:
         self.tensors: list[torch.Tensor | None] = []
@@ -103,6 +64,8 @@ class Batch:
         self._ranges: list[tuple[int, Range]] = []
         self._fds: dict[File, int] = {}
         self._request = c_void_p()  # set by the library itself, so that Ctrl-C cannot lose it
+        self._targets: list[_model.Target] = []
+        self._load: _job.Job | None = None
 
     def __del__(self) -> None:
         self._end()
@@ -111,16 +74,30 @@ class Batch:
         request, self._request.value = self._request.value, None
         if request:
             _abi.request_cancel(request)
+        if self._load:
+            _job.stop([self._load])
         while self._fds:
             File.close(*self._fds.popitem())
 
-    def add(self, source: Range, tensor: torch.Tensor) -> int:
-        self._ranges.append((tensor.data_ptr(), source))
+    def add(self, source: Range, stored: _model.Stored | None, tensor: torch.Tensor) -> int:
+        if stored:
+            self._targets.append(_model.Target(stored, tensor.data_ptr(), tensor))
+        else:
+            self._ranges.append((tensor.data_ptr(), source))
         self.tensors.append(tensor)
         self.size += source.size
         return len(self.tensors) - 1
 
     def start(self) -> None:
+        if self._ranges:
+            self._start_request()
+        if self._targets:
+            work = partial(_model.load_batch, *self._queue, self._targets)
+            self._load = _job.Job(work, background=self._queue.stream != _abi.PER_THREAD_STREAM)
+            self._targets = []
+            self._load.start()
+
+    def _start_request(self) -> None:
         try:
             for file in {source.file for _, source in self._ranges}:
                 self._fds[file] = file.open()
@@ -135,13 +112,15 @@ class Batch:
     def _wait(self) -> bool:
         device, stream = self._queue
         request, self._request.value = self._request.value, None
-        if not request:
-            return False
         try:
-            _abi.request_wait(request, stream)
+            if request:
+                _abi.request_wait(request, stream)
+            if self._load:
+                self._load.result()
             # The loaders' own copies are over on return, so any stream may use the tensors.
             _abi.sync(device.handle, stream)
-            return all(file.is_unchanged(fd) for file, fd in self._fds.items())
+            unchanged = all(file.is_unchanged(fd) for file, fd in self._fds.items())
+            return unchanged and bool(request or not self._ranges)
         except Error:
             return False
         finally:
@@ -175,11 +154,14 @@ class Pipeline:
             self._under_way.popleft().finish()
 
     def ask(self, source: Range) -> Ticket | None:
+        stored = None
+        if source.file.has_checksums and not (stored := source.stored()):
+            return None
         tensor = empty(source.shape, source.dtype, self._device)
         if tensor is None:
             return None
         batch = self._filling
-        place = batch.add(source, tensor)
+        place = batch.add(source, stored, tensor)
         if batch.size >= BATCH_BYTES or len(batch.tensors) >= BATCH_TENSORS:
             self._send()
         return batch, place

@@ -9,6 +9,7 @@ import json
 import os
 import traceback
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ import torch
 from cumoor._patches import NamedFile
 from cumoor.torch import _tensors
 from cumoor.torch.fast_load import _one_by_one, _reads
-from cumoor.torch.fast_load._reads import Range
+from cumoor.torch.fast_load._files import File, Range, has_checksums
 
 _DTYPES = {name: one for name, one in _tensors.DTYPES.items() if _tensors.packing(name) == 1}
 
@@ -25,30 +26,41 @@ class Header:
     """Where the tensors lie. safetensors has checked this version of the file, so this need not."""
 
     def __init__(self, opened: NamedFile) -> None:
-        self._entries: dict[str, Any] = {}
-        if not opened.status:
-            return
-        self._file = _reads.File(opened.path, opened.status)
+        self.file = File(opened.path, opened.status) if opened.status else None
+
+    @cached_property
+    def _entries(self) -> dict[str, Any]:
+        if not self.file:
+            return {}
         try:
-            with open(self._file.open(), "rb") as file:
-                if self._file.is_unchanged(file.fileno()):
-                    length = int.from_bytes(file.read(8), "little")
-                    self._start = 8 + length
-                    self._entries = json.loads(file.read(min(length, self._file.size)))
-                    self._entries.pop("__metadata__", None)
+            with open(self.file.open(), "rb") as file:
+                if not self.file.is_unchanged(file.fileno()):
+                    return {}
+                length = int.from_bytes(file.read(8), "little")
+                self._start = 8 + length
+                entries: dict[str, Any] = json.loads(file.read(min(length, self.file.size)))
         except (OSError, ValueError, RecursionError):
-            return
+            return {}
+        entries.pop("__metadata__", None)
+        return entries
 
     def find(self, name: str) -> Range | None:
+        if not self.file:
+            return None
         try:
             entry = self._entries[name]
             (start, end), shape = entry["data_offsets"], entry["shape"]
             found = Range(
-                self._file, self._start + start, end - start, shape, _DTYPES[entry["dtype"]]
+                self.file, self._start + start, end - start, shape, _DTYPES[entry["dtype"]]
             )
         except (KeyError, TypeError, ValueError):
             return None
         return found if found.size > 0 else None
+
+    def verify(self, name: str) -> None:
+        """Before safetensors reads a tensor by itself."""
+        if self.file and self.file.has_checksums and (source := self.find(name)):
+            source.verify()
 
     def orders(self) -> list[list[str]]:
         """Those of keys() and of offset_keys()."""
@@ -74,7 +86,7 @@ class _File(NamedFile):
 
     def __exit__(self, *error: object) -> Any:
         self._closed = True
-        self._reader = None
+        self._reader = self.header = None
         return super().__exit__(*error)
 
     def __getattr__(self, name: str) -> Any:
@@ -82,20 +94,28 @@ class _File(NamedFile):
         return self._get_tensors if name == "get_tensors" else theirs
 
     def get_tensor(self, name: str) -> torch.Tensor:
-        tensor = None
         if not self._closed and type(name) is str:
             header = header_of(self)
             reader = self._reader = self._reader or _one_by_one.Reader(
                 self._device, header.find, header.orders()
             )
             tensor = reader.read(name, header.find(name))
-        return self._cumoor_stands_for.get_tensor(name) if tensor is None else tensor
+            return self._their_way(name) if tensor is None else tensor
+        return self._cumoor_stands_for.get_tensor(name)
+
+    def _their_way(self, name: str) -> torch.Tensor:
+        header_of(self).verify(name)
+        return self._cumoor_stands_for.get_tensor(name)
 
     def _get_tensors(self) -> dict[str, torch.Tensor]:
         theirs = self._cumoor_stands_for
         worth_it = self.status and _reads.is_worth_starting(self.status.st_size)
         queue = _reads.queue_of(self._device) if worth_it else None
         if self._closed or not queue:
+            header = header_of(self)
+            if not self._closed and header.file and header.file.has_checksums:
+                for name in theirs.offset_keys():
+                    header.verify(name)
             return dict(theirs.get_tensors())
         try:
             return self._read_all(_reads.Pipeline(self._device, queue))
@@ -110,21 +130,23 @@ class _File(NamedFile):
         for name in theirs.offset_keys():
             source = header_of(self).find(name)
             ticket = pipeline.ask(source) if source else None
-            tensors[name] = None if ticket else theirs.get_tensor(name)
+            tensors[name] = None if ticket else self._their_way(name)
             if ticket:
                 tickets[name] = ticket
         for name, ticket in tickets.items():
             tensor = pipeline.take(ticket)
-            tensors[name] = theirs.get_tensor(name) if tensor is None else tensor
+            tensors[name] = self._their_way(name) if tensor is None else tensor
         return tensors
 
 
 def open_for_gpu(opener: Callable[[], Any], filename: Any, gpu: int) -> Any:
     try:
         device = torch.device("cuda", gpu)
-        large = os.stat(os.fspath(filename)).st_size >= _one_by_one.LEAST_READ
+        path = os.fspath(filename)
+        size = os.stat(path).st_size  # which is 0 for a pipe
+        gains = size >= _one_by_one.LEAST_READ or (size > 0 and has_checksums(path))
     except (OSError, RuntimeError, TypeError, ValueError):
-        large = False
-    if not large or device.index != gpu or torch.version.cuda is None:
+        gains = False
+    if not gains or device.index != gpu or torch.version.cuda is None:
         return opener()
     return _File(opener, filename, device)

@@ -8,6 +8,7 @@ turn. Here they are read in batches that need no Python, while the main thread g
 
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -54,7 +55,13 @@ def _new_pipeline(place: Any) -> Pipeline | None:
     return Pipeline(device, queue)
 
 
+def verified(part: NamedSlice, their_way: Theirs) -> Future[Any]:
+    _safetensors.header_of(part.file).verify(part.name)
+    return their_way()
+
+
 def spawn(pool: object, part: NamedSlice, place: Any, dtype: Any, their_way: Theirs) -> Future[Any]:
+    their_way = partial(verified, part, their_way)
     pipelines = _pipelines.setdefault(pool, {})
     if place not in pipelines:
         if not part.file.status or not _reads.is_worth_starting(part.file.status.st_size):
