@@ -187,7 +187,10 @@ void acquire_abandon(struct acquire *acquire, struct fence fence)
 		acquire->buffer->run = 0;
 	}
 	if (mode_writes(acquire->mode) && !copy->current) {
-		fences_keep(&copy->readers, fence);
+		if (copy->ptr && !copy->wrapped)
+			use_or_wait(copy->ptr, fence);
+		else
+			fences_keep(&copy->readers, fence);
 		copy_drop(copy);
 	}
 	unclaim(acquire);

@@ -48,6 +48,21 @@ void contents_discard(struct cumoor_buffer *buffer)
 	buffer->version++;
 }
 
+/* If the caller's memory is a pool's block, freeing it is safe at once. */
+static void hold_wrapped_block(const struct copy *copy)
+{
+	struct cumoor_block block = { .struct_size = sizeof(block) };
+	struct error_text before;
+
+	error_save(&before);
+	if (!cumoor_block_find(copy->ptr, &block)) {
+		use_or_wait(copy->ptr, copy->written);
+		for (size_t i = 0; i < copy->readers.count; i++)
+			use_or_wait(copy->ptr, copy->readers.fences[i]);
+	}
+	error_restore(&before);
+}
+
 /* Once its copies are out of their eviction queues, nobody else can find it. */
 static void unlock_and_free(struct cumoor_buffer *buffer)
 {
@@ -60,7 +75,7 @@ static void unlock_and_free(struct cumoor_buffer *buffer)
 
 		buffer->copies = copy->next;
 		if (copy->wrapped)
-			wrapped_block_hold(copy);
+			hold_wrapped_block(copy);
 		fence_set_free(&copy->readers);
 		free(copy);
 	}

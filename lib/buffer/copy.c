@@ -34,20 +34,25 @@ void use_or_wait(const void *ptr, struct fence fence)
 		fence_wait(fence);
 }
 
-/* Most blocks are left with one fence, on their own stream, and then go straight back to it. */
+/*
+ * Most blocks are left with one fence, on their own stream, and then go straight back to it. Every
+ * reader has waited for the write.
+ */
 static void memory_free(struct copy *copy)
 {
 	struct fence last = copy->written;
 	struct account *account;
+	bool read = false;
 
 	for (size_t i = 0; i < copy->readers.count; i++) {
 		struct fence reader = copy->readers.fences[i];
 
 		if (fence_passed(reader))
 			continue;
-		if (reader.timeline != last.timeline)
+		if (read)
 			use_or_wait(copy->ptr, last);
 		last = reader;
+		read = true;
 	}
 	account = copy->dev ? copy->dev->account : NULL;
 	if (!account && account_get(NULL, &account))
@@ -151,34 +156,8 @@ void vacated_free(struct copy *vacated)
 	fence_set_free(&vacated->readers);
 }
 
-bool wrapped_block_hold(const struct copy *copy)
+void copy_unwrap(struct copy *copy)
 {
-	struct cumoor_block block = { .struct_size = sizeof(block) };
-	struct error_text before;
-	bool found;
-
-	error_save(&before);
-	found = !cumoor_block_find(copy->ptr, &block);
-	if (found)
-		use_or_wait(copy->ptr, copy->written);
-	for (size_t i = 0; found && i < copy->readers.count; i++)
-		use_or_wait(copy->ptr, copy->readers.fences[i]);
-	error_restore(&before);
-	return found;
-}
-
-/* Nobody can make it current again while the buffer is busy. */
-int copy_unwrap(struct copy *copy)
-{
-	int err = 0;
-
-	copy->current = false;
-	if (!wrapped_block_hold(copy)) {
-		buffer_unlock_busy(copy->buffer, BUSY_WITH_IO);
-		err = fence_wait(copy->written) ?: fence_set_wait(&copy->readers);
-		buffer_relock(copy->buffer);
-	}
-	copy->wrapped = copy->pageable = copy->evicted = false;
+	copy->current = copy->wrapped = copy->pageable = false;
 	forget_memory(copy);
-	return err;
 }

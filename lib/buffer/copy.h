@@ -47,10 +47,7 @@ void copy_move_out(struct copy *copy, struct copy *vacated);
 int copy_move_in(struct copy *copy, struct copy *vacated);
 void vacated_free(struct copy *vacated);
 
-/* If a wrapped copy is in a pool's block, make that block's free wait for its fences. */
-bool wrapped_block_hold(const struct copy *copy);
-
-/* Make it stale, and leave the memory for the caller to free. This may unlock the buffer. */
-int copy_unwrap(struct copy *copy);
+/* Forget the caller's memory, and its fences. */
+void copy_unwrap(struct copy *copy);
 
 #endif

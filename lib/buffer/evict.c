@@ -214,7 +214,7 @@ static void note_failure(struct victim_search *search, struct copy *victim)
 		search->below = victim->dev || settings.spill_dir ? victim->buffer->size : 0;
 }
 
-int copy_evict(struct copy *copy, struct copy *vacated)
+int copy_vacate(struct copy *copy)
 {
 	struct cumoor_buffer *buffer = copy->buffer;
 	int err = is_clean(copy) ? 0 : save(copy);
@@ -229,11 +229,18 @@ int copy_evict(struct copy *copy, struct copy *vacated)
 	fences_keep(&buffer->evicted, copy->written);
 	for (size_t i = 0; i < copy->readers.count; i++)
 		fences_keep(&buffer->evicted, copy->readers.fences[i]);
-	copy->evicted = true;
+	copy->evicted = !copy->wrapped;
 	if (copy->request)
 		source_cancel(copy);
-	if (copy->wrapped)
-		return copy_unwrap(copy);
+	return 0;
+}
+
+int copy_evict(struct copy *copy, struct copy *vacated)
+{
+	int err = copy_vacate(copy);
+
+	if (err)
+		return err;
 	if (vacated && copy->ptr)
 		copy_move_out(copy, vacated);
 	copy_drop(copy);

@@ -13,9 +13,12 @@ extern const struct evictor buffer_evictor;
 bool finish_a_prefetch(void);
 
 /*
- * Save a copy that is not in use, if need be, and take its memory away: into @vacated if that is
- * set. This may unlock the buffer, and is -EBUSY, with no message, if a reader came meanwhile.
+ * See that the buffer can do without a copy that is not in use. This may unlock the buffer, and is
+ * -EBUSY, with no message, if a reader came meanwhile.
  */
+int copy_vacate(struct copy *copy);
+
+/* Do that, and take its memory away: into @vacated if that is set. */
 int copy_evict(struct copy *copy, struct copy *vacated);
 
 #endif

@@ -5,27 +5,37 @@
 #include "buffer/evict.h"
 #include "buffer/evict_queue.h"
 #include "buffer/fetch.h"
+#include "gc/stream.h"
 #include "pool/block.h"
 #include "sys/process.h"
 
-/* If the copy needs memory, it takes that of @vacated, unless that has none. */
-static int prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer, struct copy *vacated)
+/* Where a copy that has no memory gets it. With neither set, that is left to the move. */
+struct origin {
+	struct copy *vacated;
+	const struct stream *stream;
+};
+
+static int give_memory(struct copy *copy, struct origin origin)
 {
-	struct copy *copy;
 	int err;
 
-	assert_held(&buffer->lock);
-	if (buffer->writer || buffer->busy || !contents_beside(buffer, NULL))
+	if (origin.vacated && origin.vacated->ptr)
+		return copy_move_in(copy, origin.vacated);
+	if (!origin.stream)
 		return 0;
-	err = copy_get(buffer, dev, &copy);
-	if (err)
-		return err;
-	if (copy->current || !copy_to_share(buffer, dev)) {
-		if (vacated && vacated->ptr && !copy->ptr)
-			err = copy_move_in(copy, vacated);
-		if (!err)
-			err = fetch(copy);
-	}
+	err = copy_allocate(copy, NULL, origin.stream->handle);
+	if (!err)
+		copy->written = stream_fence(origin.stream);
+	return err;
+}
+
+static int start_move(struct cumoor_device *dev, struct cumoor_buffer *buffer, struct origin origin)
+{
+	struct copy *copy;
+	int err = copy_get(buffer, dev, &copy);
+
+	if (!err && (copy->current || !copy_to_share(buffer, dev)))
+		err = (copy->ptr ? 0 : give_memory(copy, origin)) ?: fetch(copy);
 	if (!err) {
 		copy->prefetched = true;
 		evict_queue_touch(copy);
@@ -33,42 +43,113 @@ static int prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer, str
 	return err;
 }
 
+static int prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer, struct origin origin)
+{
+	int err = 0;
+
+	buffer_lock(buffer);
+	if (!buffer->writer && !buffer->busy && contents_beside(buffer, NULL))
+		err = start_move(dev, buffer, origin);
+	buffer_unlock(buffer);
+	return err;
+}
+
 int cumoor_prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer)
+{
+	int err = buffer ? process_check() : fail_null();
+
+	return err ? err : prefetch(dev, buffer, (struct origin){ 0 });
+}
+
+int cumoor_prefetch_after(struct cumoor_device *dev, struct cumoor_buffer *buffer, cumoor_stream s)
+{
+	struct stream stream = { 0 };
+	int err = dev && buffer ? process_check() : fail_null();
+
+	if (!err)
+		err = stream_open(&stream, dev, s);
+	if (!err)
+		err = prefetch(dev, buffer, (struct origin){ .stream = &stream });
+	stream_close(&stream);
+	return err;
+}
+
+static int fail_acquired(void)
+{
+	return fail(-EBUSY, "the buffer is acquired, so it cannot leave");
+}
+
+/* On success the buffer is locked, and @copy is NULL if it has no memory there. */
+static int lock_idle_copy(struct cumoor_device *dev, struct cumoor_buffer *buffer,
+			  struct copy **copy)
 {
 	int err = buffer ? process_check() : fail_null();
 
 	if (err)
 		return err;
+	if (callbacks_muted)
+		return fail(-EDEADLK, "a fill function cannot move buffers out");
 	buffer_lock(buffer);
-	err = prefetch(dev, buffer, NULL);
-	buffer_unlock(buffer);
-	return err;
+	buffer_wait_while_busy(buffer);
+	*copy = copy_find(buffer, dev);
+	if (buffer->writer || (*copy && (*copy)->acquires)) {
+		buffer_unlock(buffer);
+		return fail_acquired();
+	}
+	if (*copy && !(*copy)->ptr)
+		*copy = NULL;
+	return 0;
 }
 
 /* With @vacated, the memory goes there and not back to the pool. */
 static int evict_now(struct cumoor_device *dev, struct cumoor_buffer *buffer, struct copy *vacated)
 {
-	struct copy *copy;
-	int err = 0;
+	struct copy *copy = NULL;
+	int err = lock_idle_copy(dev, buffer, &copy);
 
-	if (callbacks_muted)
-		return fail(-EDEADLK, "a fill function cannot evict buffers");
-	buffer_lock(buffer);
-	buffer_wait_while_busy(buffer);
-	copy = copy_find(buffer, dev);
-	if (buffer->writer || (copy && copy->acquires))
-		err = -EBUSY;
-	else if (copy && copy->ptr)
+	if (err)
+		return err;
+	if (copy && copy->wrapped)
+		err = fail(-EINVAL, "wrapped memory is not evicted, but unwrapped");
+	else if (copy)
 		err = copy_evict(copy, vacated);
 	buffer_unlock(buffer);
-	return err == -EBUSY ? fail(err, "the buffer is acquired, so it cannot be evicted") : err;
+	return err == -EBUSY ? fail_acquired() : err;
 }
 
 int cumoor_evict(struct cumoor_device *dev, struct cumoor_buffer *buffer)
 {
-	int err = buffer ? process_check() : fail_null();
+	return evict_now(dev, buffer, NULL);
+}
 
-	return err ? err : evict_now(dev, buffer, NULL);
+static int unwrap(struct stream *stream, struct cumoor_buffer *buffer)
+{
+	struct copy *copy = NULL;
+	int err = lock_idle_copy(stream->dev, buffer, &copy);
+
+	if (err)
+		return err;
+	if (!copy || !copy->wrapped)
+		err = fail(-EINVAL, "the buffer wraps no memory there");
+	else
+		err = copy_vacate(copy);
+	if (!err)
+		err = stream_wait(stream, copy->written) ?: stream_wait_all(stream, &copy->readers);
+	if (!err)
+		copy_unwrap(copy);
+	buffer_unlock(buffer);
+	return err == -EBUSY ? fail_acquired() : err;
+}
+
+int cumoor_buffer_unwrap(struct cumoor_device *dev, struct cumoor_buffer *buffer, cumoor_stream s)
+{
+	struct stream stream = { 0 };
+	int err = process_check() ?: stream_open(&stream, dev, s);
+
+	if (!err)
+		err = unwrap(&stream, buffer) ?: stream_finish_waits(&stream);
+	stream_close(&stream);
+	return err;
 }
 
 int cumoor_prefetch_over(struct cumoor_device *dev, struct cumoor_buffer *buffer,
@@ -86,9 +167,7 @@ int cumoor_prefetch_over(struct cumoor_device *dev, struct cumoor_buffer *buffer
 	err = evict_now(dev, spent, same_size ? &vacated : NULL);
 	if (err)
 		return err;
-	buffer_lock(buffer);
-	err = prefetch(dev, buffer, &vacated);
-	buffer_unlock(buffer);
+	err = prefetch(dev, buffer, (struct origin){ .vacated = &vacated });
 	vacated_free(&vacated);
 	return err;
 }

@@ -651,7 +651,7 @@ enum cumoor_charge_kind {
 };
 
 /*
- * Set @bytes aside before asking the driver for them; the pools' idle memory makes room. -ENOMEM
+ * Set @bytes aside before asking the driver for them; they get room as a block would. -ENOMEM
  * only past a limit that somebody set, and -EDQUOT past the budget. The charge has the thread's
  * tag, or else @tag.
  */
@@ -1014,9 +1014,14 @@ int cumoor_release(struct cumoor_device *dev, const struct cumoor_access *access
 int cumoor_prefetch(struct cumoor_device *dev, struct cumoor_buffer *buffer);
 
 /*
+ * The same, into memory that a block for @s would get, and so after the work now on @s. On a full
+ * device that keeps @s from waiting for memory that the move has taken.
+ */
+int cumoor_prefetch_after(struct cumoor_device *dev, struct cumoor_buffer *buffer, cumoor_stream s);
+
+/*
  * Evict it from @dev now, as if its room were needed. -EBUSY while it is acquired there, or
- * anywhere for writing. Memory that was wrapped is then the caller's to free; unless that is a
- * pool's block, this waits for the move.
+ * anywhere for writing, and -EINVAL for wrapped memory.
  */
 int cumoor_evict(struct cumoor_device *dev, struct cumoor_buffer *buffer);
 
@@ -1027,6 +1032,12 @@ int cumoor_evict(struct cumoor_device *dev, struct cumoor_buffer *buffer);
  */
 int cumoor_prefetch_over(struct cumoor_device *dev, struct cumoor_buffer *buffer,
 			 struct cumoor_buffer *spent);
+
+/*
+ * Move the contents out of the memory that was wrapped on @dev, unless they are elsewhere too. That
+ * memory is the caller's again for work on @s from now on. -EBUSY as for cumoor_evict().
+ */
+int cumoor_buffer_unwrap(struct cumoor_device *dev, struct cumoor_buffer *buffer, cumoor_stream s);
 
 #define CUMOOR_NEVER UINT64_MAX
 

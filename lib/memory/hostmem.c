@@ -14,7 +14,8 @@
 #define MADV_POPULATE_WRITE 23
 #endif
 
-#define MAX_POPULATORS 16
+/* In a virtual machine that backs pages on demand, 16 get half as much done as 4 to 8 do. */
+#define MAX_POPULATORS 6
 #define BYTES_PER_POPULATOR (8 * MIB)
 
 struct populate {

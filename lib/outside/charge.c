@@ -6,6 +6,7 @@
 #include "ledger/record.h"
 #include "memory/registry.h"
 #include "place/place.h"
+#include "pool/alloc.h"
 #include "pool/lane.h"
 #include "stats/observer.h"
 #include "sys/size.h"
@@ -157,6 +158,22 @@ static bool make_room_among_siblings(struct cumoor_charge *charge, uint64_t byte
 	return worth_trying && make_room(charge, bytes);
 }
 
+/* Likewise, with that of the buffers and of the program's pressure function. */
+static bool make_room_among_blocks(struct cumoor_charge *charge, uint64_t bytes)
+{
+	struct memory *memory = charge->memory;
+	bool worth_trying = account_over(memory);
+
+	while (worth_trying) {
+		mutex_unlock(&memory->lock);
+		worth_trying = pressure_make_way(memory->dev, bytes);
+		mutex_lock(&memory->lock);
+		if (worth_trying && make_room(charge, bytes))
+			return true;
+	}
+	return false;
+}
+
 static int set_aside(struct cumoor_charge *charge, uint64_t bytes)
 {
 	struct memory *memory = charge->memory;
@@ -167,7 +184,7 @@ static int set_aside(struct cumoor_charge *charge, uint64_t bytes)
 	limit = bytes ? memory_joint_limit(memory) : UINT64_MAX;
 	/* A wish that the driver goes on to refuse would be the peak of the kernel's record. */
 	fits = limit == UINT64_MAX || make_room(charge, bytes) ||
-	       make_room_among_siblings(charge, bytes);
+	       make_room_among_siblings(charge, bytes) || make_room_among_blocks(charge, bytes);
 	list_append(&memory->outside.charges, &charge->link);
 	if (fits)
 		recount(charge, 0, bytes, true);

@@ -73,6 +73,20 @@ bool pressure_relieve(struct cumoor_device *dev, size_t size)
 	return (account->gc && defer_run(account->gc)) || run_pressure_callback(account, size);
 }
 
+bool pressure_make_way(struct cumoor_device *dev, size_t size)
+{
+	const struct evictor *evictor = pressure_evictor;
+	int evicted = 0;
+
+	if (pressure_muted || callbacks_muted)
+		return false;
+	if (evictor) {
+		evicted = evictor->evict(dev, size);
+		evictor->finish(dev);
+	}
+	return evicted > 0 || pressure_relieve(dev, size);
+}
+
 static bool is_full(int err)
 {
 	return err == -ENOSPC || err == -EDQUOT;

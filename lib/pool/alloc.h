@@ -22,6 +22,9 @@ extern const struct evictor *_Atomic pressure_evictor;
 /* Run what a failed allocation left out for callbacks_muted. True if that may have made room. */
 bool pressure_relieve(struct cumoor_device *dev, size_t size);
 
+/* For memory that is not the pool's: evict a buffer, or else do that. Likewise. */
+bool pressure_make_way(struct cumoor_device *dev, size_t size);
+
 /* From what an attached stream has in hand, with no wait and no callback; or NULL. */
 void *alloc_if_warm(struct cumoor_device *dev, size_t size, unsigned int place, cumoor_stream s);
 

@@ -47,7 +47,7 @@ TEST(an_evicted_buffer_keeps_its_contents)
 	assert_buffer(buffer, 3);
 }
 
-TEST(a_wrapped_block_may_be_freed_as_soon_as_it_is_evicted)
+TEST(a_wrapped_block_may_be_freed_as_soon_as_it_is_unwrapped)
 {
 	struct cumoor_buffer *buffer;
 	struct gate *gate;
@@ -60,15 +60,18 @@ TEST(a_wrapped_block_may_be_freed_as_soon_as_it_is_evicted)
 	gate = gate_close(s);
 	paint(block, SIZE, 4, s);
 	OK(cumoor_buffer_wrap(dev, block, SIZE, s, &buffer));
-	OK(cumoor_evict(dev, buffer));
+	ck_assert_int_eq(cumoor_evict(dev, buffer), -EINVAL);
+	OK(cumoor_buffer_unwrap(dev, buffer, s));
+	ck_assert_int_eq(cumoor_buffer_unwrap(dev, buffer, s), -EINVAL);
 	release(block, s);
-	paint(alloc(SIZE, s), SIZE, 0xbad, s);
+	ck_assert_ptr_eq(alloc(SIZE, s), block);
+	paint(block, SIZE, 0xbad, s);
 	gate_open(gate);
 	read_buffer(dev, buffer, 4, s);
 	assert_intact(s);
 }
 
-TEST(other_wrapped_memory_is_the_callers_when_eviction_returns)
+TEST(wrapped_host_memory_is_the_callers_when_unwrapping_returns)
 {
 	void *bytes = random_bytes(SIZE, 1);
 	struct cumoor_buffer *buffer;
@@ -78,10 +81,32 @@ TEST(other_wrapped_memory_is_the_callers_when_eviction_returns)
 	OK(cumoor_register(bytes, SIZE));
 	OK(cumoor_buffer_wrap(NULL, bytes, SIZE, NULL, &buffer));
 	OK(cumoor_prefetch(dev, buffer));
-	OK(cumoor_evict(NULL, buffer));
+	OK(cumoor_buffer_unwrap(NULL, buffer, NULL));
 	paint_here(bytes, SIZE, 0xbad);
 	assert_buffer(buffer, 5);
 	ck_assert_uint_eq(*(uint32_t *)bytes, 0xbad);
+}
+
+TEST_LOOP(a_prefetch_takes_what_a_stream_has_freed_and_gives_it_back, 2)
+{
+	struct cumoor_buffer *buffer;
+	void *block;
+
+	set_up();
+	buffer = stored(SIZE, 6, _i);
+	paint(block = alloc(SIZE, s), SIZE, 7, s);
+	delay(5000, s);
+	inspect(block, SIZE, 7, s);
+	release(block, s);
+	OK(cumoor_prefetch_after(dev, buffer, s));
+	ck_assert_ptr_eq(acquire(dev, buffer, CUMOOR_READ, s), block);
+	delay(5000, s);
+	inspect(block, SIZE, 6, s);
+	let_go(dev, buffer, CUMOOR_READ, s);
+	cumoor_buffer_unref(buffer);
+	ck_assert_ptr_eq(alloc(SIZE, s), block);
+	paint(block, SIZE, 0xbad, s);
+	assert_intact(s);
 }
 
 /* The stream lags, so that a fetch which did not wait for the slot's last reader would show. */

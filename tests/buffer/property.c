@@ -212,6 +212,7 @@ static void advise(struct actor *actor)
 			     : cumoor_evict(draw(actor, 2) ? where : NULL, spent);
 	if (err != -EBUSY)
 		tolerated(err);
+	tolerated(cumoor_prefetch_after(where, spent, actor->streams[where != dev][0]));
 }
 
 static void *act(void *data)

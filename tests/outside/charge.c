@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT
 /* Other allocators' memory, counted and bounded together with the pools'. */
 
+#include "rig/buffers.h"
 #include "rig/spy.h"
 
 static struct cumoor_charge *charge_for(enum cumoor_charge_kind kind, uint64_t bytes)
@@ -38,6 +39,36 @@ TEST(the_pool_and_the_charges_share_one_limit)
 	cumoor_charge_destroy(theirs);
 	alloc(32 * MIB, NULL);
 	release(block, NULL);
+}
+
+static bool free_the_block(size_t size, void *data)
+{
+	void **block = data;
+	bool freed = *block;
+
+	OK(cumoor_free(dev, *block, NULL));
+	*block = NULL;
+	return freed;
+}
+
+TEST(buffers_and_the_pressure_function_make_room_for_a_charge)
+{
+	struct cumoor_charge *refused;
+	struct cumoor_buffer *buffer;
+	void *block;
+
+	start_with_limit("64M");
+	kernels_load();
+	block = alloc(30 * MIB, NULL);
+	write_buffer(dev, buffer = new_buffer(30 * MIB), 3, NULL);
+	OK(cumoor_pressure_set(dev, free_the_block, &block));
+	charge_for(CUMOOR_CHARGE_DEVICE, 20 * MIB);
+	ck_assert(block && !info_of(buffer).devices);
+	charge_for(CUMOOR_CHARGE_DEVICE, 40 * MIB);
+	ck_assert_ptr_null(block);
+	FAILS(-ENOMEM, "CUMOOR_DEVICE_LIMIT",
+	      cumoor_charge_create(CUMOOR_CHARGE_DEVICE, 0, NULL, 8 * MIB, &refused));
+	assert_buffer(buffer, 3);
 }
 
 TEST(the_pools_idle_memory_makes_room_for_a_charge)

@@ -196,7 +196,7 @@ def scene_with_no_pinned_room_the_step_fails_and_says_why():
     expected = step(model, ROWS // 4)
     limit(peak_of(lambda: step(model)) / 2)
     with offload_activations():
-        with pytest.warns(match="pinned memory is full"), pytest.raises(torch.OutOfMemoryError):
+        with pytest.warns(match="CUMOOR_PINNED_LIMIT"), pytest.raises(torch.OutOfMemoryError):
             step(model)
         assert torch.equal(step(model, ROWS // 4), expected)
 

@@ -31,6 +31,7 @@ MIB = 1 << 20
 PARTS = ("fits", "pinned", "peers", "diffusers", "file")
 FACTORS = (1.6, 4)
 WORKS = ("decode", "prefill")
+PASSES = 6  # twice, since attention makes a plan for each new length, which is not to be timed
 LAYER_BYTES, OTHER_BYTES = 404_766_720, 524_296_192  # known ahead, so that all start at once
 
 
@@ -111,7 +112,7 @@ class Comparison:
         first = self.workers["unlimited"]
         assert first.ask("create", layers) == self.size
         self.link = first.ask("link")
-        self.unlimited = {work: first.ask("measure", work, 2, 12) for work in WORKS}
+        self.unlimited = {work: first.ask("measure", work, PASSES, PASSES) for work in WORKS}
         print(f"{self.size / 1e9:.1f} GB of weights; the link has {self.link / 1e9:.1f} GB/s")
         for work, result in self.unlimited.items():
             print(f"{work}, unlimited: {1e3 * result['seconds']:.1f} ms")
@@ -122,7 +123,7 @@ class Comparison:
         return "the same bits" if same else "DIFFERENT BITS"
 
     def fits(self) -> None:
-        for work, count, rounds in ("decode", 4, 16), ("prefill", 2, 8):
+        for work, count, rounds in ("decode", 4, 30), ("prefill", 2, 6):
             ratio, same = self.workers["unlimited"].ask("fitting", work, count, rounds)
             self.good &= same
             print(f"{work}, fitting: {ratio:.4f} times the plain model's; same bits: {same}")
@@ -132,7 +133,7 @@ class Comparison:
             worker = self.workers[f"pinned {factor}"]
             worker.ask("offload")
             for work in WORKS:
-                result, free = worker.ask("measure", work, 3, 6), self.unlimited[work]
+                result, free = worker.ask("measure", work, PASSES, PASSES), self.unlimited[work]
                 cannot_stay = self.size + free["other_bytes"] - self.size / factor
                 bound = max(free["seconds"], cannot_stay / self.link)
                 self.ours[factor, work] = seconds = result["seconds"]
@@ -147,7 +148,7 @@ class Comparison:
 
     def _peer(self, name: str, factors: tuple[float, ...]) -> None:
         for work in WORKS:
-            result = self.workers[name].ask("measure", work, 0 if work == "decode" else 1, 1)
+            result = self.workers[name].ask("measure", work, 1, 1)
             seconds, known = result["seconds"], [one for one in factors if (one, work) in self.ours]
             gains = [f"{seconds / self.ours[one, work]:.1f} times ours at {one}" for one in known]
             said = "; ".join([*gains, self.bits(work, result, ours=False)])

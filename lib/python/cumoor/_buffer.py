@@ -50,6 +50,13 @@ class Buffer:
     def prefetch(self, device: Device | None) -> None:
         _abi.prefetch(device and device.handle, self.handle)
 
+    def prefetch_after(self, device: Device, stream: int) -> None:
+        _abi.prefetch_after(device.handle, self.handle, stream)
+
+    def unwrap(self, device: Device, stream: int) -> None:
+        _abi.buffer_unwrap(device.handle, self.handle, stream)
+        self.source = None
+
     def prefetch_over(self, device: Device, spent: "Buffer") -> None:
         _abi.prefetch_over(device.handle, self.handle, spent.handle)
 

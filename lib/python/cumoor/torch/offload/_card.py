@@ -2,6 +2,7 @@
 """A GPU as offloading sees it: its room, its streams, and who can make room on it."""
 
 import _thread
+import contextlib
 import ctypes
 import threading
 import warnings
@@ -101,6 +102,11 @@ class Card:
         storage = torch._C._construct_storage_from_data_pointer(lease.ptr, self.device, size)
         vars(storage)["_lease"] = lease
         return storage
+
+    def note_use(self, storage: torch.UntypedStorage, stream: int) -> None:
+        """As record_stream(). Memory that is not the pool's is not reused without a wait."""
+        with contextlib.suppress(Error):
+            _abi.use(self.pool.handle, storage.data_ptr(), stream)
 
     def note_active(self, tenant: Tenant) -> None:
         self._tenants.pop(tenant, None)

@@ -1,20 +1,27 @@
 # SPDX-License-Identifier: MIT
 """How much a training step will need, judged by its first tensors."""
 
+from typing import NamedTuple
+
+
+class Needs(NamedTuple):
+    demand: int = 0  # the bytes of its peak, beyond what is there at its start
+    saved: int = 0  # those that it saves in tensors which can take each other's places
+
 
 class Forecast:
-    """A step's `sign` is the bytes of the first few tensors that it saves."""
+    """A step's `sign` is the bytes of the first few large tensors that it saves."""
 
     def __init__(self) -> None:
-        self._demands: dict[int, int] = {}
+        self._known: dict[int, Needs] = {}
 
-    def learn(self, sign: int, demand: int) -> None:
-        """A step ran short, and so needed at least this much beyond what was there at its start."""
-        self._demands[sign] = max(demand, self._demands.get(sign, 0))
+    def learn(self, sign: int, needs: Needs) -> None:
+        before = self._known.get(sign, Needs())
+        self._known[sign] = Needs(max(needs.demand, before.demand), needs.saved)
 
-    def demand(self, sign: int) -> int:
+    def needs(self, sign: int) -> Needs:
         """In proportion to the nearest step that ran short."""
-        if not self._demands:
-            return 0
-        nearest = min(self._demands, key=lambda known: abs(known - sign))
-        return self._demands[nearest] * sign // nearest
+        if not self._known:
+            return Needs()
+        nearest = min(self._known, key=lambda known: abs(known - sign))
+        return Needs(*(figure * sign // nearest for figure in self._known[nearest]))

@@ -11,9 +11,10 @@ from torch.utils.hooks import RemovableHandle
 
 from cumoor.torch import allocator
 from cumoor.torch.offload import _adopt, _card
-from cumoor.torch.offload._saved import Keeper, Saved
+from cumoor.torch.offload._keeper import Keeper
+from cumoor.torch.offload._saved import Saved
 
-Packed = tuple[torch.Tensor, int] | tuple[Saved, int, int]
+Packed = tuple[torch.Tensor, int] | tuple[Keeper, Saved, int, int]
 
 _keepers: dict[torch.device, Keeper] = {}
 _lock = threading.RLock()
@@ -28,39 +29,44 @@ def _keeper_of(device: torch.device) -> Keeper:
     return _keepers[device]
 
 
-def _is_plain(tensor: torch.Tensor) -> bool:
-    if type(tensor) is not torch.Tensor or not _card.is_gpu(tensor):
+def _may_move(tensor: torch.Tensor) -> bool:
+    if type(tensor) is not torch.Tensor or tensor.layout is not torch.strided or tensor.is_nested:
         return False
-    odd = tensor.is_conj() or tensor.is_neg() or tensor.is_nested or tensor._is_zerotensor()
-    return tensor.layout is torch.strided and not odd
+    if not _card.is_gpu(tensor) or tensor.untyped_storage().nbytes() < _card.SMALLEST:
+        return False
+    return not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
 
 
 def _keep(tensor: torch.Tensor, keeper: Keeper | None) -> Packed:
     """An output must not hold the node that saves it."""
-    if keeper and (place := keeper.add(tensor)):
-        return *place, tensor._version
+    if keeper:
+        return keeper, *keeper.add(tensor), tensor._version
     return tensor if tensor.is_leaf else tensor.detach(), tensor._version
 
 
 @_card.never_compiled
 def _pack(tensor: torch.Tensor) -> Packed:
-    keeper = _keeper_of(tensor.device) if _is_plain(tensor) else None
-    if not keeper or keeper.card.is_capturing():
+    if not _may_move(tensor):
+        return _keep(tensor, None)
+    keeper = _keeper_of(tensor.device)
+    if keeper.card.is_capturing():
         return _keep(tensor, None)
     with keeper.card.lock:
         if not _adopt.in_backward():
             keeper.note_pack(tensor)
-            keeper.move_as_planned()
         return _keep(tensor, keeper)
 
 
 @_card.never_compiled
 def _unpack(packed: Packed) -> torch.Tensor:
     """Hooks turn PyTorch's own check off."""
-    if len(packed) == 3:
-        tensor, version = packed[0].tensor(packed[1])
-    else:
+    if len(packed) == 2:
         tensor, version = packed[0], packed[0]._version
+    else:
+        keeper, saved, index, _ = packed
+        with keeper.card.lock:
+            keeper.note_unpack(saved)
+            tensor, version = saved.tensor(index)
     if version != packed[-1]:
         raise RuntimeError(
             "one of the variables needed for gradient computation has been modified by an inplace "
@@ -107,7 +113,7 @@ def _run_short(card: _card.Card, wanted: int) -> None:
         )
 
     def pack(tensor: torch.Tensor) -> Packed:
-        return _keep(tensor, keeper if _is_plain(tensor) and tensor.device == card.device else None)
+        return _keep(tensor, keeper if _may_move(tensor) and tensor.device == card.device else None)
 
     card.synchronize()  # nobody knows which streams made them
     keeper.join_step()
