@@ -101,6 +101,16 @@ bool active_save_is_next(const struct active_save *save, uint64_t ns)
 	return next;
 }
 
+bool any_save_is_active(void)
+{
+	bool any;
+
+	mutex_lock(&lock);
+	any = !list_empty(&saves);
+	mutex_unlock(&lock);
+	return any;
+}
+
 uint64_t exit_wait_ns(void)
 {
 	uint64_t since = exit_ns;

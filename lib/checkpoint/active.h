@@ -19,6 +19,8 @@ void active_save_end(struct active_save *save);
 /* Whether every earlier save to its target has ended, after waiting up to @ns for that. */
 bool active_save_is_next(const struct active_save *save, uint64_t ns);
 
+bool any_save_is_active(void);
+
 /* How long exit() has been waiting; 0 if it has not been called. */
 uint64_t exit_wait_ns(void);
 

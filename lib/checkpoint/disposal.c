@@ -9,6 +9,7 @@
 #include <sys/vfs.h>
 #include <unistd.h>
 
+#include "checkpoint/active.h"
 #include "sys/containers/array.h"
 #include "sys/thread.h"
 
@@ -18,6 +19,11 @@
 /* A process that has been stopped, or the child of one that was killed, may keep its lock. */
 #define PATIENCE_NS (60 * NS_PER_S)
 #define POLL_NS (2 * NS_PER_MS)
+
+/* Files are freed once no save has been under way for a moment, or else after the longest delay. */
+#define QUIET_NS (50 * NS_PER_MS)
+#define QUIET_POLL_NS (10 * NS_PER_MS)
+#define LONGEST_DELAY_NS (PATIENCE_NS / 2)
 
 #define ZFS_SUPER_MAGIC 0x2fc12fc1
 
@@ -30,6 +36,9 @@ struct disposal {
 
 /* The ID of the process that they belong to is in the high half, so a forked child has none. */
 static _Atomic uint64_t under_way;
+
+/* How many of this process's saves are waiting for the room. */
+static atomic_uint waiters;
 
 static uint64_t own_under_way(uint64_t value)
 {
@@ -117,11 +126,34 @@ void disposal_add(struct disposal **disposal, const char *folder, const char *pa
 	close(fd);
 }
 
-/* A forked child may share the descriptor, so closing it is not enough. */
-static void *disposal_run(void *data)
+/* What tmpfs keeps is memory, and freeing that is in no disk's way. */
+static bool may_delay(const struct disposal *disposal)
 {
-	struct disposal *disposal = data;
+	struct statfs fs;
 
+	return !waiters && !fstatfs(disposal->folder, &fs) && fs.f_type != TMPFS_MAGIC &&
+	       (uint64_t)fs.f_bavail * fs.f_bsize >= own_under_way(under_way) * disposal->bytes;
+}
+
+/*
+ * A disk that is told of freed blocks writes less meanwhile, and a job often saves several files in
+ * a row.
+ */
+static void wait_for_quiet(const struct disposal *disposal)
+{
+	uint64_t start = now_ns(), busy = start;
+
+	while (may_delay(disposal) && now_ns() - busy < QUIET_NS &&
+	       now_ns() - start < LONGEST_DELAY_NS) {
+		sleep_ns(QUIET_POLL_NS);
+		if (any_save_is_active())
+			busy = now_ns();
+	}
+}
+
+/* A forked child may share the descriptor, so closing it is not enough. */
+static void disposal_end(struct disposal *disposal)
+{
 	for (size_t i = 0; i < disposal->count; i++)
 		munmap(disposal->mappings[i], 1);
 	fcntl(disposal->folder, F_OFD_SETLK, &(struct flock){ .l_type = F_UNLCK });
@@ -129,6 +161,12 @@ static void *disposal_run(void *data)
 	free(disposal->mappings);
 	free(disposal);
 	under_way_add(-1);
+}
+
+static void *disposal_run(void *disposal)
+{
+	wait_for_quiet(disposal);
+	disposal_end(disposal);
 	return NULL;
 }
 
@@ -139,7 +177,7 @@ void disposal_start(struct disposal *disposal)
 	if (!disposal)
 		return;
 	if (thread_start(&thread, "cumoor-delete", NULL, disposal_run, disposal))
-		disposal_run(disposal);
+		disposal_end(disposal);
 	else
 		pthread_detach(thread);
 }
@@ -156,8 +194,10 @@ void disposal_wait(const char *folder)
 	int fd = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	uint64_t deadline = now_ns() + PATIENCE_NS;
 
+	waiters++;
 	while ((own_under_way(under_way) || is_locked(fd)) && now_ns() < deadline)
 		sleep_ns(POLL_NS);
+	waiters--;
 	if (fd >= 0)
 		close(fd);
 }

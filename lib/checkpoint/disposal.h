@@ -15,7 +15,7 @@ struct disposal;
  */
 void disposal_add(struct disposal **disposal, const char *folder, const char *path);
 
-/* Let the files go, and free @disposal. NULL is ignored. */
+/* Let the files go once this process's saves pause, and free @disposal. NULL is ignored. */
 void disposal_start(struct disposal *disposal);
 
 /* Wait for this process's disposals, and for those of the machine's others in @folder. */

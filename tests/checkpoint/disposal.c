@@ -114,6 +114,42 @@ TEST(on_a_disk_that_is_nearly_full_the_room_is_there_on_return)
 	kill_and_wait(child);
 }
 
+static bool an_old_file_is_kept(void)
+{
+	FILE *maps = fopen("/proc/self/maps", "re");
+	bool found = false;
+	char line[512];
+
+	while (fgets(line, sizeof(line), maps))
+		found |= !!strstr(line, "model.safetensors (deleted)");
+	fclose(maps);
+	return found;
+}
+
+static bool replace_meanwhile(uint64_t done, uint64_t total, void *replaced)
+{
+	if (*(bool *)replaced)
+		return true;
+	*(bool *)replaced = true;
+	OK(save(false));
+	usleep(150 * 1000);
+	ck_assert(an_old_file_is_kept());
+	return true;
+}
+
+TEST(the_blocks_are_freed_once_no_save_is_writing)
+{
+	bool replaced = false;
+
+	enter_scratch();
+	skip_unless_scratch_is_a_disk();
+	OK(mkdir("f", 0777) ?: save(false));
+	OK(save_version("other", 1, OPTIONS(.progress = replace_meanwhile, .data = &replaced)));
+	ck_assert(replaced);
+	while (an_old_file_is_kept())
+		usleep(1000);
+}
+
 static void *kill_soon(void *child)
 {
 	usleep(100 * 1000);
