@@ -3,6 +3,7 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <glob.h>
 #include <limits.h>
 #include <linux/magic.h>
 #include <pthread.h>
@@ -187,11 +188,34 @@ double model_direct_rate(const struct cumoor_model *model, unsigned int threads,
 	return (double)bytes / (seconds_now() - start) / 1e9;
 }
 
+/* The library frees the blocks of a checkpoint that it has replaced on a thread of this name. */
+static bool is_deleting(void)
+{
+	bool found = false;
+	glob_t threads;
+
+	if (glob("/proc/self/task/*/comm", 0, NULL, &threads))
+		return false;
+	for (size_t i = 0; i < threads.gl_pathc && !found; i++) {
+		FILE *file = fopen(threads.gl_pathv[i], "re");
+		char name[32];
+
+		if (!file)
+			continue;
+		found = fgets(name, sizeof(name), file) && !strcmp(name, "cumoor-delete\n");
+		fclose(file);
+	}
+	globfree(&threads);
+	return found;
+}
+
 void scratch_clear(const char *path)
 {
 	int fd = open(scratch, O_RDONLY | O_CLOEXEC);
 
 	unlink(path);
+	while (is_deleting())
+		usleep(10 * 1000);
 	if (fd >= 0) {
 		fsync(fd);
 		close(fd);

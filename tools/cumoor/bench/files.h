@@ -24,7 +24,7 @@ double model_direct_rate(const struct cumoor_model *model, unsigned int threads,
 /* The same for writing a new file of about @bytes at @path, and making it durable. */
 double disk_write_rate(const char *path, uint64_t bytes, unsigned int threads, size_t piece);
 
-/* Remove the scratch file @path, and wait until the file system is done with that. */
+/* Remove the scratch file @path, and wait until the file system is done with all old files. */
 void scratch_clear(const char *path);
 
 #endif

@@ -128,7 +128,9 @@ static void measure_durable(struct bench *bench, struct subject *subject)
 	bench_result(bench, "gbps", "saves", rate, "GB/s");
 	if (disk > 0)
 		bench_result(bench, "disk_share", "  of the disk", 100 * rate / disk, "%");
-	rate = subject->gigabytes / bench_median(bench, time_replacing_at_rest, subject);
+	bench_in_turn(bench, direct_rate, time_replacing_at_rest, subject, medians);
+	disk = medians[0];
+	rate = subject->gigabytes / medians[1];
 	bench_result(bench, "replacing_gbps", "saves that replace a checkpoint", rate, "GB/s");
 	if (disk > 0)
 		bench_result(bench, "replacing_share", "  of the disk", 100 * rate / disk, "%");
@@ -138,6 +140,7 @@ static void measure_durable(struct bench *bench, struct subject *subject)
 	if (disk > 0)
 		bench_result(bench, "back_to_back_share", "  of the disk", 100 * rate / disk, "%");
 	bench_result(bench, "host_mib", "host memory", memory, "MiB");
+	scratch_clear(subject->path);
 }
 
 /* From the call until the stream is free for more work. */
