@@ -6,6 +6,7 @@
 
 #include "safetensors/dtype.h"
 #include "safetensors/json.h"
+#include "safetensors/metadata.h"
 #include "safetensors/seal.h"
 #include "sys/error.h"
 #include "sys/settings.h"
@@ -180,29 +181,6 @@ static int by_offset(const void *left, const void *right)
 	return a->bytes != b->bytes ? compare_u64(a->bytes, b->bytes) : compare_u64(a->fd, b->fd);
 }
 
-static int find_name(const void *name, const void *tensor)
-{
-	return strcmp(name, ((const struct cumoor_tensor *)tensor)->name);
-}
-
-/* The tensors are sorted by name. One that another tool has changed stays as that left it. */
-static void restore_complex(struct shard *shard, const struct metadata *item)
-{
-	struct cumoor_tensor *tensor;
-
-	if (strncmp(item->key, DTYPE_KEY, strlen(DTYPE_KEY)) != 0 ||
-	    strcmp(item->value, COMPLEX) != 0)
-		return;
-	tensor = bsearch(item->key + strlen(DTYPE_KEY), shard->tensors, shard->count,
-			 sizeof(*tensor), find_name);
-	if (!tensor || strcmp(tensor->dtype, COMPLEX_PART) != 0 || !tensor->dims ||
-	    tensor->shape[tensor->dims - 1] != 2)
-		return;
-	tensor->dtype = COMPLEX;
-	tensor->bits = COMPLEX_BITS;
-	tensor->dims--;
-}
-
 /* Of entries with one name the last counts, as in the reference implementation. */
 static void sort_tensors(struct shard *shard)
 {
@@ -219,8 +197,7 @@ static void sort_tensors(struct shard *shard)
 			tensors[kept++] = tensors[i];
 	}
 	shard->count = kept;
-	for (size_t i = 0; i < shard->metadata_count; i++)
-		restore_complex(shard, &shard->metadata[i]);
+	metadata_restore_complex(shard);
 	qsort(tensors, shard->count, sizeof(*tensors), by_offset);
 }
 
@@ -305,62 +282,6 @@ static int header_length(const struct model_file *file, uint64_t *length)
 		    COUNT(LENGTH_BYTES + *length), COUNT(file->size));
 }
 
-bool metadata_key_is_own(const char *key)
-{
-	return !strcmp(key, SEAL_KEY) || !strncmp(key, DTYPE_KEY, strlen(DTYPE_KEY));
-}
-
-/* The last entry that has the checksums, or NULL. */
-static const struct metadata *find_seal(const struct shard *shard)
-{
-	for (size_t i = shard->metadata_count; i--;)
-		if (!strcmp(shard->metadata[i].key, SEAL_KEY))
-			return &shard->metadata[i];
-	return NULL;
-}
-
-/* In a header that cumoor wrote, the program's entries are those that follow the checksums. */
-static void hide_own_metadata(struct shard *shard)
-{
-	const struct metadata *seal = shard->sealed ? find_seal(shard) : NULL;
-	size_t kept = 0;
-
-	for (size_t i = 0; i < shard->metadata_count; i++) {
-		struct metadata *item = &shard->metadata[i];
-
-		if ((seal && item < seal) || metadata_key_is_own(item->key)) {
-			free(item->key);
-			free(item->value);
-		} else {
-			shard->metadata[kept++] = *item;
-		}
-	}
-	shard->metadata_count = kept;
-}
-
-static int read_checksums(struct shard *shard, bool wanted)
-{
-	const struct metadata *seal = find_seal(shard);
-	struct tally **recorded = model_file_checksums(&shard->file);
-	const char *unchecked = NULL;
-	int err = 0;
-
-	if (!seal)
-		unchecked = "its file has no checksums";
-	else if (!shard->sealed)
-		unchecked = "another program has rewritten its file";
-	else if (!wanted)
-		unchecked = "CUMOOR_CHECKSUMS is off";
-	else
-		err = seal_read(seal->value, shard->tensors, shard->count, recorded);
-	if (!unchecked && !*recorded)
-		unchecked = "its file has a later release's kind of checksums";
-	for (size_t i = 0; i < shard->count; i++)
-		shard->tensors[i].unchecked = unchecked;
-	hide_own_metadata(shard);
-	return err;
-}
-
 /* A model may be opened before the program has configured anything, so this fixes no setting. */
 static int checksums_are_wanted(bool *wanted)
 {
@@ -394,7 +315,8 @@ static int shard_parse(struct shard *shard)
 	if (err)
 		return fail_within(err, "in the header");
 	sort_tensors(shard);
-	return check_tensors(shard, LENGTH_BYTES + length) ?: read_checksums(shard, wanted);
+	return check_tensors(shard, LENGTH_BYTES + length)
+		       ?: metadata_take_checksums(shard, wanted);
 }
 
 int shard_open(struct shard *shard, const char *path)

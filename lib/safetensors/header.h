@@ -21,9 +21,6 @@ struct shard {
 	size_t metadata_count, metadata_room;
 };
 
-/* Whether a key of the metadata is one that cumoor writes for itself. */
-bool metadata_key_is_own(const char *key);
-
 /* Its name and shape, for one who has taken those from a shard. */
 void tensor_free(const struct cumoor_tensor *tensor);
 

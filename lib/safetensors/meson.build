@@ -10,6 +10,7 @@ library_sources += files(
   'load/parts.c',
   'load/plain.c',
   'load/reading.c',
+  'metadata.c',
   'model.c',
   'name_list.c',
   'names.c',

@@ -6,8 +6,8 @@
  *
  * HEADER is the XXH3 of the header's text, with zeros in its own place. SUMS are each tensor's
  * checksums, in the order of the file: one for every STEP bytes, counted from the start of the
- * tensor's first page, the last taking what is left. Each number but STEP has 16 hexadecimal
- *digits.
+ * tensor's first page, the last taking what is left. Each number but STEP has 16
+ * hexadecimal digits.
  *
  * A tool that rewrites the file may copy the entry, but it writes its own JSON, and so drops the
  * MARKs, which are white space. A header that has either MARK is therefore cumoor's own, and must
@@ -44,8 +44,7 @@ bool seal_is_present(const char *text, size_t size);
 /* -EBADMSG unless that is whole. This blanks its own checksum. */
 int seal_check(char *text, size_t size);
 
-/* The checksums in the entry's @value. NULL, and no error, if they are of a later release's kind.
- */
+/* The checksums in the entry's @value. NULL, and no error, for a later release's kind. */
 int seal_read(const char *value, const struct cumoor_tensor *tensors, size_t count,
 	      struct tally **recorded);
 

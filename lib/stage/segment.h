@@ -5,8 +5,7 @@
 
 #include "platform/device.h"
 
-/* @rows runs of @size bytes: @pitch apart in memory, and @stride apart in the file. None is empty.
- */
+/* @rows runs of @size bytes, never 0: @pitch apart in memory, and @stride apart in the file. */
 struct segment {
 	char *ptr;
 	size_t size;

@@ -8,6 +8,7 @@
 #include "safetensors/dtype.h"
 #include "safetensors/header.h"
 #include "safetensors/json.h"
+#include "safetensors/metadata.h"
 #include "safetensors/seal.h"
 
 #define DATA_ALIGN 8

@@ -1,6 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* xxHash picks its vector code by the compiler's flags, so this is built once for each HASH_NAME.
- */
+/* xxHash picks its vector code by the compiler's flags, so this is built for each HASH_NAME. */
 
 #define XXH_INLINE_ALL
 #define XXH_NO_PREFETCH /* its input is in the cache */
