@@ -135,6 +135,8 @@ static void read_in_child(void)
 	FAILS(-EBADMSG, DAMAGED, cumoor_load_slices(NULL, model, &slice, 1, NULL, NULL, NULL));
 	slice.count = column;
 	FAILS(-EBADMSG, DAMAGED, cumoor_load_slices(NULL, model, &slice, 1, NULL, NULL, NULL));
+	cumoor_model_close(model);
+	free(slice.ptr);
 }
 
 TEST(a_child_that_was_forked_after_the_first_use_checks_too)

@@ -242,6 +242,7 @@ static void load_in_child(void)
 	OK(cumoor_model_open("f", &model));
 	load_boxes(&latest, model);
 	OK(cumoor_tensor_verify(cumoor_model_tensor(model, 0)));
+	cumoor_model_close(model);
 }
 
 TEST(a_forked_child_loads_any_boxes_into_host_memory)
