@@ -4,6 +4,7 @@ library_sources += files(
   'device.c',
   'host/chance.c',
   'host/float.c',
+  'host/graph.c',
   'host/host.c',
   'host/memory.c',
   'host/queue.c',

@@ -383,9 +383,10 @@ static int cuda_peer_enable(void *ctx, void *owner_ctx)
 	return err == -EALREADY ? 0 : err;
 }
 
+/* In the global mode, another thread's cudaMalloc() would fail, and ruin the capture. */
 static int cuda_graph_begin(void *ctx, cumoor_stream s)
 {
-	return IN_CONTEXT(ctx, cuStreamBeginCapture(s, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	return IN_CONTEXT(ctx, cuStreamBeginCapture(s, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
 }
 
 static int cuda_graph_end(void *ctx, cumoor_stream s, void **graph)

@@ -28,30 +28,42 @@ static int refuse(int err, const char *cause)
 	return err;
 }
 
+/* The layer must see captures begin and end, or it would ruin them by waiting for the device. */
+static bool goes_through_layer(void **slot)
+{
+	return slot == (void **)&driver.cuStreamBeginCapture ||
+	       slot == (void **)&driver.cuStreamEndCapture;
+}
+
 int driver_load(void)
 {
 	const char *cause;
 	void *library = libcuda_open(&cause);
 	PFN_cuDriverGetVersion_v2020 get_version;
-	PFN_cuGetProcAddress_v12000 get_address;
+	PFN_cuGetProcAddress_v12000 get_address, get_own;
 	int version;
 
 	if (!library)
 		return refuse(-ENODEV, cause);
 	get_version = dlsym(library, "cuDriverGetVersion");
 	get_address = dlsym(library, "cuGetProcAddress_v2");
+	get_own = get_address;
 	if (cumoor_layer_bypass)
-		get_address = cumoor_layer_bypass(get_address);
+		get_own = cumoor_layer_bypass(get_address);
 	if (!get_version || get_version(&version) != CUDA_SUCCESS)
 		return refuse(-ENODEV, LIBCUDA_IS_STUB);
 	if (version < OLDEST_DRIVER || !get_address)
 		return refuse(-ENOTSUP, "the NVIDIA driver is older than CUDA 12.2: upgrade it");
 
-	for (size_t i = 0; i < ARRAY_SIZE(functions); i++)
-		if (get_address(functions[i].name, functions[i].slot, functions[i].version,
-				CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL) != CUDA_SUCCESS ||
+	for (size_t i = 0; i < ARRAY_SIZE(functions); i++) {
+		PFN_cuGetProcAddress_v12000 get =
+			goes_through_layer(functions[i].slot) ? get_address : get_own;
+
+		if (get(functions[i].name, functions[i].slot, functions[i].version,
+			CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL) != CUDA_SUCCESS ||
 		    !*functions[i].slot)
 			return refuse(-ENOTSUP, "the NVIDIA driver lacks a function of CUDA 12.2");
+	}
 	driver.cuCtxRecordEvent = dlsym(library, "cuCtxRecordEvent");
 	return 0;
 }

@@ -6,28 +6,19 @@
 
 #include <pthread.h>
 
+#include "platform/host/graph.h"
 #include "platform/host/host.h"
-#include "platform/host/queue.h"
 #include "platform/pause.h"
 #include "platform/platform.h"
-#include "sys/containers/array.h"
 #include "sys/error.h"
 #include "sys/settings.h"
-
-/* The order of recording is one valid order to replay in. */
-struct host_graph {
-	uint64_t id;
-	struct host_stream *origin;
-	bool ruined;
-	struct host_work *work;
-	size_t count, room;
-};
 
 struct host_stream {
 	struct host_device *device; /* NULL once destroyed */
 	struct host_queue *queue;
 	uint64_t id;
 	struct host_graph *capture;
+	size_t last; /* the node of that capture that its next work follows */
 	struct host_stream *next;
 	struct host_stream *next_closed;
 };
@@ -36,6 +27,7 @@ struct host_event {
 	struct host_device *device;
 	struct host_ticket ticket;
 	uint64_t capture; /* the one it was last recorded in, or 0 */
+	size_t node;	  /* that it follows there */
 	bool timed;
 	_Atomic uint64_t ns;
 };
@@ -68,9 +60,23 @@ static struct host_stream *stream_open(struct host_device *device)
 	return stream;
 }
 
-static void stream_close(struct host_stream *stream)
+static void capture_stop(const struct host_graph *graph)
 {
 	assert_held(&lock);
+	for (struct host_stream *stream = streams; stream; stream = stream->next)
+		if (stream->capture == graph)
+			stream->capture = NULL;
+}
+
+static void stream_close(struct host_stream *stream)
+{
+	struct host_graph *graph = stream->capture;
+
+	assert_held(&lock);
+	if (graph && graph->origin == stream) {
+		capture_stop(graph);
+		host_graph_free(graph);
+	}
 	host_queue_close(stream->queue);
 	stream->device = NULL;
 	stream->capture = NULL;
@@ -162,15 +168,10 @@ static int stream_outside_capture(void *ctx, cumoor_stream s, struct host_stream
 
 static int stream_push(struct host_stream *stream, const struct host_work *work)
 {
-	struct host_graph *graph = stream->capture;
-
 	assert_held(&lock);
-	if (!graph)
-		return host_queue_push(stream->queue, work);
-	if (array_grow(&graph->work, &graph->room, graph->count))
-		return -ENOMEM;
-	graph->work[graph->count++] = *work;
-	return 0;
+	if (stream->capture)
+		return host_graph_add(stream->capture, work, &stream->last, 0);
+	return host_queue_push(stream->queue, work);
 }
 
 static int push(void *ctx, cumoor_stream s, const struct host_work *work)
@@ -247,13 +248,17 @@ int host_stream_sync(void *ctx, cumoor_stream s)
 	return err;
 }
 
-static int capture_join(struct host_stream *stream, uint64_t id)
+static int capture_join(struct host_stream *stream, const struct host_event *event)
 {
-	struct host_graph *graph = capture_find(id);
+	struct host_graph *graph = capture_find(event->capture);
 
 	if (!graph || (stream->capture && stream->capture != graph))
 		return ruin(stream->capture);
+	if (stream->capture)
+		return host_graph_add(graph, &(struct host_work){ .kind = WORK_WAIT },
+				      &stream->last, event->node);
 	stream->capture = graph;
+	stream->last = event->node;
 	return 0;
 }
 
@@ -270,7 +275,7 @@ int host_stream_wait(void *ctx, cumoor_stream s, void *handle)
 	if (!stream)
 		return no_stream(s);
 	if (event->capture)
-		return capture_join(stream, event->capture);
+		return capture_join(stream, event);
 	if (stream->capture)
 		return ruin(stream->capture);
 	if (host_ticket_passed(event->ticket))
@@ -353,6 +358,7 @@ int host_event_record(void *ctx, void *handle, cumoor_stream s)
 		return -ENOMEM;
 	event->ticket = host_queue_tail(stream->queue);
 	event->capture = stream->capture ? stream->capture->id : 0;
+	event->node = stream->last;
 	return 0;
 }
 
@@ -427,6 +433,7 @@ int host_graph_begin(void *ctx, cumoor_stream s)
 		return -ENOMEM;
 	stream->capture->id = ++last_id;
 	stream->capture->origin = stream;
+	stream->last = 0;
 	return 0;
 }
 
@@ -434,39 +441,37 @@ int host_graph_end(void *ctx, cumoor_stream s, void **handle)
 {
 	struct host_stream *stream;
 	struct host_graph *graph;
+	int err;
 
 	LOCK_SCOPE();
 	stream = stream_of(ctx, s);
 	graph = stream ? stream->capture : NULL;
 	if (!graph || graph->origin != stream)
 		return -EINVAL;
-	for (stream = streams; stream; stream = stream->next)
-		if (stream->capture == graph)
-			stream->capture = NULL;
-	if (graph->ruined) {
-		host_graph_destroy(ctx, graph);
-		return ruin(NULL);
-	}
-	*handle = graph;
-	return 0;
+	capture_stop(graph);
+	err = graph->ruined ? ruin(NULL) : host_graph_check_joined(graph, stream->last);
+	if (err)
+		host_graph_free(graph);
+	else
+		*handle = graph;
+	return err;
 }
 
 int host_graph_launch(void *ctx, void *handle, cumoor_stream s)
 {
 	const struct host_graph *graph = handle;
-	int err = 0;
+	autofree size_t *order = host_graph_shuffle(graph);
+	int err = order ? 0 : -ENOMEM;
 
 	PAUSE_SCOPE();
 	for (size_t i = 0; i < graph->count && !err; i++)
-		err = push(ctx, s, &graph->work[i]);
+		if (graph->nodes[order[i]].work.kind != WORK_WAIT)
+			err = push(ctx, s, &graph->nodes[order[i]].work);
 	return err;
 }
 
 int host_graph_destroy(void *ctx, void *handle)
 {
-	struct host_graph *graph = handle;
-
-	free(graph->work);
-	free(graph);
+	host_graph_free(handle);
 	return 0;
 }
