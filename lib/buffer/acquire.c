@@ -46,14 +46,14 @@ static int choose_copy(struct acquire *acquire)
 	return 0;
 }
 
-static int claim(const struct stream *stream, struct acquire *acquire)
+static int claim(const struct stream *stream, uint64_t thread, struct acquire *acquire)
 {
 	struct cumoor_buffer *buffer = acquire->buffer;
 	int err;
 
 	acquire->dev = stream->dev;
 	acquire->stream = stream->handle;
-	acquire->thread = thread_serial();
+	acquire->thread = thread;
 	acquire->placed = acquire->blank = false;
 	atomic_init(&acquire->granted, false);
 	err = wait_for_turn(acquire);
@@ -101,11 +101,11 @@ static int wait_to_read(struct stream *stream, const struct acquire *acquire)
 
 static int wait_to_write(struct stream *stream, const struct cumoor_buffer *buffer)
 {
-	int err = stream_wait_all(stream, &buffer->evicted);
+	int err = buffer->evicted.count ? stream_wait_all(stream, &buffer->evicted) : 0;
 
 	for (const struct copy *copy = buffer->copies; copy && !err; copy = copy->next) {
-		err = stream_wait(stream, copy->written);
-		if (!err)
+		err = copy->written.seq ? stream_wait(stream, copy->written) : 0;
+		if (!err && copy->readers.count)
 			err = stream_wait_all(stream, &copy->readers);
 	}
 	return err;
@@ -139,23 +139,9 @@ static int try_place(struct stream *stream, struct acquire *acquire)
 		err = fetch(copy);
 	else if (!copy->ptr)
 		err = copy_allocate(copy, NULL, stream->handle);
-	if (!err)
+	if (!err && copy->request)
 		err = source_finish(copy);
 	return err ? err : hand_out(stream, acquire);
-}
-
-/* The caller's own functions may make room too, but only with the buffer unlocked and not busy. */
-static noinline bool make_more_room(const struct stream *stream, struct cumoor_buffer *buffer)
-{
-	struct error_text why;
-	bool made;
-
-	buffer_unlock(buffer);
-	error_save(&why);
-	made = finish_a_prefetch() || pressure_relieve(stream->dev, buffer->size);
-	error_restore(&why);
-	buffer_lock(buffer);
-	return made;
 }
 
 static int place(struct stream *stream, struct acquire *acquire)
@@ -164,7 +150,7 @@ static int place(struct stream *stream, struct acquire *acquire)
 
 	do
 		err = try_place(stream, acquire);
-	while (unlikely(is_no_room(err)) && make_more_room(stream, acquire->buffer));
+	while (unlikely(is_no_room(err)) && make_more_room(stream->dev, acquire->buffer));
 	return err;
 }
 
@@ -187,7 +173,7 @@ void acquire_abandon(struct acquire *acquire, struct fence fence)
 		acquire->buffer->run = 0;
 	}
 	if (mode_writes(acquire->mode) && !copy->current) {
-		if (copy->ptr && !copy->wrapped)
+		if (copy->ptr && !copy_stays(copy))
 			use_or_wait(copy->ptr, fence);
 		else
 			fences_keep(&copy->readers, fence);
@@ -227,21 +213,26 @@ static int place_from(struct stream *stream, struct acquire *const *acquires, si
 /* Claiming them all first keeps room for one from being made by evicting another. */
 static int take(struct stream *stream, struct acquire *const *acquires, size_t count, bool packed)
 {
+	uint64_t thread = thread_serial();
 	size_t claimed = 0;
+	bool ready = true; /* all so far are placed, and none is blank */
 	int err = 0;
 
 	while (claimed < count && !err) {
 		struct acquire *acquire = acquires[claimed];
 
 		buffer_lock(acquire->buffer);
-		err = claim(stream, acquire);
+		err = claim(stream, thread, acquire);
 		claimed += !err;
 		if (!err && copy_is_ready(acquire->copy))
 			err = hand_out(stream, acquire);
 		if (!err && !acquire->placed && claimed == count && !packed)
 			err = place(stream, acquire);
 		buffer_unlock(acquire->buffer);
+		ready &= acquire->placed && !acquire->blank;
 	}
+	if (!err && ready && stream->dev)
+		return 0;
 	if (!err)
 		err = place_from(stream, acquires, count, packed ? MAX_BLOCK : 0);
 	if (!err && !stream->dev)
@@ -310,8 +301,10 @@ static void note_write(struct copy *written, struct fence fence)
 {
 	struct cumoor_buffer *buffer = written->buffer;
 
-	source_cancel_all(buffer);
-	contents_drop(buffer, written);
+	if (buffer->source)
+		source_cancel_all(buffer);
+	if (buffer->source || buffer->copies->next)
+		contents_drop(buffer, written);
 	for (struct copy *copy = buffer->copies; copy; copy = copy->next) {
 		if (copy->ptr) {
 			copy->written = fence;
@@ -333,4 +326,22 @@ void acquire_release(struct acquire *acquire, struct fence fence)
 		fences_keep(&acquire->copy->readers, fence);
 	buffer->run = mode_writes(acquire->mode) || buffer->run == acquire->run ? acquire->run : 0;
 	unclaim(acquire);
+}
+
+/* In a chain the only reader is on the writer's stream, so its fence can replace the write's. */
+void acquire_release_and_discard(struct acquire *acquire, struct fence fence)
+{
+	struct cumoor_buffer *buffer = acquire->buffer;
+	struct copy *copy = acquire->copy;
+
+	if (!mode_writes(acquire->mode) && !copy->readers.count &&
+	    copy->written.timeline == fence.timeline && copy->written.seq <= fence.seq &&
+	    copy->acquires == 1 && !buffer->busy) {
+		copy->written = fence;
+		buffer->run = buffer->run == acquire->run ? acquire->run : 0;
+		unclaim(acquire);
+	} else {
+		acquire_release(acquire, fence);
+	}
+	contents_discard(buffer);
 }

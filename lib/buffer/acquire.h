@@ -56,7 +56,19 @@ struct acquire *acquire_find(const struct cumoor_buffer *buffer, const struct st
 /* Its work ends at @fence. After a write, this may unlock the buffer meanwhile. */
 void acquire_release(struct acquire *acquire, struct fence fence);
 
-/* The same, but as if it had written nothing. Its copy must be stale, or untouched. */
+/* That, and then contents_discard(). */
+void acquire_release_and_discard(struct acquire *acquire, struct fence fence);
+
+/* Release it as if it had written nothing. Its copy must be stale, or untouched. */
 void acquire_abandon(struct acquire *acquire, struct fence fence);
+
+/* Release or abandon it. Where work that @failed wrote to a stale copy, the old contents remain. */
+static inline void acquire_end(struct acquire *acquire, struct fence fence, bool failed)
+{
+	if (unlikely(failed) && !acquire->copy->current)
+		acquire_abandon(acquire, fence);
+	else
+		acquire_release(acquire, fence);
+}
 
 #endif

@@ -34,7 +34,7 @@ static bool try_make_idle(struct cumoor_buffer *buffer)
 	assert_held(&buffer->lock);
 	if (!callbacks_muted)
 		buffer_wait_while_busy(buffer);
-	if (!buffer->acquires && !buffer->busy)
+	if (!buffer->acquires && !buffer->busy && buffer->source)
 		source_cancel_all(buffer);
 	return !buffer->acquires && !buffer->busy;
 }
@@ -116,13 +116,13 @@ void cumoor_buffer_unref(struct cumoor_buffer *buffer)
 size_t buffer_needs_on(struct cumoor_buffer *buffer, const struct cumoor_device *dev)
 {
 	const struct copy *copy;
-	bool wrapped;
+	bool stays;
 
 	buffer_lock(buffer);
 	copy = copy_find(buffer, dev);
-	wrapped = copy && copy->wrapped;
+	stays = copy && copy_stays(copy);
 	buffer_unlock(buffer);
-	return wrapped ? 0 : round_up(buffer->size, BLOCK_ALIGN);
+	return stays ? 0 : round_up(buffer->size, BLOCK_ALIGN);
 }
 
 uint64_t buffer_version(struct cumoor_buffer *buffer)

@@ -31,6 +31,7 @@ struct copy {
 	bool cold;	 /* it is one of a loop that does not fit; see evict_queue.h */
 	uint8_t spared;	 /* so many more times it will not be made cold */
 	unsigned int acquires;
+	unsigned int fixed; /* so many times; see fix.h */
 	struct fence written;
 	struct fence_set readers;	/* since then */
 	struct cumoor_request *request; /* a read from the buffer's source */
@@ -127,7 +128,7 @@ static inline void buffer_relock(struct cumoor_buffer *buffer)
 	buffer_wake(buffer);
 }
 
-/* The pool's bytes that it takes while it is acquired on @dev. */
+/* The pool's bytes that it takes while it is acquired on @dev, and may give back afterwards. */
 size_t buffer_needs_on(struct cumoor_buffer *buffer, const struct cumoor_device *dev);
 uint64_t buffer_version(struct cumoor_buffer *buffer);
 

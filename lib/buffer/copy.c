@@ -119,7 +119,7 @@ void copy_drop(struct copy *copy)
 	assert_held(&copy->buffer->lock);
 	invariant(!copy->request);
 	copy->current = false;
-	if (!copy->ptr || copy->wrapped)
+	if (!copy->ptr || copy_stays(copy))
 		return;
 	memory_free(copy);
 	evict_queue_remove(copy);

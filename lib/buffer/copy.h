@@ -24,6 +24,12 @@ static inline bool copy_is_ready(const struct copy *copy)
 	return copy->current && !copy->request;
 }
 
+/* Whether it keeps its memory when it is stale. */
+static inline bool copy_stays(const struct copy *copy)
+{
+	return copy->wrapped || copy->fixed;
+}
+
 /* Memory for work on @s; on the host, near @near if that is set. This may unlock the buffer. */
 int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s);
 
@@ -36,7 +42,7 @@ static inline bool is_no_room(int err)
 void fences_keep(struct fence_set *set, struct fence fence);
 void use_or_wait(const void *ptr, struct fence fence);
 
-/* Make it stale. Unless it is wrapped, free it after its fences. */
+/* Make it stale. Unless it stays, free it after its fences. */
 void copy_drop(struct copy *copy);
 
 /*

@@ -61,7 +61,7 @@ static bool is_in_use(const struct copy *copy)
 {
 	const struct cumoor_buffer *buffer = copy->buffer;
 
-	return copy->acquires ||
+	return copy->acquires || copy->fixed ||
 	       (buffer->writer && (copy->request || !copy_is_ready(buffer->acquires->copy)));
 }
 
@@ -328,7 +328,7 @@ static struct copy *lock_reading_copy(struct evict_queue *queue)
 }
 
 /* A read that fails is tried again by whoever needs it. */
-bool finish_a_prefetch(void)
+static bool finish_a_prefetch(void)
 {
 	for (int i = 0; i < MAX_DEVICES; i++) {
 		struct copy *copy = lock_reading_copy(&evict_queues[i]);
@@ -341,4 +341,17 @@ bool finish_a_prefetch(void)
 		return !err;
 	}
 	return false;
+}
+
+bool make_more_room(struct cumoor_device *dev, struct cumoor_buffer *buffer)
+{
+	struct error_text why;
+	bool made;
+
+	buffer_unlock(buffer);
+	error_save(&why);
+	made = finish_a_prefetch() || pressure_relieve(dev, buffer->size);
+	error_restore(&why);
+	buffer_lock(buffer);
+	return made;
 }

@@ -9,8 +9,12 @@
 /* The pools' pressure_evictor. */
 extern const struct evictor buffer_evictor;
 
-/* Wait for one file to be read to a device, which may end staging's use of pinned memory. */
-bool finish_a_prefetch(void);
+/*
+ * After @buffer has found no room on @dev, try what needs it unlocked and not busy: the caller's
+ * own functions, and waiting for a file that is being read, which may end staging's use of pinned
+ * memory. True if that may have made room.
+ */
+bool make_more_room(struct cumoor_device *dev, struct cumoor_buffer *buffer);
 
 /*
  * See that the buffer can do without a copy that is not in use. This may unlock the buffer, and is

@@ -112,6 +112,17 @@ void evict_queue_update(struct copy *copy)
 	light_unlock(&queue->lock);
 }
 
+void evict_queue_note_fixed(struct copy *copy)
+{
+	struct evict_queue *queue = evict_queue_of(copy->dev);
+	uint64_t bytes = round_up(copy->buffer->size, BLOCK_ALIGN);
+
+	light_lock(&queue->lock);
+	queue->bytes = copy->fixed ? queue->bytes - bytes : queue->bytes + bytes;
+	minheap_rekey(&queue->copies, &copy->node, evict_queue_key(copy));
+	light_unlock(&queue->lock);
+}
+
 void evict_queue_unstrand(const struct cumoor_buffer *buffer)
 {
 	for (struct copy *copy = buffer->copies; copy; copy = copy->next) {

@@ -67,7 +67,7 @@ static inline void evict_queue_touch(struct copy *copy)
 
 /*
  * First what is never needed again; then the cold and the warm, each least recently used first;
- * then what is expected, latest first; then the stranded, by size.
+ * then what is expected, latest first; then the stranded, by size; then the fixed.
  */
 static inline uint64_t evict_queue_key(const struct copy *copy)
 {
@@ -75,6 +75,8 @@ static inline uint64_t evict_queue_key(const struct copy *copy)
 
 	assert_held(&copy->buffer->lock);
 	assert_held(&evict_queue_of(copy->dev)->lock);
+	if (copy->fixed)
+		return UINT64_MAX;
 	if (copy->stranded_until > evict_queue_of(copy->dev)->round)
 		return STRANDED_KEY + copy->buffer->size;
 	if (next_use)
@@ -87,6 +89,9 @@ void evict_queue_remove(struct copy *copy);
 
 /* After evict_queue_key() may have fallen. */
 void evict_queue_update(struct copy *copy);
+
+/* After it has become fixed, or has ceased to be. */
+void evict_queue_note_fixed(struct copy *copy);
 
 /* For each acquire. */
 static inline void evict_queue_use(struct copy *copy)

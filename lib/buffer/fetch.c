@@ -122,7 +122,8 @@ static struct copy *peer_copy(const struct cumoor_buffer *buffer, struct cumoor_
 struct copy *copy_to_share(const struct cumoor_buffer *buffer, struct cumoor_device *dev)
 {
 	bool wanted = settings.peer == PEER_SHARE && dev && !buffer->constant;
-	struct copy *peer = wanted ? peer_copy(buffer, dev) : NULL;
+	const struct copy *own = wanted ? copy_find(buffer, dev) : NULL;
+	struct copy *peer = wanted && !(own && own->fixed) ? peer_copy(buffer, dev) : NULL;
 
 	assert_held(&buffer->lock);
 	return peer && !peer->wrapped ? peer : NULL;

@@ -7,6 +7,7 @@ library_sources += files(
   'evict.c',
   'evict_queue.c',
   'fetch.c',
+  'fix.c',
   'light_mutex.c',
   'move_stream.c',
   'moves.c',

@@ -92,6 +92,10 @@ static int lock_idle_copy(struct cumoor_device *dev, struct cumoor_buffer *buffe
 	buffer_lock(buffer);
 	buffer_wait_while_busy(buffer);
 	*copy = copy_find(buffer, dev);
+	if (*copy && (*copy)->fixed) {
+		buffer_unlock(buffer);
+		return fail(-EBUSY, "a frozen graph uses the buffer there, so it cannot leave");
+	}
 	if (buffer->writer || (*copy && (*copy)->acquires)) {
 		buffer_unlock(buffer);
 		return fail_acquired();
