@@ -48,13 +48,14 @@ void graph_consume(struct cumoor_graph *graph, const struct cumoor_buffer *buffe
 {
 	assert_held(&graph->lock);
 	graph->items[map_get(&graph->by_serial, buffer->serial)].lifetime = CONSUMED;
+	graph->consumes = true;
 }
 
 static int temporary_add(struct cumoor_graph *graph, struct cumoor_buffer *rows, size_t size,
 			 struct cumoor_buffer **buffer)
 {
 	struct item *item;
-	int err = graph_lock(graph);
+	int err = graph_lock_to_change(graph);
 
 	if (err)
 		return err;
@@ -185,7 +186,7 @@ static int add(struct cumoor_graph *graph, const struct cumoor_task *task,
 	if (!task->name || !task->fn || (task->count && !task->accesses))
 		return fail(-EINVAL,
 			    "a task needs a name, a function, and the accesses that it counts");
-	err = graph_lock(graph);
+	err = graph_lock_to_change(graph);
 	if (err)
 		return err;
 	scratch = reallocarray(NULL, max_u64(task->count, 1), 4 * sizeof(*scratch));
@@ -245,7 +246,7 @@ int cumoor_graph_add_write(struct cumoor_graph *graph, const char *name, struct 
 
 int cumoor_graph_add_edge(struct cumoor_graph *graph, size_t before, size_t after)
 {
-	int err = graph_lock(graph);
+	int err = graph_lock_to_change(graph);
 
 	if (err)
 		return err;

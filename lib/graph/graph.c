@@ -6,6 +6,7 @@
 #include <limits.h>
 
 #include "graph/chains.h"
+#include "graph/frozen/frozen.h"
 #include "graph/nvtx.h"
 #include "graph/profile.h"
 #include "sys/log.h"
@@ -52,6 +53,7 @@ void cumoor_graph_destroy(struct cumoor_graph *graph)
 	if (graph->profile && settings.graph_trace)
 		write_last_trace(graph);
 	profile_free(graph->profile);
+	frozen_free(graph->frozen, &graph->ends);
 	free(graph->schedule);
 	chains_free(graph->chains);
 	for (size_t i = 0; i < graph->item_count; i++)
@@ -83,7 +85,7 @@ int cumoor_graph_set(struct cumoor_graph *graph, enum cumoor_graph_option option
 	if (option == CUMOOR_GRAPH_NVTX && value)
 		err = nvtx_check();
 	if (!err)
-		err = graph_lock(graph);
+		err = graph_lock_to_change(graph);
 	if (err)
 		return err;
 	graph->options[option] = value;

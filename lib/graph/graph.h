@@ -1,12 +1,20 @@
 /* SPDX-License-Identifier: MIT */
 /*
- * A graph is flat arrays that refer to each other by index, and goes through three stages:
+ * A graph is flat arrays that refer to each other by index. Planning it calls no task and queues
+ * nothing, and is kept from run to run:
  *
- *   chains.c    which tasks depend on which, and the linear chains that they form
- *   schedule.c  the order in which one thread queues them, given the memory that there is
- *   run.c       queuing them
+ *   chains.c          which tasks depend on which, and the linear chains that they form
+ *   schedule.c        the order in which one thread queues them, given the memory that there is
+ *   frozen/plan.c     to freeze it: each chain's stream, and what it waits for
+ *   frozen/layout.c   and each temporary's address
  *
- * The first two are kept from run to run. Nothing recurses, and every pass is linear or nearly so.
+ * Issuing follows what was planned:
+ *
+ *   run.c             queuing the tasks, on streams and in memory that are found as it goes
+ *   frozen/capture.c  recording them, once
+ *   frozen/replay.c   launching what was recorded
+ *
+ * Nothing recurses, and every pass is linear or nearly so, or has a bound on its work.
  */
 #ifndef CUMOOR_GRAPH_GRAPH_H
 #define CUMOOR_GRAPH_GRAPH_H
@@ -86,12 +94,14 @@ struct cumoor_graph {
 	struct edges edges;
 	struct map by_serial; /* to items */
 
+	bool consumes;	       /* an item is CONSUMED */
 	size_t most_arguments; /* of one task */
 	uint64_t devices;      /* a bit for each that has a task */
 	struct largest largest[HOST_PLACE + 1];
 
 	struct chains *chains;	   /* NULL until it runs, and after a change */
 	struct schedule *schedule; /* likewise */
+	struct frozen *frozen;	   /* NULL unless it is */
 	struct profile *profile;   /* of the last run, if that was timed */
 	struct fence_set ends;	   /* of the last run */
 };
@@ -135,6 +145,17 @@ static inline int graph_unlock(struct cumoor_graph *graph, int err)
 {
 	mutex_unlock(&graph->lock);
 	return err;
+}
+
+/* The same as graph_lock(), for a call that changes it. */
+static inline int graph_lock_to_change(struct cumoor_graph *graph)
+{
+	int err = graph_lock(graph);
+
+	if (err || !graph->frozen)
+		return err;
+	return graph_unlock(graph, fail(-EBUSY, "the graph is frozen: call cumoor_graph_thaw() "
+						"before changing it"));
 }
 
 /* Have the graph drop its reference to @buffer, which a task names, at the last use. */

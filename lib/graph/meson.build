@@ -4,6 +4,11 @@ library_sources += files(
   'chains.c',
   'chrome.c',
   'executor.c',
+  'frozen/capture.c',
+  'frozen/freeze.c',
+  'frozen/layout.c',
+  'frozen/plan.c',
+  'frozen/replay.c',
   'graph.c',
   'lookahead.c',
   'nvtx.c',
@@ -11,4 +16,5 @@ library_sources += files(
   'profile.c',
   'run.c',
   'schedule.c',
+  'task.c',
 )

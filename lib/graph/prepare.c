@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT
-/* What comes before a run: its checks, and its schedule. */
+#include "graph/prepare.h"
 
 #include "buffer/evict_queue.h"
 #include "graph/chains.h"
-#include "graph/run.h"
 #include "graph/schedule.h"
 #include "sys/size.h"
 
@@ -18,16 +17,24 @@ static int check_input(const struct cumoor_graph *graph, struct input input)
 	return written ? 0 : fail_never_written(graph, input.task, input.item);
 }
 
+int graph_check_inputs(const struct cumoor_graph *graph)
+{
+	int err = 0;
+
+	for (size_t i = 0; !err && i < graph->chains->input_count; i++)
+		err = check_input(graph, graph->chains->inputs[i]);
+	return err;
+}
+
 /*
  * Idle buffers make room, whether they are the graph's or not; other blocks do not. The card may
  * have less than the limit, but the driver is not asked for a run that fits in what is reserved.
  */
-static uint64_t room_on(const struct cumoor_graph *graph, struct cumoor_device *dev,
-			const struct cumoor_stats *stats)
+static uint64_t room_on(struct cumoor_device *dev, const struct cumoor_stats *stats,
+			const struct schedule *last)
 {
 	uint64_t taken = excess(stats->used_bytes, evict_queue_bytes(dev)),
 		 most = stats->limit_bytes;
-	const struct schedule *last = graph->schedule;
 	bool fits = last && !last->narrowed && last->peak <= last->budget &&
 		    taken + last->peak <= stats->reserved_bytes;
 	uint64_t available;
@@ -35,6 +42,15 @@ static uint64_t room_on(const struct cumoor_graph *graph, struct cumoor_device *
 	if (dev && !fits && !dev->ops->available(dev->ctx, &available))
 		most = min_u64(most, stats->reserved_bytes + available);
 	return excess(most, taken);
+}
+
+int device_room(struct cumoor_device *dev, uint64_t *room)
+{
+	struct cumoor_stats stats = { .struct_size = sizeof(stats) };
+	int err = cumoor_stats_get(dev, &stats);
+
+	*room = err ? 0 : room_on(dev, &stats, NULL);
+	return err;
 }
 
 static int check_place(const struct cumoor_graph *graph, struct cumoor_device *dev, uint64_t *room)
@@ -46,7 +62,7 @@ static int check_place(const struct cumoor_graph *graph, struct cumoor_device *d
 
 	if (err)
 		return err;
-	*room = room_on(graph, dev, &stats);
+	*room = room_on(dev, &stats, graph->schedule);
 	if (shares || excess(largest->bytes, dev ? settings.overflow : 0) <= stats.limit_bytes)
 		return 0;
 	if (!dev)
@@ -64,8 +80,8 @@ int graph_prepare(struct cumoor_graph *graph, uint64_t *budget)
 	int err = graph->chains ? 0 : chains_find(graph);
 	uint64_t room = 0;
 
-	for (size_t i = 0; !err && i < graph->chains->input_count; i++)
-		err = check_input(graph, graph->chains->inputs[i]);
+	if (!err)
+		err = graph_check_inputs(graph);
 	if (!err && graph->largest[HOST_PLACE].bytes)
 		err = check_place(graph, NULL, &room);
 	/* The schedule has one memory, so it goes by the device with the least. */

@@ -8,7 +8,7 @@
 /* Beyond this many records, those whose streams have passed them give their timers back. */
 #define UNREAD 1024
 
-int profile_new(const struct cumoor_graph *graph, struct profile **out)
+static int profile_new(const struct cumoor_graph *graph, struct profile **out)
 {
 	struct profile *profile =
 		calloc(1, sizeof(*profile) + graph->task_count * sizeof(struct task_times));
@@ -37,6 +37,13 @@ int profile_new(const struct cumoor_graph *graph, struct profile **out)
 	else
 		*out = profile;
 	return err;
+}
+
+int profile_restart(struct cumoor_graph *graph)
+{
+	profile_free(graph->profile);
+	graph->profile = NULL;
+	return graph->options[CUMOOR_GRAPH_TIMING] ? profile_new(graph, &graph->profile) : 0;
 }
 
 static void put_timers(struct task_times *record)

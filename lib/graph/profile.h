@@ -26,7 +26,8 @@ struct profile {
 	struct task_times records[]; /* in the order of the run */
 };
 
-int profile_new(const struct cumoor_graph *graph, struct profile **profile);
+/* Before a run: drop the graph's profile, and give it a new one if it is to be timed. */
+int profile_restart(struct cumoor_graph *graph);
 void profile_free(struct profile *profile);
 
 /* Phases come in order, and the first starts the task's record. */

@@ -4,12 +4,16 @@
 #include "buffer/acquire.h"
 #include "graph/chains.h"
 #include "graph/executor.h"
+#include "graph/frozen/frozen.h"
 #include "graph/lookahead.h"
+#include "graph/prepare.h"
 #include "graph/profile.h"
+#include "graph/task.h"
 
 struct chain {
 	struct executor *executor; /* NULL if it never got one */
 	struct fence end;
+	bool started;
 	bool failed; /* a task of its own has, or one that it depends on */
 };
 
@@ -24,9 +28,6 @@ struct run {
 	bool watched; /* by NVTX or the profile */
 
 	/* Of the task in hand. */
-	const struct task *task;
-	const struct stream *stream;
-	bool called;
 	struct acquire *acquires, **taken;
 	struct cumoor_access *accesses;
 
@@ -46,12 +47,7 @@ static void note_failure(struct run *run, struct chain *chain, uint32_t task, in
 static noinline void watch(struct run *run, uint32_t task, const struct executor *executor,
 			   enum phase phase)
 {
-	const struct cumoor_graph *graph = run->graph;
-
-	if (graph->profile && phase < PHASES)
-		profile_note(graph->profile, task, phase, &executor->stream, executor->number);
-	if (graph->options[CUMOOR_GRAPH_NVTX])
-		nvtx_enter(phase, task_name(graph, task));
+	task_watch(run->graph, task, phase, &executor->stream, executor->number);
 }
 
 static int chain_place(struct run *run, struct chain *chain, uint32_t head)
@@ -115,21 +111,6 @@ static void chain_end(struct run *run, struct chain *chain, uint32_t last)
 		note_failure(run, chain, last, fail_within(err, "in the chain that it ends"));
 }
 
-static int call(void *data)
-{
-	struct run *run = data;
-	int err;
-
-	run->called = true;
-	error_clear();
-	err = run->task->fn(run->accesses, run->stream->handle, run->task->data);
-	if (likely(!err))
-		return 0;
-	if (err > 0)
-		return fail(-EIO, "its function returned %d", err);
-	return error_is_set() ? err : fail_errno(err, "its function failed");
-}
-
 static int task_acquire(struct run *run, const struct task *task, struct stream *stream)
 {
 	const struct cumoor_graph *graph = run->graph;
@@ -151,7 +132,6 @@ static int task_acquire(struct run *run, const struct task *task, struct stream 
 	return err;
 }
 
-/* Where a failed task was writing to a fresh copy, the buffer still has its old contents. */
 static struct fence task_release(struct run *run, const struct task *task, struct stream *stream,
 				 int err)
 {
@@ -160,36 +140,29 @@ static struct fence task_release(struct run *run, const struct task *task, struc
 
 	for (uint32_t i = 0, use = task->first_use; i < task->use_count; i++, use++) {
 		struct acquire *acquire = &run->acquires[i];
-		bool temporary = graph->items[graph->uses[use].item].lifetime == TEMPORARY;
+		bool dies = graph->schedule->dies[use] &&
+			    graph->items[graph->uses[use].item].lifetime == TEMPORARY;
 
 		buffer_lock(acquire->buffer);
-		if (unlikely(err) && !acquire->copy->current)
-			acquire_abandon(acquire, fence);
+		if (dies)
+			acquire_release_and_discard(acquire, fence);
 		else
-			acquire_release(acquire, fence);
-		if (temporary && graph->schedule->dies[use])
-			contents_discard(acquire->buffer);
+			acquire_end(acquire, fence, err);
 		buffer_unlock(acquire->buffer);
 	}
 	return fence;
 }
 
 /* Once its buffers are acquired. */
-static void task_call(struct run *run, uint32_t id, struct executor *executor)
+static void task_run(struct run *run, uint32_t id, struct executor *executor)
 {
 	const struct task *task = &run->graph->tasks[id];
-	struct cumoor_device *dev = task->dev;
 	struct fence fence;
 	int err;
 
 	if (unlikely(run->watched))
 		watch(run, id, executor, PHASE_RUN);
-	run->task = task;
-	run->stream = &executor->stream;
-	run->called = false;
-	err = dev && dev->ops->within ? dev->ops->within(dev->ctx, call, run) : call(run);
-	if (unlikely(!run->called))
-		device_failed(dev, "within", err);
+	err = task_call(task, run->accesses, executor->stream.handle);
 	if (unlikely(run->watched))
 		watch(run, id, executor, PHASE_RECORD);
 	if (unlikely(err))
@@ -205,6 +178,8 @@ static void task_pass(struct run *run, uint32_t step, bool ran)
 	struct cumoor_graph *graph = run->graph;
 
 	lookahead_pass(&run->lookahead, step);
+	if (likely(ran && !graph->consumes))
+		return;
 	task_for_each_use(use, graph, task_at(graph, step)) {
 		struct item *item = &graph->items[use->item];
 
@@ -235,9 +210,10 @@ static void step_run(struct run *run, uint32_t step)
 	const struct cumoor_graph *graph = run->graph;
 	uint32_t id = graph->schedule->tasks[step];
 	struct chain *chain = &run->chains[graph->chains->of[id]];
-	bool starts = starts_chain(graph->chains, id), tried, ran;
+	bool starts = !chain->started, tried, ran;
 	int err;
 
+	chain->started = true;
 	warm_up(graph, step);
 	lookahead_fetch(&run->lookahead, step);
 	err = starts ? chain_place(run, chain, id) : 0;
@@ -252,7 +228,7 @@ static void step_run(struct run *run, uint32_t step)
 		note_failure(run, chain, id, err);
 	ran = tried && !err;
 	if (ran)
-		task_call(run, id, chain->executor);
+		task_run(run, id, chain->executor);
 	if (graph->chains->next[id] == NONE && chain->executor)
 		chain_end(run, chain, id);
 	task_pass(run, step, ran);
@@ -322,10 +298,8 @@ static int run_begin(struct run *run, struct stream *caller)
 	if (err)
 		return err;
 	stream_cover(caller, UINT64_MAX);
-	profile_free(graph->profile);
-	graph->profile = NULL;
 	run->watched = graph->options[CUMOOR_GRAPH_TIMING] || graph->options[CUMOOR_GRAPH_NVTX];
-	return graph->options[CUMOOR_GRAPH_TIMING] ? profile_new(graph, &graph->profile) : 0;
+	return profile_restart(graph);
 }
 
 /* Each stream's last chain is a leaf or comes before one. Where a stream cannot wait, we do. */
@@ -380,7 +354,8 @@ int cumoor_graph_run(struct cumoor_graph *graph, struct cumoor_device *dev, cumo
 		return err;
 	err = stream_open(&caller, dev, s);
 	if (!err)
-		err = graph_execute(graph, &caller, NULL, NULL);
+		err = graph->frozen ? frozen_replay(graph, &caller)
+				    : graph_execute(graph, &caller, NULL, NULL);
 	stream_close(&caller);
 	return graph_unlock(graph, err);
 }

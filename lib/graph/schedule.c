@@ -9,12 +9,6 @@
 /* Beside other chains, one that would hold up this thread starts only when nothing else can. */
 #define DEFERRED (1ULL << 63)
 
-enum preference {
-	FIRST_ADDED, /* start the chain whose first task was added first */
-	LAST_READY,  /* go deep before going wide */
-	AS_ADDED,    /* leave a chain for a task that was added before its next */
-};
-
 /* The search for one order in which a thread can queue the tasks. */
 struct interleaving {
 	const struct cumoor_graph *graph;
@@ -231,9 +225,8 @@ static int rehearse(const struct cumoor_graph *graph, struct schedule *schedule)
 	return err;
 }
 
-/* Put a new schedule in @best if it costs less than the one there. */
-static int consider(const struct cumoor_graph *graph, unsigned int width,
-		    enum preference preference, uint64_t budget, struct schedule **best)
+int schedule_new(const struct cumoor_graph *graph, unsigned int width, enum preference preference,
+		 uint64_t budget, struct schedule **out)
 {
 	size_t uses = graph->use_count, indexes = graph->task_count + graph->item_count + 2 * uses;
 	struct schedule *schedule =
@@ -247,14 +240,30 @@ static int consider(const struct cumoor_graph *graph, unsigned int width,
 	schedule->previous = schedule->next + uses;
 	schedule->dies = (bool *)(schedule->previous + uses);
 	schedule->budget = budget;
-	schedule->narrowed = *best;
 	err = interleave_chains(graph, width, preference, schedule->tasks);
 	if (!err)
 		err = rehearse(graph, schedule);
-	if (err || (*best && (*best)->cost <= schedule->cost)) {
+	if (err)
 		free(schedule);
+	else
+		*out = schedule;
+	return err;
+}
+
+/* Put a new schedule in @best if it costs less than the one there. */
+static int consider(const struct cumoor_graph *graph, unsigned int width,
+		    enum preference preference, uint64_t budget, struct schedule **best)
+{
+	struct schedule *schedule;
+	int err = schedule_new(graph, width, preference, budget, &schedule);
+
+	if (err)
 		return err;
+	if (*best && (*best)->cost <= schedule->cost) {
+		free(schedule);
+		return 0;
 	}
+	schedule->narrowed = *best;
 	free(*best);
 	*best = schedule;
 	return 0;

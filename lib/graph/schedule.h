@@ -5,6 +5,12 @@
 
 #include "graph/graph.h"
 
+enum preference {
+	FIRST_ADDED, /* start the chain whose first task was added first */
+	LAST_READY,  /* go deep before going wide */
+	AS_ADDED,    /* leave a chain for a task that was added before its next */
+};
+
 /* A step is a place in the order. It is one allocation, with its arrays. */
 struct schedule {
 	uint32_t *first;    /* of each item: the step that first uses it, or NONE */
@@ -24,6 +30,10 @@ static inline const struct task *task_at(const struct cumoor_graph *graph, uint3
 {
 	return &graph->tasks[graph->schedule->tasks[step]];
 }
+
+/* One that takes turns among up to @width chains, rehearsed in @budget bytes. It is to be freed. */
+int schedule_new(const struct cumoor_graph *graph, unsigned int width, enum preference preference,
+		 uint64_t budget, struct schedule **schedule);
 
 /* Give the graph a schedule for @width chains at a time in @budget bytes, unless it has one. */
 int schedule_update(struct cumoor_graph *graph, unsigned int width, uint64_t budget);

@@ -1021,7 +1021,7 @@ int cumoor_prefetch_after(struct cumoor_device *dev, struct cumoor_buffer *buffe
 
 /*
  * Evict it from @dev now, as if its room were needed. -EBUSY while it is acquired there, or
- * anywhere for writing, and -EINVAL for wrapped memory.
+ * anywhere for writing, or a frozen graph uses it there; and -EINVAL for wrapped memory.
  */
 int cumoor_evict(struct cumoor_device *dev, struct cumoor_buffer *buffer);
 
@@ -1073,8 +1073,8 @@ int cumoor_graph_add_sparse(struct cumoor_graph *graph, struct cumoor_buffer *ro
 
 /*
  * Queue the task's work on @s, and return 0 or a negative errno. @accesses are the task's,
- * acquired. It is called by the thread that runs the graph, with the device's context current. A
- * host task gets no stream, and does its work before it returns.
+ * acquired. It is called by the thread that runs or freezes the graph, with the device's context
+ * current. A host task gets no stream, and does its work before it returns.
  */
 typedef int (*cumoor_task_fn)(const struct cumoor_access *accesses, cumoor_stream s, void *data);
 
@@ -1109,6 +1109,21 @@ int cumoor_graph_add_edge(struct cumoor_graph *graph, size_t before, size_t afte
  * the result is then the first such error. Messages name the task, and the graph can run again.
  */
 int cumoor_graph_run(struct cumoor_graph *graph, struct cumoor_device *dev, cumoor_stream s);
+
+/*
+ * Record the tasks as a CUDA graph, so that each later run is one launch. This calls each task's
+ * function once, on a stream that captures, and runs no work. Runs repeat what the functions queued
+ * and do not call them; to record them anew, freeze again. Until the thaw, the temporaries and the
+ * kept buffers hold their memory on the device, and changing the graph is -EBUSY. Between runs,
+ * kept buffers may still be acquired anywhere, or discarded.
+ *
+ * A failure names the task, and leaves the graph unfrozen. It is -ENOTSUP for a host or file task,
+ * a second device or a call that a capture does not allow, and -ENOMEM if the buffers do not fit.
+ */
+int cumoor_graph_freeze(struct cumoor_graph *graph);
+
+/* Undo a freeze, if there was one. Work that its runs have queued goes on. */
+int cumoor_graph_thaw(struct cumoor_graph *graph);
 
 /* All but the first are switches. The CUMOOR_GRAPH_* settings give the defaults. */
 enum cumoor_graph_option {
@@ -1284,7 +1299,8 @@ struct cumoor_platform {
 	/* Many copies in one call. @pieces, read as it runs, and one end of each are pinned. */
 	int (*scatter)(void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s);
 
-	/* Recording and replaying graphs, for programs that run on any platform. */
+	/* Recording and replaying, for cumoor_graph_freeze(). A capture restricts only its thread.
+	 */
 	int (*graph_begin)(void *ctx, cumoor_stream s);
 	int (*graph_end)(void *ctx, cumoor_stream s, void **graph);
 	int (*graph_launch)(void *ctx, void *graph, cumoor_stream s);

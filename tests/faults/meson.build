@@ -1,5 +1,6 @@
 test_sources += files(
   'backward.c',
+  'frozen.c',
   'graph.c',
   'load.c',
   'read.c',

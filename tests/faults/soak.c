@@ -108,6 +108,9 @@ static void run(cumoor_stream s)
 		OK(cumoor_graph_add(graph, &task, NULL));
 	}
 	OK(cumoor_graph_run(graph, dev, s));
+	OK(cumoor_buffer_discard(result));
+	OK(cumoor_graph_freeze(graph));
+	OK(cumoor_graph_run(graph, dev, s));
 	cumoor_graph_destroy(graph);
 	assert_holds(acquire(dev, result, CUMOOR_READ, s), bytes, SIZE, s);
 	let_go(dev, result, CUMOOR_READ, s);

@@ -256,3 +256,30 @@ TEST_LOOP(a_huge_graph_runs_on_a_small_stack, 2)
 	OK(pthread_create(&thread, &attributes, run_many, _i ? graph : NULL));
 	OK(pthread_join(thread, NULL));
 }
+
+/* Its last reader is not its only one on that stream, and its memory then goes to another. */
+TEST(a_temporary_is_freed_after_the_last_of_its_readers)
+{
+	struct cumoor_buffer *shared, *token;
+	cumoor_stream s, other;
+	struct painter *last;
+	void *block;
+
+	start_with_limit("4M");
+	graph_start();
+	s = new_stream(true);
+	other = new_stream(true);
+	OK(cumoor_graph_set(graph, CUMOOR_GRAPH_STREAMS, 1));
+	shared = temporary(2 * MIB);
+	token = temporary(KIB);
+	ADD(dev, 0, 1, W(shared))->delay_us = 20000;
+	ADD(dev, 1, 1, R(shared), W(token));
+	ADD(dev, 1, 1, R(token));
+	last = ADD(dev, 1, 1, R(shared));
+	last->delay_us = 50000;
+	OK(cumoor_graph_run(graph, dev, s));
+	block = alloc(2 * MIB, other);
+	paint(block, 2 * MIB, 2, other);
+	assert_intact(other);
+	assert_intact(s);
+}

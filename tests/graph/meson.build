@@ -1,5 +1,7 @@
 test_sources += files(
   'errors.c',
+  'frozen.c',
+  'layout.c',
   'memory.c',
   'property.c',
   'streams.c',

@@ -16,6 +16,7 @@ struct step {
 	size_t count;
 	unsigned int buffers[MOST];
 	enum cumoor_mode modes[MOST];
+	bool blank[MOST]; /* a temporary that must be zero */
 	uint32_t expected[MOST], written;
 	unsigned int delay_us;
 	bool fails, ran;
@@ -26,6 +27,7 @@ static struct cumoor_buffer *buffers[BUFFERS];
 static uint32_t values[BUFFERS], next_value;
 static struct step program[TASKS];
 static uint64_t seed;
+static bool one_device;
 
 static unsigned int draw(size_t below)
 {
@@ -41,7 +43,7 @@ static int do_step(const struct cumoor_access *accesses, cumoor_stream s, void *
 	if (step->dev && step->delay_us)
 		delay(step->delay_us, s);
 	for (size_t i = 0; i < step->count; i++)
-		if (accesses[i].mode & CUMOOR_READ)
+		if (accesses[i].mode & CUMOOR_READ || step->blank[i])
 			inspect_on(step->dev, accesses[i].ptr, info_of(accesses[i].buffer).size,
 				   step->expected[i], s);
 	for (size_t i = 0; i < step->count; i++)
@@ -63,7 +65,7 @@ static void add_step(size_t id, bool *written)
 		.struct_size = sizeof(task), "step", NULL, do_step, step, accesses, draw(MOST + 1)
 	};
 
-	task.dev = draw(10) ? devices[!draw(3)] : NULL;
+	task.dev = one_device ? dev : draw(10) ? devices[!draw(3)] : NULL;
 	*step = (struct step){ task.dev, task.count, .delay_us = draw(3) ? 0 : draw(800) };
 	for (size_t i = 0; i < task.count; i++) {
 		/* Often one of the last task's, to make chains. */
@@ -71,6 +73,9 @@ static void add_step(size_t id, bool *written)
 
 		step->buffers[i] = follows ? step[-1].buffers[i] : draw(BUFFERS);
 		step->modes[i] = written[step->buffers[i]] ? modes[draw(6)] : CUMOOR_OVERWRITE;
+		step->blank[i] = !written[step->buffers[i]] && !draw(3);
+		if (step->blank[i])
+			step->modes[i] = CUMOOR_WRITE;
 		accesses[i] =
 			(struct cumoor_access){ buffers[step->buffers[i]], step->modes[i], NULL };
 	}
@@ -87,7 +92,7 @@ static void run_in_order(void)
 		step->written = ++next_value;
 		step->ran = false;
 		for (size_t i = 0; i < step->count; i++)
-			step->expected[i] = values[step->buffers[i]];
+			step->expected[i] = step->blank[i] ? 0 : values[step->buffers[i]];
 		for (size_t i = 0; i < step->count; i++)
 			if (step->modes[i] & CUMOOR_WRITE)
 				values[step->buffers[i]] = step->written;
@@ -108,7 +113,7 @@ static void build(void)
 	graph_start();
 	OK(cumoor_graph_set(graph, CUMOOR_GRAPH_STREAMS, 1 + draw(5)));
 	OK(cumoor_graph_set(graph, CUMOOR_GRAPH_SKIP_BUSY, draw(2)));
-	OK(cumoor_graph_set(graph, CUMOOR_GRAPH_TIMING, !draw(4)));
+	OK(cumoor_graph_set(graph, CUMOOR_GRAPH_TIMING, !draw(one_device ? 8 : 4)));
 	OK(cumoor_graph_set(graph, CUMOOR_GRAPH_LRU, !draw(4)));
 	for (int i = 0; i < BUFFERS; i++) {
 		size_t size = sizeof(uint32_t) * (1 + draw(draw(4) ? 256 * KIB : KIB));
@@ -148,24 +153,76 @@ static void check_one_graph(cumoor_stream s)
 	}
 }
 
-TEST_LOOP(random_graphs_give_the_result_of_running_in_order, 4)
+/* What the tasks paint and expect is recorded, so each run starts from the same values. */
+static void restore_kept(const uint32_t *initial, cumoor_stream s)
+{
+	for (int i = 0; i < KEPT; i++) {
+		struct cumoor_device *where = draw(2) ? devices[draw(2)] : NULL;
+
+		if (!draw(4))
+			OK(cumoor_buffer_discard(buffers[i]));
+		write_buffer(where, buffers[i], initial[i], where == dev && draw(2) ? s : NULL);
+	}
+}
+
+/* Unfrozen, frozen and thawed, with no wait between the runs. */
+static void check_one_frozen_graph(cumoor_stream s)
+{
+	uint32_t initial[KEPT];
+
+	build();
+	memcpy(initial, values, sizeof(initial));
+	run_in_order();
+	for (int run = 0; run < 6; run++) {
+		struct cumoor_device *caller = draw(4) ? dev : draw(2) ? devices[1] : NULL;
+		bool frozen = run >= 1 && run < 5;
+
+		if (run == 1)
+			OK(cumoor_graph_freeze(graph));
+		if (run == 5)
+			OK(cumoor_graph_thaw(graph));
+		for (int i = 0; i < TASKS; i++)
+			program[i].ran = false;
+		restore_kept(initial, s);
+		OK(cumoor_graph_run(graph, caller, caller == dev && draw(2) ? s : NULL));
+		for (int i = 0; i < TASKS; i++)
+			ck_assert(program[i].ran != frozen);
+		for (int i = 0; i < KEPT; i++)
+			read_buffer(draw(8) ? dev : NULL, buffers[i], values[i], s);
+	}
+	for (int i = 0; i < KEPT; i++)
+		cumoor_buffer_unref(buffers[i]);
+}
+
+static void check_graphs(void (*check_one)(cumoor_stream s), int count, int turn, const char *limit)
 {
 	cumoor_stream s;
 
-	seed = configure_seed(1 + _i);
+	seed = configure_seed(1 + turn);
 	enter_scratch();
 	capture_log();
-	configure("CUMOOR_DEVICE_LIMIT", _i ? "10M" : "1G");
-	configure("CUMOOR_PINNED_LIMIT", _i == 2 ? "12M" : "1G");
-	configure("CUMOOR_PEER", _i == 3 ? "share" : "copy");
+	configure("CUMOOR_DEVICE_LIMIT", turn ? limit : "1G");
+	configure("CUMOOR_PINNED_LIMIT", turn == 2 ? "12M" : "1G");
+	configure("CUMOOR_PEER", turn == 3 ? "share" : "copy");
 	configure("CUMOOR_SPILL_DIR", ".");
 	devices[1] = start_two_devices();
 	devices[0] = dev;
-	s = new_stream(_i % 2);
-	for (int i = 0; i < affordable(GRAPHS); i++)
-		check_one_graph(s);
+	s = new_stream(turn % 2);
+	for (int i = 0; i < affordable(count); i++)
+		check_one(s);
 	cumoor_graph_destroy(graph);
 	OK(cumoor_sync(dev, NULL));
 	assert_intact(s);
 	ck_assert(!stats().used_bytes && !pinned_stats().used_bytes);
+}
+
+TEST_LOOP(random_graphs_give_the_result_of_running_in_order, 4)
+{
+	check_graphs(check_one_graph, GRAPHS, _i, "10M");
+}
+
+TEST_LOOP(random_graphs_give_the_same_result_frozen, 4)
+{
+	one_device = true;
+	check_graphs(check_one_frozen_graph, GRAPHS / 2, _i, "24M");
 }

@@ -76,7 +76,6 @@ WRAP(PASS, peer_enable, (void *ctx, void *owner_ctx), ctx, owner_ctx)
 WRAP(PASS, scatter, (void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s),
      ctx, pieces, count, s)
 WRAP(PASS, graph_begin, (void *ctx, cumoor_stream s), ctx, s)
-WRAP(PASS, graph_end, (void *ctx, cumoor_stream s, void **graph), ctx, s, graph)
 WRAP(PASS, graph_launch, (void *ctx, void *graph, cumoor_stream s), ctx, graph, s)
 WRAP(LATE, graph_destroy, (void *ctx, void *graph), ctx, graph)
 WRAP(PASS, stamp_create, (void *ctx, void **event), ctx, event)
@@ -135,6 +134,16 @@ static int spy_page_unmap(void *ctx, void *ptr, size_t size)
 
 	spy.refused_unmaps += err != 0;
 	return late(&spy.page_unmap, err);
+}
+
+/* A driver that fails this call, on the right thread and stream, has still ended the capture. */
+static int spy_graph_end(void *ctx, cumoor_stream s, void **graph)
+{
+	int ended = real->graph_end(ctx, s, graph), err = late(&spy.graph_end, ended);
+
+	if (err && !ended)
+		real->graph_destroy(ctx, *graph);
+	return err;
 }
 
 #define WRAPPER(op) spy_##op,

@@ -4,9 +4,11 @@
 #include "bench/kernel.h"
 
 #define CHAIN 20000
+#define CHAIN_RUNS 11 /* at least */
 #define BRANCHES 8
 #define BRANCH_TASKS 100
 #define LAYERS 100
+#define PRODUCT_LIMIT (768 * MIB)
 
 struct trial {
 	struct cumoor_device *dev;
@@ -58,6 +60,16 @@ static double time_run(void *data)
 	return seconds_now() - start;
 }
 
+/* The time includes a first run, in which the driver moves the graph to the device. */
+static double freeze(struct trial *trial)
+{
+	double start = seconds_now();
+
+	check(cumoor_graph_freeze(trial->graph));
+	time_run(trial);
+	return seconds_now() - start;
+}
+
 static double time_by_hand(void *data)
 {
 	const struct trial *trial = data;
@@ -69,28 +81,29 @@ static double time_by_hand(void *data)
 	return seconds_now() - start;
 }
 
-static double compare_once(void *data)
-{
-	double by_hand = time_by_hand(data);
-
-	return time_run(data) / by_hand;
-}
-
 static void measure_chain(struct bench *bench, struct trial *trial)
 {
 	struct bench often = *bench;
+	double each = 1e9 / CHAIN, seconds[2];
 
 	/* A launch's cost wavers by more than the difference that is sought. */
-	often.runs = smaller((size_t)bench->runs * 5, MAX_RUNS);
+	often.runs = larger(bench->runs, CHAIN_RUNS);
 	add_chain(trial, CHAIN, 4 * KIB, spin, 0);
-	compare_once(trial);
+	time_by_hand(trial);
+	time_run(trial);
+	bench_in_turn(&often, time_by_hand, time_run, trial, seconds);
 	bench_section(bench, "chain");
-	bench_result(bench, "by_hand_ns", "an empty kernel, launched by hand",
-		     1e9 * bench_median(&often, time_by_hand, trial) / CHAIN, "ns");
-	bench_result(bench, "graph_ns", "as a task that allocates and frees",
-		     1e9 * bench_median(&often, time_run, trial) / CHAIN, "ns");
-	bench_result(bench, "ratio", "  against by hand, timed in turn",
-		     bench_median(&often, compare_once, trial), "times");
+	bench_result(bench, "by_hand_ns", "an empty kernel, launched by hand", seconds[0] * each,
+		     "ns");
+	bench_result(bench, "graph_ns", "as a task that allocates and frees", seconds[1] * each,
+		     "ns");
+	bench_result(bench, "ratio", "  against by hand, timed in turn", seconds[1] / seconds[0],
+		     "times");
+	bench_result(bench, "freeze_ns", "freezing, for each task", freeze(trial) * each, "ns");
+	bench_in_turn(&often, time_by_hand, time_run, trial, seconds);
+	bench_result(bench, "frozen_ns", "as a task of a frozen graph", seconds[1] * each, "ns");
+	bench_result(bench, "frozen_ratio", "  against by hand, timed in turn",
+		     seconds[1] / seconds[0], "times");
 	drop_graph(trial);
 }
 
@@ -111,43 +124,64 @@ static void measure_size(struct bench *bench, struct trial *trial, size_t tasks)
 	drop_graph(trial);
 }
 
+/* Unfrozen, and then frozen. */
+static void time_on_streams(const struct bench *bench, struct trial *trial, unsigned int streams,
+			    double seconds[2])
+{
+	check(cumoor_graph_set(trial->graph, CUMOOR_GRAPH_STREAMS, streams));
+	time_run(trial);
+	seconds[0] = bench_median(bench, time_run, trial);
+	freeze(trial);
+	seconds[1] = bench_median(bench, time_run, trial);
+	check(cumoor_graph_thaw(trial->graph));
+}
+
 static void measure_branches(struct bench *bench, struct trial *trial, unsigned int microseconds)
 {
-	double serial, parallel;
+	double serial[2], parallel[2];
 	char section[32];
 
 	for (int i = 0; i < BRANCHES; i++)
 		add_chain(trial, BRANCH_TASKS, 4 * KIB, spin, microseconds * 1000ULL);
-	check(cumoor_graph_set(trial->graph, CUMOOR_GRAPH_STREAMS, BRANCHES));
-	time_run(trial);
-	parallel = bench_median(bench, time_run, trial);
-	check(cumoor_graph_set(trial->graph, CUMOOR_GRAPH_STREAMS, 1));
-	time_run(trial);
-	serial = bench_median(bench, time_run, trial);
+	time_on_streams(bench, trial, BRANCHES, parallel);
+	time_on_streams(bench, trial, 1, serial);
 	snprintf(section, sizeof(section), "branches_of_%u_us_kernels", microseconds);
 	bench_section(bench, section);
-	bench_result(bench, "one_stream_ms", "eight branches on one stream", 1e3 * serial, "ms");
-	bench_result(bench, "eight_streams_ms", "on eight", 1e3 * parallel, "ms");
-	bench_result(bench, "speedup", "  sooner by", serial / parallel, "times");
+	bench_result(bench, "one_stream_ms", "eight branches on one stream", 1e3 * serial[0], "ms");
+	bench_result(bench, "eight_streams_ms", "on eight", 1e3 * parallel[0], "ms");
+	bench_result(bench, "speedup", "  sooner by", serial[0] / parallel[0], "times");
+	bench_result(bench, "frozen_one_stream_ms", "frozen, on one stream", 1e3 * serial[1], "ms");
+	bench_result(bench, "frozen_eight_streams_ms", "frozen, on eight", 1e3 * parallel[1], "ms");
+	bench_result(bench, "frozen_speedup", "  sooner than unfrozen on one by",
+		     serial[0] / parallel[1], "times");
 	drop_graph(trial);
 }
 
 /* The runs follow each other with no wait in between. */
+static double peak_mib(const struct bench *bench, struct trial *trial, bool frozen)
+{
+	check(cumoor_trim(trial->dev, 0));
+	check(cumoor_peaks_reset(trial->dev));
+	if (frozen)
+		freeze(trial);
+	for (unsigned int i = 0; i < bench->runs; i++)
+		check(cumoor_graph_run(trial->graph, trial->dev, trial->stream));
+	check(cumoor_sync(trial->dev, trial->stream));
+	return (double)stats_of(trial->dev).peak_reserved_bytes / MIB;
+}
+
 static void measure_memory(struct bench *bench, struct trial *trial)
 {
 	size_t size = 100 * MIB;
 
 	add_chain(trial, LAYERS, size, spin, 20000);
-	check(cumoor_trim(trial->dev, 0));
-	check(cumoor_peaks_reset(trial->dev));
-	for (unsigned int i = 0; i < bench->runs; i++)
-		check(cumoor_graph_run(trial->graph, trial->dev, trial->stream));
-	check(cumoor_sync(trial->dev, trial->stream));
 	bench_section(bench, "memory");
 	bench_result(bench, "live_mib", "live buffers in a chain of 100 layers",
 		     2.0 * (double)size / MIB, "MiB");
 	bench_result(bench, "reserved_mib", "the most that was reserved",
-		     (double)stats_of(trial->dev).peak_reserved_bytes / MIB, "MiB");
+		     peak_mib(bench, trial, false), "MiB");
+	bench_result(bench, "frozen_reserved_mib", "  and frozen", peak_mib(bench, trial, true),
+		     "MiB");
 	drop_graph(trial);
 }
 
@@ -169,6 +203,7 @@ static int run(int argc, char **argv)
 	measure_branches(&bench, &trial, 50);
 	measure_memory(&bench, &trial);
 	check(cumoor_stream_destroy(bench.dev, trial.stream));
+	bench.size = bench.size ? bench.size : PRODUCT_LIMIT;
 	measure_matmul(&bench);
 	return bench_end(&bench);
 }
@@ -180,9 +215,9 @@ const struct command bench_graph_command = {
 	"\n"
 	"Time a chain of tasks against launches by hand, graphs of up to a million tasks,\n"
 	"eight branches against one stream, and a cuBLAS matrix product of four times the\n"
-	"device's limit.\n"
+	"device's limit. The chain and the branches also run frozen.\n"
 	"\n"
-	"  --size SIZE  the limit for the product, not 3G\n"
+	"  --size SIZE  the limit for the product, not 768M\n"
 	"  --quick      stop at 10,000 tasks\n" BENCH_OPTIONS_HELP "\n"
 	"Example: cumoor bench graph --quick --runs 3\n",
 	run,
