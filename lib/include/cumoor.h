@@ -12,8 +12,9 @@
  *           _create or _open call gives is yours to destroy, close or unref, and those that return
  *           nothing ignore NULL. Strings that you get are never yours to free.
  * Threads   Every call is thread-safe, needs no current CUDA context, and leaves the caller's as it
- *           was. In a child forked after first use calls return -ECHILD; once exit() has begun to
- *           take the driver down they return -ESHUTDOWN.
+ *           was. In a child forked after first use calls return -ECHILD, except those that open
+ *           a model, check its tensors or load slices with no device. Once exit() has begun to take
+ *           the driver down, calls return -ESHUTDOWN.
  * Structs   One that may grow starts with struct_size. Set that to sizeof wherever you supply it,
  *           and zero what you do not use. The others never change.
  */

@@ -359,6 +359,19 @@ def scene_to_keeps_it_offloaded_or_makes_it_plain():
 
 
 @scene
+def scene_other_data_takes_a_weights_place_and_gives_it_back():
+    model = made(lambda: chain(4))
+    expected = unlimited(model, forward)
+    offloaded(model, 32)
+    forward(model), forward(model)
+    before = model[3].weight.data
+    model[3].weight.data = torch.zeros_like(before)
+    assert torch.equal(forward(model)[0], model[3].bias)
+    model[3].weight.data = before
+    assert agrees(forward(model), expected)
+
+
+@scene
 def scene_mistakes_are_named_and_change_nothing():
     model = made(lambda: nn.Sequential(*chain(2), nn.Linear(WIDTH, 16 * WIDTH)))
     with pytest.raises(torch.OutOfMemoryError, match=r'"2\.weight" has 16\.0 MiB'):

@@ -87,6 +87,9 @@ def test_a_load_gives_what_pytorchs_own_storage_does(device, save):
     assert_alike(mine, theirs)
 
     found = CheckpointReader("deep/er/out").read_metadata()
+    for one in returned.state_dict_metadata.values():
+        if hasattr(one, "properties"):
+            one.properties.pin_memory = False  # which tells of the staged copy
     assert found.state_dict_metadata == returned.state_dict_metadata
     assert found.planner_data == returned.planner_data
     assert found.storage_meta.save_id and found.storage_meta.load_id

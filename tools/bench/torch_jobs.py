@@ -38,7 +38,7 @@ STEPS = {
     "places": {"gpt2": 50, "resnet50": 40, "llama": 12, "bert": 60},
     "limits": {"bert": 60, "llama": 8, "gpt2": 12, "resnet50": 3, "bert-streams": 12},
     "overflow": {"gpt2": 40, "resnet50": 12},
-    "offload": {"resnet50": 12, "gpt2-full": 8, "gpt2-medium": 6, "gpt2": 24},
+    "offload": {"resnet50": 24, "gpt2": 24, "gpt2-full": 6},
 }
 
 
@@ -100,16 +100,20 @@ class Runner:
             ratios.append(times[True] / times[False])
         return statistics.median(ratios)
 
-    def offloaded_steps(self, steps: int, offloading: bool) -> tuple[list[float], int] | str:
-        """Their times and the bytes that they moved out; or why they failed."""
+    def offloaded_steps(self, steps: int, offloading: bool) -> tuple[list[float], int, float] | str:
+        """Their times, the bytes that they moved out and the time of a first round; or an error.
+
+        That round chooses kernels, pins memory and finds out what does not fit.
+        """
         self.offload(offloading)
         try:
             self.start()
+            first = sum(self.step(number) for number in range(steps))
             before = cumoor.stats()["device_to_host_bytes"]
             times = [self.step(number) for number in range(steps)]
         except torch.OutOfMemoryError as error:
             return str(error).partition("cumoor: ")[2].partition(". Largest")[0]
-        return times, cumoor.stats()["device_to_host_bytes"] - before
+        return times, cumoor.stats()["device_to_host_bytes"] - before, first
 
     def finish(self) -> tuple[str, int, int]:
         stats = torch.cuda.memory_stats()
@@ -286,7 +290,7 @@ def compare_offload(name: str, steps: int, _: int) -> bool:
         end(process)
         return result, finish
 
-    (plain, _), (digest, live, _) = run()
+    (plain, _, first), (digest, live, _) = run()
     print(f"{name}: {live // MIB} MiB live; a step takes {1e3 * statistics.mean(plain):.1f} ms")
     print(f"  where it fits: {cost_of(name, 'offload', steps):.4f} times as long (median)")
     good = True
@@ -300,7 +304,7 @@ def compare_offload(name: str, steps: int, _: int) -> bool:
         print(
             f"  needing {factor} times its limit: {sum(result[0]) / sum(plain):.2f} times as long; "
             f"median step {statistics.median(ratios):.2f}, worst {max(ratios):.2f}; "
-            f"{result[1] // steps // MIB} MiB out in a step; "
+            f"{result[1] // steps // MIB} MiB out in a step; first round {result[2] / first:.2f}; "
             f"{'the same bits' if finish[0] == digest else 'DIFFERENT BITS'}"
         )
     return good

@@ -88,13 +88,6 @@ class Gpt2Full(Gpt2):
         return 1024
 
 
-class Gpt2Medium(Gpt2Full):
-    """The same, with 355M parameters."""
-
-    def build(self) -> Any:
-        return GPT2LMHeadModel(GPT2Config(n_embd=1024, n_layer=24, n_head=16))
-
-
 class ResNet50(Training):
     """On 64 images of 224 by 224."""
 
@@ -180,7 +173,6 @@ class BertStreams(Bert):
 JOBS: dict[str, type[Job]] = {
     "gpt2": Gpt2,
     "gpt2-full": Gpt2Full,
-    "gpt2-medium": Gpt2Medium,
     "resnet50": ResNet50,
     "llama": Llama,
     "bert": Bert,

@@ -181,7 +181,7 @@ class Comparison:
             for factor in FACTORS:
                 for work in WORKS:
                     result = self.workers[f"file {factor}"].ask("measure", work, 0, 1)
-                    read = result["file_to_device_bytes"] + result["file_to_host_bytes"]
+                    read = result["file_to_device_bytes"]
                     rate = read / result["all_seconds"]
                     print(
                         f"{work} at {factor} from the file: {1e3 * result['seconds']:.0f} ms, "

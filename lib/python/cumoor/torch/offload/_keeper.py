@@ -9,25 +9,26 @@ import bisect
 import warnings
 import weakref
 from collections import deque
+from typing import cast
 
 import torch
 
 from cumoor._library import OutOfMemoryError
 from cumoor.torch.offload._card import Card, take_back_refusal
 from cumoor.torch.offload._forecast import Forecast, Needs
-from cumoor.torch.offload._saved import Saved
+from cumoor.torch.offload._saved import Packed, Saved
 
 _SIGN_TENSORS = 4
 
-# What is still in use is looked at again for so many later storages, and then only in a shortage.
-_PATIENCE = 16
+# What is still in use is looked at again for so many later tensors, and then only in a shortage.
+_PATIENCE = 24
 
 # A storage of more than this many times the largest that has left cannot take their places.
 _COMPARABLE = 4
 
-# They return over the backward pass, this much faster than evenly. All at once, they would cut the
-# room that it frees into pieces, and pages would have to move.
-_HURRY = 1.25
+# They return as late as they can, if the backward pass uses saved bytes this many times as fast as
+# the link moves them. Sooner, they would cut its room into pieces, and pages would have to move.
+_PACE = 3
 
 
 class _Step:
@@ -35,9 +36,10 @@ class _Step:
         self.capacity = card.capacity()
         self.room = self.capacity - card.used()
         self.sign, self.signs_wanted = 0, signs
-        self.first: weakref.ref[Saved] | None = None
+        self.first: weakref.ref[Packed] | None = None
         self.sizes: list[int] = []  # of what it has saved
-        self.saved = self.largest = 0  # their sum, and the greatest
+        self.saved = 0  # their sum
+        self.last_address = 0
         self.wanted = self.started = self.left = self.returned = 0  # bytes that leave
         self.largest_leaving = 0
         self.may_keep = 0  # of those that it saves
@@ -54,6 +56,7 @@ class Keeper:
         self.step = _Step(card, 0)
         self._forecast = Forecast()
         self._count = 0
+        self._unsorted: list[weakref.ref[Packed]] = []
         self._here: list[weakref.ref[Saved]] = []  # these are all the oldest first
         self._candidates: deque[weakref.ref[Saved]] = deque()
         self._leaving: deque[weakref.ref[Saved]] = deque()
@@ -64,6 +67,7 @@ class Keeper:
         last, self.step = self.step, _Step(self.card, signs)
         self.card.note_active(self)
         self._learn_from(last)
+        self._unsorted = [one for one in self._unsorted if one()]
         self._here = [one for one in self._here if one()]
         self._away = [one for one in self._away if one[1]()]
         self._candidates.clear()
@@ -78,10 +82,23 @@ class Keeper:
         if not self.step.first or not self.step.first():
             self._begin_step(0)
 
-    def note_pack(self, tensor: torch.Tensor) -> None:
-        """Of each large tensor that a forward pass saves."""
-        if self.step.has_ended():
+    def add(self, tensor: torch.Tensor, forward: bool) -> Packed:
+        """A step is judged and planned only as its `forward` pass goes."""
+        if forward and self.step.has_ended():
             self._begin_step(_SIGN_TENSORS)
+        step, packed, address = self.step, Packed(), tensor.data_ptr()
+        if address != step.last_address:  # an output is often the next input too
+            step.sizes.append(size := tensor.nbytes)
+            step.saved, step.last_address = step.saved + size, address
+        packed.tensor, packed.version, packed.saved = tensor.detach(), tensor._version, None
+        packed.keeper, packed.stream, packed.position = self, self.card.stream(), step.saved
+        self._unsorted.append(reference := weakref.ref(packed))
+        step.first = step.first or reference
+        if forward and (step.signs_wanted or step.started < step.wanted or self._leaving):
+            self._follow_plan(tensor)
+        return packed
+
+    def _follow_plan(self, tensor: torch.Tensor) -> None:
         step = self.step
         if step.signs_wanted:
             step.sign += tensor.nbytes
@@ -91,28 +108,20 @@ class Keeper:
                 step.wanted = needs.demand - step.room
                 step.may_keep = needs.saved - step.wanted
         if step.started < step.wanted:
+            self._candidates += self._sort()
             self._start_moves()
         while self._leaving and step.saved - step.left + 2 * step.largest_leaving > step.may_keep:
             self._finish_move()
 
-    def add(self, tensor: torch.Tensor) -> tuple[Saved, int]:
-        storage, step = tensor.untyped_storage(), self.step
-        known = storage.__dict__.get("_saved")
-        if not (saved := known and known()):
-            size = storage.nbytes()
+    def _sort(self) -> list[weakref.ref[Saved]]:
+        """By their storages. It returns the new ones."""
+        unsorted, self._unsorted, new = self._unsorted, [], []
+        for packed in filter(None, (one() for one in unsorted)):
             self._count += 1
-            step.sizes.append(size)
-            step.saved, step.largest = step.saved + size, max(step.largest, size)
-            saved = Saved(self.card, size, self._count, step.saved, step.largest)
-            storage.__dict__["_saved"] = reference = weakref.ref(saved)
-            self._here.append(reference)
-            step.first = step.first or reference
-            if step.started < step.wanted or step.signs_wanted:
-                self._candidates.append(reference)
-        elif (stream := self.card.stream()) != saved.stream:
-            saved.other_streams.add(stream)
-        saved.tensors.append(tensor.detach())
-        return saved, len(saved.tensors) - 1
+            if reference := Saved.take(self.card, packed, self._count):
+                new.append(reference)
+        self._here += new
+        return new
 
     def _start_moves(self) -> None:
         for _ in range(len(self._candidates)):
@@ -145,6 +154,7 @@ class Keeper:
             bisect.insort(self._away, (saved.number, reference))
 
     def _movable(self) -> list[Saved]:
+        self._sort()
         return [saved for one in self._here if (saved := one()) and saved.is_movable()]
 
     def movable_bytes(self) -> int:
@@ -161,25 +171,35 @@ class Keeper:
             self._finish_move()
         return step.left - before
 
-    def note_unpack(self, saved: Saved) -> None:
-        """Fetch what is needed next, leaving room for two gradients as large as any to come."""
-        step = self.step
-        step.turned = True
+    def unpack(self, packed: Packed) -> tuple[torch.Tensor, int]:
+        """Its tensor, and that one's version."""
+        self.step.turned = True
         while self._leaving:
             self._finish_move()
-        if saved.prefetched and saved.was_lost():
+        saved = packed.saved
+        if saved and saved.prefetched and saved.was_lost():
             self._caution += saved.size
-        freed, stayed = step.saved - saved.position, max(step.saved - step.left, 1)
-        while self._away:
-            if (coming := self._away[-1][1]()) and coming is not saved:
-                if step.returned >= _HURRY * step.left * freed / stayed:
-                    return
-                margin = 2 * max(saved.largest, coming.largest) + min(self._caution, step.room // 4)
+        if self._away:
+            self._fetch_what_is_due(packed)
+        if saved:
+            return saved.tensor(packed.index)
+        assert packed.tensor is not None
+        return packed.tensor.detach(), packed.tensor._version
+
+    def _fetch_what_is_due(self, now: Packed) -> None:
+        """It leaves room for two gradients as large as what is used now or comes back."""
+        step = self.step
+        while (
+            self._away and _PACE * (step.left - step.returned + step.largest_leaving) > now.position
+        ):
+            if (coming := self._away[-1][1]()) and coming is not now.saved:
+                size = now.saved.size if now.saved else cast(torch.Tensor, now.tensor).nbytes
+                margin = 2 * max(size, step.largest_leaving) + min(self._caution, step.room // 4)
                 if self.card.used() + coming.size + margin > step.capacity:
                     return
                 if not self._prefetch(coming):
                     return
-                step.returned += coming.size
+            step.returned += coming.size if coming else 0
             self._away.pop()
 
     def _prefetch(self, saved: Saved) -> bool:

@@ -6,7 +6,8 @@ it afterwards. Its memory goes back to its own stream, and comes from that again
 had freed and allocated it there. A step then fits into the pages that the last one had.
 """
 
-from typing import NamedTuple
+import weakref
+from typing import Any, NamedTuple
 
 import torch
 
@@ -23,20 +24,54 @@ class _Shape(NamedTuple):
     version: int
 
 
+class Packed:
+    """One large tensor, as autograd keeps it. Most never move, and cost no more than this."""
+
+    __slots__ = (
+        "__weakref__",
+        "index",
+        "keeper",
+        "position",
+        "saved",
+        "stream",
+        "tensor",
+        "version",
+    )
+    tensor: torch.Tensor | None  # until it is part of a Saved
+    version: int
+    stream: int
+    keeper: Any
+    position: int  # the bytes that its step had saved up to here
+    saved: "Saved | None"
+    index: int  # in that
+
+
 class Saved:
     buffer: Buffer | None = None  # once it has begun to leave
     prefetched = False  # and not used since
 
-    def __init__(self, card: Card, size: int, number: int, position: int, largest: int) -> None:
+    def __init__(self, card: Card, size: int, first: Packed, number: int) -> None:
         self.card = card
         self.size = size
         self.number = number
-        self.position = position  # the bytes of those in its step so far
-        self.largest = largest  # of them
-        self.stream = card.stream()
+        self.stream = first.stream
         self.other_streams: set[int] = set()  # that have saved it too
         self.tensors: list[torch.Tensor] = []  # until it has left
         self._shapes: list[_Shape] = []  # from then on
+
+    @classmethod
+    def take(cls, card: Card, packed: Packed, number: int) -> "weakref.ref[Saved] | None":
+        """Put it with the others on its storage. If it is the first, that is the result."""
+        assert packed.tensor is not None
+        storage, new = packed.tensor.untyped_storage(), None
+        known = storage.__dict__.get("_saved")
+        if not (saved := known and known()):
+            saved = cls(card, storage.nbytes(), packed, number)
+            storage.__dict__["_saved"] = new = weakref.ref(saved)
+        saved.other_streams |= {packed.stream} - {saved.stream}
+        saved.tensors.append(packed.tensor)
+        packed.saved, packed.index, packed.tensor = saved, len(saved.tensors) - 1, None
+        return new
 
     def is_movable(self) -> bool:
         count = len(self.tensors)

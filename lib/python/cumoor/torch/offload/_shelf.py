@@ -7,8 +7,10 @@ middle of an operation does no harm. A linear layer whose weight is streamed get
 """
 
 import functools
+import itertools
+import operator
 import weakref
-from collections.abc import Container, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -20,7 +22,7 @@ class Alias(torch.Tensor):
     """A plain tensor, except that writes through `data` are counted too."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
-    reassigned = False
+    reassigned = any_reassigned = False
 
     @property
     def data(self) -> torch.Tensor:
@@ -28,7 +30,7 @@ class Alias(torch.Tensor):
 
     @data.setter
     def data(self, value: torch.Tensor) -> None:
-        self.reassigned = True
+        self.reassigned = Alias.any_reassigned = True
         torch.Tensor.data.__set__(self, value)
 
 
@@ -36,53 +38,111 @@ def tables(module: torch.nn.Module) -> Iterator[tuple[str, dict[str, Any]]]:
     return ((kind, vars(module)[kind]) for kind in ("_parameters", "_buffers"))
 
 
+class _Swaps:
+    """Places whose entries change for a pass. Whole columns are handled at once, for speed."""
+
+    def __init__(self) -> None:
+        self.weights: list[Weight] = []
+        self.tables: list[dict[str, Any]] = []
+        self.names: list[str] = []
+        self.stand_ins: list[torch.Tensor] = []
+        self.trainable: list[bool] = []
+        self.aliases: list[Any] = []
+
+    def add(self, weight: Weight, table: dict[str, Any], name: str) -> None:
+        self.weights.append(weight)
+        self.tables.append(table)
+        self.names.append(name)
+        self.stand_ins.append(table[name])
+        self.trainable.append(table[name].requires_grad)
+        self.aliases.append(weight.alias)
+
+    def _holds(self, tensors: list[Any]) -> bool:
+        return all(map(operator.is_, map(dict.get, self.tables, self.names), tensors))
+
+    def _put(self, tensors: list[Any]) -> None:
+        any(map(dict.__setitem__, self.tables, self.names, tensors))
+
+    def are_current(self) -> bool:
+        flags = map(operator.attrgetter("requires_grad"), self.stand_ins)
+        whole = map(getattr, self.stand_ins, itertools.repeat("_whole"), itertools.repeat(None))
+        same = list(flags) == self.trainable and list(whole) == self.weights
+        return same and self._holds(self.stand_ins)
+
+    def show(self) -> None:
+        self._put(self.aliases)
+
+    def hide(self) -> None:
+        """What the program has replaced, or given other data, is the module's from now on."""
+        if not Alias.any_reassigned and self._holds(self.aliases):
+            self._put(self.stand_ins)
+            return
+        places = zip(self.tables, self.names, self.aliases, self.stand_ins, strict=True)
+        for table, name, alias, stand_in in places:
+            if not alias.reassigned and table.get(name) is alias:
+                table[name] = stand_in
+
+
 class Shelf:
-    """It holds modules weakly, so that a model's memory goes when the model does."""
+    """The model's hooks own it, and the streamer does not. So all goes when the model does."""
 
     def __init__(self) -> None:
         self.enabled = True
         self._places: list[tuple[Weight, weakref.ref[torch.nn.Module], str, str]] = []
-        self._shown: list[tuple[Weight, dict[str, Any], str, torch.Tensor]] = []
+        self._swaps: _Swaps | None = None  # as they were last worked out
+        self._linears: list[tuple[weakref.ref[torch.nn.Module], Any]] = []  # with their stand-ins
+        self._gradients: bool | None = None  # that those were for
+        self._shown = False
         self._shortcuts: list[dict[str, Any]] = []  # the members of those that have one
 
     def add(self, weight: Weight, module: torch.nn.Module, kind: str, name: str) -> None:
         self._places.append((weight, weakref.ref(module), kind, name))
 
-    def show(self, gradients: bool) -> None:
-        """With `gradients`, not those that need one. The program may have put others there."""
-        for weight, owner, kind, name in self._places if self.enabled else ():
-            if (module := owner()) is None:
-                continue
-            table = module.__dict__[kind]
+    def _work_out(self, gradients: bool) -> _Swaps:
+        swaps, self._linears, self._gradients = _Swaps(), [], gradients
+        for weight, owner, kind, name in self._places:
+            table = vars(module)[kind] if (module := owner()) is not None else {}
             stand_in = table.get(name)
-            if getattr(stand_in, "_whole", None) is not weight:
+            if stand_in is None or getattr(stand_in, "_whole", None) is not weight:
                 continue
-            if weight.held is None:
-                if type(module) is torch.nn.Linear and "forward" not in module.__dict__:
-                    module.__dict__["forward"] = functools.partial(stand_in.linear, module)
-                    self._shortcuts.append(module.__dict__)
-                continue
-            trainable, alias = stand_in.requires_grad, weight.alias
-            if gradients and trainable:
-                continue
-            if weight.exported:
-                weight.refresh()
-            if alias is None or alias.requires_grad != trainable:
-                alias = weight.alias = _alias_of(weight, trainable, kind == "_parameters")
-            table[name] = alias
-            self._shown.append((weight, table, name, stand_in))
+            trainable = stand_in.requires_grad
+            if weight.held is None and type(module) is torch.nn.Linear:
+                self._linears.append((owner, stand_in))
+            elif weight.held is not None and not (gradients and trainable):
+                if weight.alias is None or weight.alias.requires_grad != trainable:
+                    weight.alias = _alias_of(weight, trainable, kind == "_parameters")
+                swaps.add(weight, table, name)
+        return swaps
 
-    def hide(self, weights: Container[Weight] | None = None) -> None:
-        """Those, or all. One that has been given other data is the module's from now on."""
-        shown, self._shown = self._shown, []
-        for entry in shown:
-            weight, table, name, stand_in = entry
-            if weights is not None and weight not in weights:
-                self._shown.append(entry)
-            elif table.get(name) is weight.alias and not getattr(weight.alias, "reassigned", True):
-                table[name] = stand_in
-        while weights is None and self._shortcuts:
+    def show(self, gradients: bool) -> None:
+        """With `gradients`, not those that need one."""
+        if not self.enabled or self._shown:
+            return
+        if not self._swaps or gradients != self._gradients or not self._swaps.are_current():
+            self._swaps = self._work_out(gradients)
+        self._swaps.show()
+        self._shown = True
+        for owner, stand_in in self._linears:
+            module, plain = owner(), not hasattr(stand_in, "_whole")
+            if module is not None and not plain and "forward" not in vars(module):
+                vars(module)["forward"] = functools.partial(stand_in.linear, module)
+                self._shortcuts.append(vars(module))
+
+    def hide(self) -> None:
+        if self._shown and self._swaps:
+            self._swaps.hide()
+        self._shown = False
+        while self._shortcuts:
             self._shortcuts.pop().pop("forward", None)
+
+    def forget(self) -> None:
+        """Before weights go. The rest of a pass then runs on the stand-ins."""
+        self.hide()
+        self._swaps, self._linears = None, []
+
+    def mark_stale(self) -> None:
+        """More could be shown."""
+        self._gradients = None
 
 
 @torch.inference_mode(False)

@@ -73,8 +73,7 @@ class Slots:
             if one.size == weight.size and self._check(one):
                 alike = one
                 break
-        if weight.exported:
-            weight.refresh()
+        weight.refresh()
         try:
             if alike:
                 self.misjudged |= not self._used.pop(alike)

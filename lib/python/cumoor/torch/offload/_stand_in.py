@@ -128,8 +128,12 @@ class StandIn(torch.Tensor):
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
         """Compiled code would be made anew for each choice of resident weights, so it sees none."""
-        if self._known and torch.compiler.is_compiling():
-            self._known.streamer.shelf.enabled = False
+        if (
+            self._known
+            and torch.compiler.is_compiling()
+            and (shelf := self._known.streamer.shelf())
+        ):
+            shelf.enabled = False
         return ["_handle"], (self.dtype, self.device, self.storage_offset())
 
     @staticmethod

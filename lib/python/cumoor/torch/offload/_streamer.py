@@ -3,6 +3,7 @@
 
 import contextlib
 import errno
+import weakref
 from collections.abc import Hashable, Sequence
 
 import torch
@@ -24,7 +25,8 @@ class Streamer:
     def __init__(self, card: Card, weights: Sequence[Weight], shelf: Shelf) -> None:
         self.card = card
         self.weights = dict.fromkeys(weights)
-        self.shelf = shelf
+        self.shelf = weakref.ref(shelf)
+        self._exported: set[Weight] = set()  # the program has had their homes
         self.hooked = False  # a module says where passes begin
         self._order = Order(weights)
         self._slots = Slots(card)
@@ -73,7 +75,7 @@ class Streamer:
             self._total -= weight.size
             self._held -= 0 if weight.held is None else weight.size
             weight.retire()
-            self._note_change()
+            self._clear_shelf()
 
     def begin_pass(self, kind: Hashable, guess: list[Weight], elements: int) -> None:
         """For a module's input of so many `elements`."""
@@ -97,7 +99,7 @@ class Streamer:
                 self._observed = not (sure or (fits and self._order.knows(kind)))
             if not self._observed:
                 self._follow_arrivals()
-                self.shelf.show(self._gradients)
+                self._show(self._gradients)
 
     def is_tight(self) -> bool:
         """Without gradients, and with weights that take more than half of the room."""
@@ -106,7 +108,18 @@ class Streamer:
     def _begin_capture(self) -> None:
         for weight in self.weights:
             self._keep_for_capture(weight)
-        self.shelf.show(torch.is_grad_enabled())
+        self._show(torch.is_grad_enabled())
+
+    def _show(self, gradients: bool) -> None:
+        for weight in self._exported:
+            weight.refresh()
+        if shelf := self.shelf():
+            shelf.show(gradients)
+
+    def _clear_shelf(self) -> None:
+        if shelf := self.shelf():
+            shelf.forget()
+        self._note_change()
 
     def _keep_for_capture(self, weight: Weight) -> None:
         if self._held < self._total:
@@ -167,8 +180,7 @@ class Streamer:
     def _let_go(self, weights: list[Weight]) -> int:
         before = self._held
         if weights:
-            self.shelf.hide(set(weights))
-            self._note_change()
+            self._clear_shelf()
         for weight in weights:
             self._held -= weight.size if weight.let_go() else 0
         return before - self._held
@@ -214,6 +226,8 @@ class Streamer:
         self._slots.forget(weight)
         self._ordered.clear()
         self._note_change()
+        if shelf := self.shelf():
+            shelf.mark_stale()
 
     def _follow_arrivals(self) -> None:
         if (stream := self.card.stream()) not in self._ordered:
@@ -259,8 +273,7 @@ class Streamer:
             self._note(weight)
             if self._strays:
                 self._drop_strays(weight)
-            if weight.exported:
-                weight.refresh()
+            weight.refresh()
             if weight.held is None:
                 self._look_ahead(weight)
                 if weight in self._plan.streamed and not writing:
@@ -286,4 +299,5 @@ class Streamer:
         with self.card.lock:
             self._slots.evict(weight)
             self._has_changed = True
+            self._exported.add(weight)
             return weight.on_host()

@@ -45,7 +45,6 @@ class Weight:
         self.size: int = layout.nbytes
         self.pinned = False
         self.written = False  # ever
-        self.exported = False  # the program has been given its home
         self.gone = False  # the model no longer has it
         self.captured = False  # a CUDA graph has its address
         self.held: torch.Tensor | None = None  # its bytes on the GPU, for as long as they are kept
@@ -91,7 +90,7 @@ class Weight:
         else:
             assert self._home is not None
             self.buffer = Buffer.pinned_copy(self._home.data_ptr(), self.size)
-            self._home, self.exported = None, False
+            self._home = None
         self.pinned = True
 
     @torch.inference_mode(False)
@@ -107,7 +106,6 @@ class Weight:
             ctypes.memmove(home.data_ptr(), pinned.ptr, self.size)
             self._move_home(home)
         assert self._home is not None
-        self.exported = True
         return self.shaped(self._home)
 
     def refresh(self) -> None:

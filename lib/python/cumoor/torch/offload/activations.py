@@ -12,9 +12,9 @@ from torch.utils.hooks import RemovableHandle
 from cumoor.torch import allocator
 from cumoor.torch.offload import _adopt, _card
 from cumoor.torch.offload._keeper import Keeper
-from cumoor.torch.offload._saved import Saved
+from cumoor.torch.offload._saved import Packed
 
-Packed = tuple[torch.Tensor, int] | tuple[Keeper, Saved, int, int]
+Kept = Packed | tuple[torch.Tensor, int]
 
 _keepers: dict[torch.device, Keeper] = {}
 _lock = threading.RLock()
@@ -24,54 +24,46 @@ _watch: RemovableHandle | None = None
 
 
 def _keeper_of(device: torch.device) -> Keeper:
-    if device not in _keepers:
-        _keepers.setdefault(device, Keeper(_card.card_of(device)))
-    return _keepers[device]
+    return _keepers.get(device) or _keepers.setdefault(device, Keeper(_card.card_of(device)))
 
 
 def _may_move(tensor: torch.Tensor) -> bool:
     if type(tensor) is not torch.Tensor or tensor.layout is not torch.strided or tensor.is_nested:
         return False
-    if not _card.is_gpu(tensor) or tensor.untyped_storage().nbytes() < _card.SMALLEST:
+    size = tensor.nbytes  # a small part of a large storage holds all of that
+    if size < _card.SMALLEST and (size < _card.SMALLEST // 8 or not _is_part_of_large(tensor)):
         return False
-    return not (tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor())
+    odd = tensor.is_conj() or tensor.is_neg() or tensor._is_zerotensor()
+    return _card.is_gpu(tensor) and not odd
 
 
-def _keep(tensor: torch.Tensor, keeper: Keeper | None) -> Packed:
+def _is_part_of_large(tensor: torch.Tensor) -> bool:
+    return tensor.untyped_storage().nbytes() >= _card.SMALLEST
+
+
+@_card.never_compiled
+def _pack(tensor: torch.Tensor, forward: bool = True) -> Kept:
     """An output must not hold the node that saves it."""
-    if keeper:
-        return keeper, *keeper.add(tensor), tensor._version
+    if _may_move(tensor) and not (keeper := _keeper_of(tensor.device)).card.is_capturing():
+        with keeper.card.lock:
+            return keeper.add(tensor, forward and not _adopt.in_backward())
     return tensor if tensor.is_leaf else tensor.detach(), tensor._version
 
 
 @_card.never_compiled
-def _pack(tensor: torch.Tensor) -> Packed:
-    if not _may_move(tensor):
-        return _keep(tensor, None)
-    keeper = _keeper_of(tensor.device)
-    if keeper.card.is_capturing():
-        return _keep(tensor, None)
-    with keeper.card.lock:
-        if not _adopt.in_backward():
-            keeper.note_pack(tensor)
-        return _keep(tensor, keeper)
-
-
-@_card.never_compiled
-def _unpack(packed: Packed) -> torch.Tensor:
+def _unpack(kept: Kept) -> torch.Tensor:
     """Hooks turn PyTorch's own check off."""
-    if len(packed) == 2:
-        tensor, version = packed[0], packed[0]._version
+    if isinstance(kept, tuple):
+        tensor, expected = kept
+        version = tensor._version
     else:
-        keeper, saved, index, _ = packed
-        with keeper.card.lock:
-            keeper.note_unpack(saved)
-            tensor, version = saved.tensor(index)
-    if version != packed[-1]:
+        with kept.keeper.card.lock:
+            (tensor, version), expected = kept.keeper.unpack(kept), kept.version
+    if version != expected:
         raise RuntimeError(
             "one of the variables needed for gradient computation has been modified by an inplace "
             f"operation: [{tensor.type()} {list(tensor.shape)}] is at version {version}; "
-            f"expected version {packed[-1]} instead."
+            f"expected version {expected} instead."
         )
     return tensor
 
@@ -112,8 +104,10 @@ def _run_short(card: _card.Card, wanted: int) -> None:
             _hook_this_thread
         )
 
-    def pack(tensor: torch.Tensor) -> Packed:
-        return _keep(tensor, keeper if _may_move(tensor) and tensor.device == card.device else None)
+    def pack(tensor: torch.Tensor) -> Kept:
+        """Another card's lock must not be taken under this one's."""
+        here = tensor.device == card.device
+        return _pack(tensor, False) if here else (tensor.detach(), tensor._version)
 
     card.synchronize()  # nobody knows which streams made them
     keeper.join_step()

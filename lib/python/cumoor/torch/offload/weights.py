@@ -135,8 +135,9 @@ def _move_the_rest(model: Module, found: list[_Found], reader: Reader | None, to
 class _Passes:
     """The hooks that tell a streamer where passes begin and end. Compiled code leaves them out."""
 
-    def __init__(self, streamer: Streamer) -> None:
+    def __init__(self, streamer: Streamer, shelf: Shelf) -> None:
         self._streamer = streamer
+        self._shelf = shelf
         self._within: dict[int, list[Weight]] = {}
         self._outermost: int | None = None
         self._casts_were_cached = False
@@ -185,7 +186,7 @@ class _Passes:
                 torch.set_autocast_cache_enabled(True)
             self._casts_were_cached = False
             with self._streamer.card.lock:
-                self._streamer.shelf.hide()
+                self._shelf.hide()
 
 
 def _export(module: Module, state: dict[str, Any], prefix: str, metadata: object) -> None:
@@ -229,17 +230,17 @@ def offload_weights(
     _check_room(card, found, leaving)
 
     weights = [_weight_of(card, one, reader) for one in leaving]
-    streamer = Streamer(card, weights, Shelf())
+    streamer = Streamer(card, weights, shelf := Shelf())
     for one, weight in zip(leaving, weights, strict=True):
         parameter = isinstance(one.tensor, Parameter)
         one.tensor = StandIn.whole(Source(streamer, weight), parameter, one.tensor.requires_grad)
         _put(one, one.tensor)
         for place in one.places:
-            streamer.shelf.add(weight, *place)
+            shelf.add(weight, *place)
     staying = [one for one in found if not isinstance(one.tensor, StandIn)]
     _move_the_rest(model, staying, reader, card.device)
     if weights:
-        _Passes(streamer).watch(model)
+        _Passes(streamer, shelf).watch(model)
         model._register_state_dict_hook(_export)
         streamer.load()
     return model
