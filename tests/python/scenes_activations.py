@@ -90,19 +90,15 @@ def scene_only_as_much_moves_as_the_limit_requires():
 
 @scene
 def scene_later_steps_move_theirs_early_even_at_a_new_size():
-    model, keepers, shortages = network(), activations.Keeper, []
-    make_room = keepers.make_room
-    keepers.make_room = lambda self, size: shortages.append(size) or make_room(self, size)
+    model = network()
     expected = step(model, ROWS * 5 // 4)
     limit(peak_of(lambda: step(model)) / 1.5)
-    for _ in range(4):
+    shortages = []
+    for rows in ROWS, ROWS, ROWS, ROWS * 5 // 4:
         with offload_activations():
-            step(model)
-    assert shortages
-    shortages.clear()
-    with offload_activations():
-        assert torch.equal(step(model, ROWS * 5 // 4), expected)
-    assert not shortages
+            gradients = step(model, rows)
+        shortages += [keeper.step.ran_short for keeper in activations._keepers.values()]
+    assert shortages == [True, True, False, False] and torch.equal(gradients, expected)
 
 
 @scene

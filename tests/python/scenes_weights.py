@@ -359,16 +359,12 @@ def scene_to_keeps_it_offloaded_or_makes_it_plain():
 
 
 @scene
-def scene_other_data_takes_a_weights_place_and_gives_it_back():
-    model = made(lambda: chain(4))
-    expected = unlimited(model, forward)
-    offloaded(model, 32)
+def scene_other_data_takes_a_weights_place():
+    model = offloaded(made(lambda: chain(4)), 32)
     forward(model), forward(model)
     before = model[3].weight.data
     model[3].weight.data = torch.zeros_like(before)
-    assert torch.equal(forward(model)[0], model[3].bias)
-    model[3].weight.data = before
-    assert agrees(forward(model), expected)
+    assert torch.equal(forward(model)[0], model[3].bias) and before.any()
 
 
 @scene

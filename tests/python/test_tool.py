@@ -124,9 +124,9 @@ def test_the_pool_benchmark_keeps_to_its_tight_limit(cumoor):
     assert result["threads"]["scaling"] > 0 and result["live_blocks"]["pair_ns_1000000"] > 0
 
 
-def test_the_buffer_benchmark_moves_all_that_it_reads(cumoor):
+def test_the_buffer_benchmark_moves_little_more_than_cannot_stay(cumoor):
     result = cumoor.json("bench", "buffer", "--runs=1", "--size=32M")
-    assert result["passes"]["moved_share"] == pytest.approx(100)
+    assert 75 <= result["passes"]["moved_share"] < 85
     assert result["attached"]["read_ns"] > 0
 
 

@@ -125,7 +125,7 @@ static double time_pass(void *data)
 
 static void measure_passes(struct bench *bench, struct trial *trial)
 {
-	double link = bench_link_rate(bench, true), gigabytes, rate;
+	double link = bench_link_rate(bench, true), gigabytes, rate, moved;
 	struct cumoor_traffic before, after;
 
 	trial->size = larger((bench->size ? bench->size : 2 * GIB) / RESIDENT / MIB, 1) * MIB;
@@ -150,9 +150,10 @@ static void measure_passes(struct bench *bench, struct trial *trial)
 	rate = gigabytes / bench_median(bench, time_pass, trial);
 	after = stats_of(trial->dev).traffic[CUMOOR_HOST_TO_DEVICE];
 	bench_result(bench, "prefetch_gbps", "with prefetch", rate, "GB/s");
-	bench_result(bench, "link_share", "  of the link", 100 * rate / link, "%");
-	bench_result(bench, "moved_share", "  of what was read, moved",
-		     (double)(after.bytes - before.bytes) / 1e7 / gigabytes / bench->runs, "%");
+	moved = (double)(after.bytes - before.bytes) / 1e9 / gigabytes / bench->runs;
+	bench_result(bench, "moved_share", "  of what was read, moved", 100 * moved, "%");
+	bench_result(bench, "link_share", "  those moves, of the link", 100 * moved * rate / link,
+		     "%");
 	for (size_t i = 0; i < ARRAY_SIZE(trial->buffers); i++)
 		cumoor_buffer_unref(trial->buffers[i]);
 }
