@@ -331,6 +331,87 @@ def scene_compiled_code_runs_and_trains_within_the_limit():
 
 
 @scene
+def scene_a_forward_that_is_compiled_after_some_passes_is_not_compiled_again_and_again():
+    def backend(graph, _):
+        graphs.append(graph)
+        return graph
+
+    model, graphs = made(lambda: chain(8)), []
+    expected = unlimited(model, forward)
+    offloaded(model, 7)
+    forward(model), forward(model)
+    model.forward = torch.compile(model.forward, backend=backend, fullgraph=True)
+    assert all(agrees(forward(model), expected) for _ in range(4)) and len(graphs) <= 2
+
+
+@scene
+def scene_later_passes_can_be_mapped_and_can_copy_their_weights():
+    def check_copies(layer, *_):
+        torch.save(layer.weight, file := io.BytesIO())
+        for one in copy.deepcopy(layer.weight), torch.load(io.BytesIO(file.getvalue())):
+            assert type(one) is nn.Parameter and torch.equal(one.to(DEVICE), layer.weight)
+
+    def mapped(model):
+        return forward(torch.vmap(model))
+
+    small, large = made(lambda: (chain(1), chain(8)))
+    expected = unlimited(large, mapped)
+    offloaded(small, 16)[0].register_forward_hook(check_copies)
+    forward(small), forward(small)
+    offloaded(large, 6)
+    assert all(agrees(mapped(large), expected) for _ in range(4))
+
+
+class Adapting(nn.Sequential):
+    def forward(self, x):
+        with torch.enable_grad():
+            super().forward(x).sum().backward()
+        return self[0].weight.grad
+
+
+@scene
+def scene_a_pass_that_turns_gradients_on_leaves_them_with_the_parameters():
+    model = made(lambda: Adapting(*chain(2)))
+    expected = unlimited(model, forward)
+    offloaded(model, 16)
+    for _ in range(3):
+        model.zero_grad()
+        assert agrees(forward(model), expected) and agrees(model[0].weight.grad, expected)
+
+
+@scene
+def scene_an_optimizer_that_is_made_after_an_interrupt_trains():
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    def work(model):
+        forward(model), forward(model)
+        with model[1].register_forward_hook(interrupt), pytest.raises(KeyboardInterrupt):
+            forward(model)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(2):
+            model(rows()).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        return forward(model)
+
+    model = made(lambda: chain(2))
+    expected = unlimited(model, work)
+    assert agrees(work(offloaded(model, 16)), expected)
+
+
+@scene
+def scene_a_weight_makes_way_while_another_threads_operation_has_its_bytes():
+    model = made(lambda: chain(8))
+    expected = unlimited(model, forward)
+    sources = [layer.weight.source() for layer in offloaded(model, 12)]
+    in_use = [source.streamer.use(source.weight, False) for source in sources[:4]]
+    sources[0].streamer.make_room(8 * MIB)
+    del in_use
+    assert agrees(forward(model), expected)
+
+
+@scene
 def scene_two_models_take_turns_and_leave_nothing_behind():
     models = made(lambda: [chain(12), chain(12)])
     expected = [unlimited(model, forward) for model in models]
@@ -353,6 +434,9 @@ def scene_to_keeps_it_offloaded_or_makes_it_plain():
     expected = unlimited(model, forward)
     offloaded(model, 32).to(DEVICE)
     assert "offloaded" in repr(model[0].weight) and agrees(forward(model), expected)
+    row = model[0].weight[0]
+    assert f"{row[1]:.4f}" == f"{row.tolist()[1]:.4f}"
+    del row
     before = used()
     model.bfloat16()
     assert type(model[0].weight) is nn.Parameter and used() < before - MIB

@@ -69,6 +69,21 @@ def test_each_framework_is_set_up_once(options, env, expected):
     assert (sorted(result.stdout.split()), result.stderr) == (sorted(expected), "")
 
 
+@pytest.mark.parametrize(
+    "options, env, expected, warning",
+    [
+        (["--offload-activations"], {}, "torch/allocator activations", ""),
+        ([], {"CUMOOR_OFFLOAD_ACTIVATIONS": "on"}, "torch/allocator activations", ""),
+        (["--offload-activations", "--python=off"], {}, "", "activations are not offloaded"),
+    ],
+)
+def test_activations_are_offloaded_once_the_allocator_is_there(options, env, expected, warning):
+    write("package/cumoor", {"torch/offload/activations.py": "def install(): print('activations')"})
+    result = run("import torch", "--no-fast-load", *options, **env)
+    assert result.stdout.split() == expected.split()
+    assert warning in result.stderr if warning else not result.stderr
+
+
 def test_pytorch_keeps_its_allocator_for_a_preloaded_torch_memory_saver():
     script = "import os; os.environ['LD_PRELOAD'] = 'torch_memory_saver.so'; import torch, cupy"
     result = run(script, "--no-fast-load")

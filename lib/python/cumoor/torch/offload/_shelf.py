@@ -17,12 +17,42 @@ import torch
 
 from cumoor.torch.offload._weight import Weight
 
+_GRAD: Any = torch.Tensor.grad
+
 
 class Alias(torch.Tensor):
     """A plain tensor, except that writes through `data` are counted too."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl
     reassigned = any_reassigned = False
+    _place: tuple[weakref.ref["Shelf"], Weight]
+
+    def stand_in(self) -> torch.Tensor | None:
+        """The parameter that it is shown for. That has the gradient of both."""
+        shelf, weight = self._place
+        owner = None if self.reassigned else shelf()
+        return owner.stand_in_of(weight) if owner else None
+
+    @property
+    def grad(self) -> Any:
+        return _GRAD.__get__(self if (other := self.stand_in()) is None else other)
+
+    @grad.setter
+    def grad(self, value: torch.Tensor | None) -> None:
+        _GRAD.__set__(self if (other := self.stand_in()) is None else other, value)
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return as_plain(self, self.detach().clone()).__reduce_ex__(protocol)
+
+    def __deepcopy__(self, memo: dict[int, object]) -> torch.Tensor:
+        return as_plain(self, self.detach().clone())
+
+    def pass_gradient_on(self) -> None:
+        """A pass that began without gradients may turn them on."""
+        if (other := self.stand_in()) is not None:
+            gradient = _GRAD.__get__(self)
+            _GRAD.__set__(self, None)
+            other.backward(gradient, create_graph=torch.is_grad_enabled())
 
     @property
     def data(self) -> torch.Tensor:
@@ -32,6 +62,13 @@ class Alias(torch.Tensor):
     def data(self, value: torch.Tensor) -> None:
         self.reassigned = Alias.any_reassigned = True
         torch.Tensor.data.__set__(self, value)
+
+
+def as_plain(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    """The `values`, as a parameter if `tensor` is one."""
+    if isinstance(tensor, torch.nn.Parameter):
+        return torch.nn.Parameter(values, tensor.requires_grad)
+    return values
 
 
 def tables(module: torch.nn.Module) -> Iterator[tuple[str, dict[str, Any]]]:
@@ -98,6 +135,18 @@ class Shelf:
     def add(self, weight: Weight, module: torch.nn.Module, kind: str, name: str) -> None:
         self._places.append((weight, weakref.ref(module), kind, name))
 
+    def stand_in_of(self, weight: Weight) -> torch.Tensor | None:
+        with weight.card.lock:
+            swaps = self._swaps
+            if self._shown and swaps and weight in swaps.weights:
+                return swaps.stand_ins[swaps.weights.index(weight)]
+            for one, owner, kind, name in self._places:
+                if one is weight and (module := owner()) is not None:
+                    entry: torch.Tensor | None = vars(module)[kind].get(name)
+                    if getattr(entry, "_whole", None) is weight:
+                        return entry
+        return None
+
     def _work_out(self, gradients: bool) -> _Swaps:
         swaps, self._linears, self._gradients = _Swaps(), [], gradients
         for weight, owner, kind, name in self._places:
@@ -110,7 +159,7 @@ class Shelf:
                 self._linears.append((owner, stand_in))
             elif weight.held is not None and not (gradients and trainable):
                 if weight.alias is None or weight.alias.requires_grad != trainable:
-                    weight.alias = _alias_of(weight, trainable, kind == "_parameters")
+                    weight.alias = _alias_of(self, weight, trainable, kind == "_parameters")
                 swaps.add(weight, table, name)
         return swaps
 
@@ -146,9 +195,11 @@ class Shelf:
 
 
 @torch.inference_mode(False)
-def _alias_of(weight: Weight, trainable: bool, parameter: bool) -> Alias:
+def _alias_of(shelf: Shelf, weight: Weight, trainable: bool, parameter: bool) -> Alias:
     """Which kernel a product gets depends on `requires_grad`, even where no gradient is taken."""
     assert weight.held is not None
     alias = torch.Tensor._make_subclass(Alias, weight.shaped(weight.held), trainable)
-    vars(alias)["_is_param"] = parameter
+    vars(alias).update(_is_param=parameter, _place=(weakref.ref(shelf), weight))
+    if trainable:
+        alias.register_post_accumulate_grad_hook(Alias.pass_gradient_on)
     return alias

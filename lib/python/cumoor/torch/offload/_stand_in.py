@@ -8,11 +8,13 @@ from collections.abc import Callable
 from typing import Any, NoReturn, Self
 
 import torch
+from torch._guards import TracingContext
 from torch._subclasses.fake_tensor import is_fake
 from torch.utils._python_dispatch import _disable_current_modes
 
 from cumoor._library import Error
 from cumoor.torch.offload._card import counting_writes, never_compiled, view
+from cumoor.torch.offload._shelf import as_plain
 from cumoor.torch.offload._streamer import Streamer
 from cumoor.torch.offload._weight import Weight
 
@@ -84,7 +86,8 @@ class StandIn(torch.Tensor):
     def linear(self, module: torch.nn.Linear, input: torch.Tensor) -> torch.Tensor:
         """The module's forward(), at a third of the cost of being dispatched twice."""
         parameters, source = module._parameters, self._known
-        if torch.is_grad_enabled() or parameters.get("weight") is not self or not source:
+        traced = torch.compiler.is_dynamo_compiling() or torch._C._are_functorch_transforms_active()
+        if traced or torch.is_grad_enabled() or parameters.get("weight") is not self or not source:
             return torch.nn.Linear.forward(module, input)
         storage = source.streamer.use(source.weight, False)
         with _normal_tensors():
@@ -112,27 +115,24 @@ class StandIn(torch.Tensor):
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"offloaded({list(self.shape)}, dtype={self.dtype}, device='{self.device}')"
 
-    def _as_plain(self, values: torch.Tensor) -> torch.Tensor:
-        if isinstance(self, torch.nn.Parameter):
-            return torch.nn.Parameter(values, self.requires_grad)
-        return values
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if self.dim() == 0 else super().__format__(spec)
+
+    def tolist(self) -> Any:
+        return self.detach().clone().tolist()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """The compiler pickles its own, to make a key for its cache."""
         if _is_traced(self):
             return str, (f"{_geometry(self)} {self.device} {self.requires_grad}",)
-        return self._as_plain(self.on_host()).__reduce_ex__(protocol)
+        return as_plain(self, self.on_host()).__reduce_ex__(protocol)
 
     def __deepcopy__(self, memo: dict[int, object]) -> torch.Tensor:
-        return self._as_plain(self.detach().clone())
+        return as_plain(self, self.detach().clone())
 
     def __tensor_flatten__(self) -> tuple[list[str], tuple[Any, ...]]:
         """Compiled code would be made anew for each choice of resident weights, so it sees none."""
-        if (
-            self._known
-            and torch.compiler.is_compiling()
-            and (shelf := self._known.streamer.shelf())
-        ):
+        if self._known and TracingContext.try_get() and (shelf := self._known.streamer.shelf()):
             shelf.enabled = False
         return ["_handle"], (self.dtype, self.device, self.storage_offset())
 
@@ -227,7 +227,10 @@ def _bytes_of(value: Any, operands: tuple[Any, ...], writing: bool = False) -> A
         return value
     if not _is_traced(value):
         source = value.source()
-        return view(source.streamer.use(source.weight, writing), value)
+        if not writing:
+            return view(source.streamer.use(source.weight, False), value)
+        with source.streamer.card.lock:  # until a tensor has it, another thread could let it go
+            return view(source.streamer.use(source.weight, True), value)
     if writing:
         raise Error("compiled code cannot write to an offloaded weight")
     others = [one for one in operands if isinstance(one, torch.Tensor) and type(one) is not StandIn]

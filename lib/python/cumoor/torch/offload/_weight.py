@@ -154,7 +154,8 @@ class Weight:
             return False
         self._save()
         self.held = None
-        self.buffer.evict(self.card.pool)
+        if not self.buffer.leases:  # another thread's operation may have one
+            self.buffer.evict(self.card.pool)
         return True
 
     def retire(self) -> None:
