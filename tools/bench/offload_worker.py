@@ -136,10 +136,9 @@ class Worker:
         torch.cuda.reset_peak_memory_stats()
         weights = torch.cuda.memory_allocated()
         before = figures()
-        begun, (times, bits) = now(), run(self.model, work, count)
+        times, bits = run(self.model, work, count)
         return {
             "seconds": statistics.mean(times),
-            "all_seconds": now() - begun,
             "bits": bits,
             "other_bytes": torch.cuda.max_memory_allocated() - weights,
             "passes": count + (SETTLING_TOKENS if work == "decode" else 0),

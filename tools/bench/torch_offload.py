@@ -4,7 +4,7 @@
 
 pinned     offload_weights(), against the unlimited time and the link's
 fits       offload_weights() with room for all, against the plain model
-file       from a file that is kept out of the page cache, with 2 GiB of pinned memory
+file       from a file that is read with O_DIRECT, as one too large to cache is, with 2 GiB pinned
 peers      accelerate's CPU offload, plain and under `cumoor run`
 diffusers  its group offloading, if it is installed
 
@@ -12,7 +12,6 @@ The model's file takes 13.5 GB in TMPDIR or /var/tmp.
 """
 
 import argparse
-import contextlib
 import importlib.util
 import json
 import mmap
@@ -20,9 +19,7 @@ import os
 import subprocess
 import sys
 import tempfile
-import threading
 import time
-from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -32,17 +29,19 @@ PARTS = ("fits", "pinned", "peers", "diffusers", "file")
 FACTORS = (1.6, 4)
 WORKS = ("decode", "prefill")
 PASSES = 6  # twice, since attention makes a plan for each new length, which is not to be timed
+FROM_FILE = {"CUMOOR_PINNED_LIMIT": "2G", "CUMOOR_DIRECT": "always"}
 LAYER_BYTES, OTHER_BYTES = 404_766_720, 524_296_192  # known ahead, so that all start at once
 
 
 class Worker:
-    def __init__(self, folder: str, *options: str, plain: bool = False) -> None:
+    def __init__(self, folder: str, *options: str, plain: bool = False, settings: Any = ()) -> None:
         command = [sys.executable, str(Path(__file__).with_name("offload_worker.py")), folder]
         self.child = subprocess.Popen(
             command if plain else ["cumoor", "run", *options, "--", *command],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             text=True,
+            env=os.environ | dict(settings),
         )
 
     def ask(self, *call: object) -> Any:
@@ -75,23 +74,6 @@ def disk_rate(path: str, size: int, threads: int, piece: int) -> float:
     return len(offsets) * piece / (time.perf_counter() - start)
 
 
-@contextlib.contextmanager
-def uncached(path: str) -> Iterator[None]:
-    def drop() -> None:
-        while not done.wait(0.05):
-            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-
-    with open(path, "rb") as file:
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-        done, thread = threading.Event(), threading.Thread(target=drop)
-        thread.start()
-        try:
-            yield
-        finally:
-            done.set()
-            thread.join()
-
-
 class Comparison:
     def __init__(self, folder: str, layers: int, parts: list[str]) -> None:
         self.file = f"{folder}/model.safetensors"
@@ -101,9 +83,9 @@ class Comparison:
         self.workers = {"unlimited": Worker(folder)}
         for factor in FACTORS:
             limit = f"--device-limit={int(self.size / factor)}"
-            for part, more in ("pinned", []), ("file", ["--pinned-limit=2G"]):
+            for part, more in ("pinned", {}), ("file", FROM_FILE):
                 if part in parts:
-                    self.workers[f"{part} {factor}"] = Worker(folder, limit, *more)
+                    self.workers[f"{part} {factor}"] = Worker(folder, limit, settings=more)
         if "peers" in parts:
             self.workers["accelerate"] = Worker(folder, plain=True)
             self.workers["accelerate under cumoor run"] = Worker(folder)
@@ -172,22 +154,20 @@ class Comparison:
 
     def from_file(self) -> None:
         size = min(self.size // MIB * MIB - 16 * MIB, 4096 * MIB)
+        disk = max(disk_rate(self.file, size, *queue) for queue in ((4, 16 * MIB), (32, 2 * MIB)))
+        print(f"the disk reads {disk / 1e9:.2f} GB/s")
         for factor in FACTORS:
-            self.workers[f"file {factor}"].ask("offload")
-        with uncached(self.file):
-            queues = (4, 16 * MIB), (32, 2 * MIB)
-            disk = max(disk_rate(self.file, size, *queue) for queue in queues)
-            print(f"the disk reads {disk / 1e9:.2f} GB/s")
-            for factor in FACTORS:
-                for work in WORKS:
-                    result = self.workers[f"file {factor}"].ask("measure", work, 0, 1)
-                    read = result["file_to_device_bytes"]
-                    rate = read / result["all_seconds"]
-                    print(
-                        f"{work} at {factor} from the file: {1e3 * result['seconds']:.0f} ms, "
-                        f"{rate / 1e9:.2f} GB/s, {rate / disk:.0%} of the disk; "
-                        f"{self.bits(work, result)}"
-                    )
+            worker = self.workers[f"file {factor}"]
+            worker.ask("offload")
+            for work in WORKS:
+                result = worker.ask("measure", work, int(work == "prefill"), 1)
+                rate = result["file_to_device_bytes"] / result["passes"] / result["seconds"]
+                print(
+                    f"{work} at {factor} from the file: {1e3 * result['seconds']:.0f} ms, "
+                    f"{rate / 1e9:.2f} GB/s, {rate / disk:.0%} of the disk; "
+                    f"{self.bits(work, result)}"
+                )
+            worker.end()
 
 
 def main() -> None:

@@ -6,6 +6,7 @@ memory until later tensors need that, so the forward pass waits as little as it 
 """
 
 import bisect
+import contextlib
 import warnings
 import weakref
 from collections import deque
@@ -13,6 +14,7 @@ from typing import cast
 
 import torch
 
+from cumoor import _abi, _device
 from cumoor._library import OutOfMemoryError
 from cumoor.torch.offload._card import Card, take_back_refusal
 from cumoor.torch.offload._forecast import Forecast, Needs
@@ -56,6 +58,7 @@ class Keeper:
         self.step = _Step(card, 0)
         self._forecast = Forecast()
         self._count = 0
+        self._pinned = 0  # the bytes of the piece that it has had pinned
         self._unsorted: list[weakref.ref[Packed]] = []
         self._here: list[weakref.ref[Saved]] = []  # these are all the oldest first
         self._candidates: deque[weakref.ref[Saved]] = deque()
@@ -107,11 +110,21 @@ class Keeper:
                 needs = self._forecast.needs(step.sign)
                 step.wanted = needs.demand - step.room
                 step.may_keep = needs.saved - step.wanted
+                self._pin_for(step.wanted)
         if step.started < step.wanted:
             self._candidates += self._sort()
             self._start_moves()
         while self._leaving and step.saved - step.left + 2 * step.largest_leaving > step.may_keep:
             self._finish_move()
+
+    def _pin_for(self, wanted: int) -> None:
+        """In one piece, with some to spare. Small pieces would be pinned anew for each size."""
+        if wanted * 5 // 4 > self._pinned:
+            self._pinned = wanted * 3 // 2
+            if self._pinned <= _device.pinned_room():
+                with contextlib.suppress(OutOfMemoryError):
+                    pool = self.card.pool.handle
+                    _abi.pinned_free(_abi.made(_abi.pinned_alloc_near, pool, self._pinned))
 
     def _sort(self) -> list[weakref.ref[Saved]]:
         """By their storages. It returns the new ones."""
