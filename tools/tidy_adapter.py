@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 # SPDX-License-Identifier: MIT
-"""Run clang-tidy on the PyTorch adapter, against the installed PyTorch's headers."""
+"""tidy_adapter.py [OPTION...]: run clang-tidy on the adapter, against the installed PyTorch."""
 
 import importlib.util
 import subprocess
@@ -36,6 +36,7 @@ def main() -> int:
         unit.writelines(f'#include "{source}"\n' for source in sorted(ADAPTER.rglob("*.cpp")))
         unit.flush()
         options = [f"--config-file={ROOT}/.clang-tidy", "--checks=-" + ",-".join(LEFT_OUT)]
+        options += sys.argv[1:]
         command = ["clang-tidy", "--quiet", *options, "--header-filter=/adapter/", unit.name]
         return subprocess.call([*command, "--", *map(str, flags)], stderr=subprocess.STDOUT)
 
