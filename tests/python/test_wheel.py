@@ -26,10 +26,12 @@ def pip(top, *arguments, **keywords):
     return run(sys.executable, "-m", "pip", "-v", *arguments, cwd=top, **keywords)
 
 
-def environment(top, name, source, **env):
-    run(sys.executable, "-m", "venv", "--without-pip", name, cwd=top)
-    log = pip(top, "--python", top / name / "bin/python", "install", source, **env)
-    return top / name, log
+def commit(repository, tree):
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    run(*git, "init", "-q", repository, cwd=tree)
+    run(*git, "--work-tree", tree, "--git-dir", repository / ".git", "add", "-A", cwd=tree)
+    run(*git, "commit", "-q", "-m", "All", cwd=repository)
+    run(*git, "checkout", "-q", ".", cwd=repository)
 
 
 @pytest.fixture(scope="module")
@@ -40,24 +42,29 @@ def top(tmp_path_factory):
     if not (ROOT / ".git").exists():
         pytest.skip("it needs a git checkout")
     top = tmp_path_factory.mktemp("wheel")
-    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.com"]
-    run(*git, "init", "-q", "source", cwd=top)
-    run(*git, "--work-tree", ROOT, "--git-dir", top / "source/.git", "add", "-A", cwd=ROOT)
-    run(*git, "commit", "-q", "-m", "All", cwd=top / "source")
-    run(*git, "checkout", "-q", ".", cwd=top / "source")
+    commit(top / "source", ROOT)
     return top
 
 
 @pytest.fixture(scope="module")
-def wheel(top):
-    """Built from the source archive."""
-    run(sys.executable, "-m", "build", "--outdir", "dist", "source", cwd=top)
+def log(top):
+    """Of one build that tries both ways: the source archive's files, fetched by a git URL."""
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", "dist", "source", cwd=top)
+    run("tar", "-xf", next(top.glob("dist/*.tar.gz")), cwd=top)
+    commit(top / "archive", next(top.glob("cumoor-*")))
+    return pip(top, "wheel", "--wheel-dir", "dist", f"git+file://{top}/archive", CFLAGS="-O0")
+
+
+@pytest.fixture(scope="module")
+def wheel(top, log):
     return next(top.glob("dist/*.whl"))
 
 
 @pytest.fixture(scope="module")
 def installed(top, wheel):
-    return environment(top, "from wheel", wheel)[0]
+    run(sys.executable, "-m", "venv", "--without-pip", "from wheel", cwd=top)
+    pip(top, "--python", top / "from wheel/bin/python", "install", wheel)
+    return top / "from wheel"
 
 
 def test_one_wheel_has_everything_for_every_python(wheel):
@@ -101,8 +108,7 @@ def test_run_finds_the_packages_layer_from_a_folder_with_a_space(top, installed)
     assert str(layer) in run(installed / "bin/cumoor", "run", "cat", "/proc/self/maps", cwd=top)
 
 
-def test_a_git_url_installs_with_nvidias_headers_from_the_index(top):
-    installed, log = environment(top, "from git", f"git+file://{top}/source", CFLAGS="-O0")
+def test_a_git_url_builds_with_nvidias_headers_from_the_index(top, log, installed):
     assert re.search(r"CUDA headers: \S+/nvidia/cuda_runtime/include", log)
     result = Tool(installed / "bin/cumoor").run("info", status=None, CUMOOR_PLATFORM="cuda")
     assert "no cuda platform" not in result.stderr
