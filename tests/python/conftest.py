@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: MIT
+import gc
 import json
 import os
 import signal
@@ -51,6 +52,10 @@ class Tool:
 def cumoor(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return Tool(BUILD / "tools/cumoor")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # else each collection in a test walks all of PyTorch
 
 
 @pytest.hookimpl(trylast=True)

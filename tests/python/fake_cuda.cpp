@@ -33,13 +33,22 @@ __attribute__((constructor)) static void rename_host()
 	cumoor_platform_register(&host);
 }
 
-static void *context(int ordinal = current)
+/* The platform needs the settings. Loading them this way reads many files, so it is done once. */
+static void start_library()
 {
+	static std::atomic<bool> done;
 	struct cumoor_system_info info = {};
-	void *ctx = nullptr;
 
 	info.struct_size = sizeof(info);
-	cumoor_system_info(&info);
+	if (!done)
+		done = !cumoor_system_info(&info);
+}
+
+static void *context(int ordinal = current)
+{
+	void *ctx = nullptr;
+
+	start_library();
 	std::lock_guard lock(mutex);
 	host.open(ordinal, &ctx);
 	active[ordinal] = true;

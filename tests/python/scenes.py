@@ -22,9 +22,9 @@ PATIENCE = 170  # seconds
 FAKE = ctypes.CDLL(os.environ["FAKE_CUDA"], os.RTLD_GLOBAL) if "FAKE_CUDA" in os.environ else None
 
 
-def setup(*, install=True, **env):
+def setup(*, install=True, whole_exit=False, **env):
     def mark(scene):
-        scene.install, scene.env = install, env
+        scene.install, scene.whole_exit, scene.env = install, whole_exit, env
         return scene
 
     return mark
@@ -42,6 +42,15 @@ def play(scene, log):
     scene()
 
 
+def leave_out_pytorchs_teardown():
+    """End exit() where it comes to what is loaded by now, which is most of a scene's time.
+
+    Python's own end, and the handlers and destructors of the adapter and the library, come first.
+    """
+    libc = ctypes.CDLL(None)
+    libc.on_exit(libc._exit, None)
+
+
 def main(modules, folder, *names):
     scenes = {}
     for module in modules.split(","):
@@ -53,6 +62,8 @@ def main(modules, folder, *names):
         if waiting and len(running) < len(os.sched_getaffinity(0)):
             name = waiting.pop(0)
             if not (pid := os.fork()):
+                if FAKE and not getattr(scenes[name], "whole_exit", False):
+                    leave_out_pytorchs_teardown()
                 return play(scenes[name], Path(folder, f"{name}.log"))
             running[pid] = name
         else:

@@ -164,6 +164,7 @@ def scene_a_checkpoint_brings_a_replays_outputs_back():
     assert torch._C._cuda_checkPoolLiveAllocations(0, pool, set())
 
 
+@setup(whole_exit=True)
 def scene_tensors_and_graphs_outlive_the_interpreter_and_a_fork():
     graph, pool = cuda.CUDAGraph(), cuda.MemPool()
     with cuda.graph(graph):

@@ -215,6 +215,7 @@ def scene_a_suspend_goes_ahead_while_a_tracker_waits():
     del pool
 
 
+@setup(whole_exit=True)
 def scene_a_sourced_pool_outlives_the_interpreter_and_a_fork():
     cuda.init()
     source = cuda.CUDAPluggableAllocator("libc.so.6", "malloc", "free")
