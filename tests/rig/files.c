@@ -49,15 +49,16 @@ void skip_unless_scratch_is_a_disk(void)
 void write_file(const char *path, const void *bytes, size_t size)
 {
 	char folder[512];
-	FILE *file;
+	int fd;
 
 	enter_scratch();
 	for (const char *slash = strchr(path, '/'); slash; slash = strchr(slash + 1, '/')) {
 		snprintf(folder, sizeof(folder), "%.*s", (int)(slash - path), path);
 		mkdir(folder, 0777);
 	}
-	file = fopen(path, "w");
-	ck_assert(file && fwrite(bytes, 1, size, file) == size && !fclose(file));
+	/* Not through the C library, where a sanitizer would look at every byte. */
+	fd = creat(path, 0666);
+	ck_assert(fd >= 0 && syscall(SYS_write, fd, bytes, size) == (long)size && !close(fd));
 }
 
 void write_text(const char *path, const char *text)
@@ -189,14 +190,11 @@ void forbid_system_calls(void)
 void assert_file_is(int fd, const void *expected, size_t size)
 {
 	unsigned char *found = malloc(size + 1);
-	size_t at = 0;
+	size_t at;
 
 	ck_assert_int_eq(syscall(SYS_pread64, fd, found, size + 1, 0), size);
-	if (memcmp(found, expected, size) != 0) {
-		while (found[at] == ((const unsigned char *)expected)[at])
-			at++;
-		ck_abort_msg("byte %zu of %zu is wrong in the file", at, size);
-	}
+	at = first_difference(found, expected, size);
+	ck_assert_msg(at == size, "byte %zu of %zu is wrong in the file", at, size);
 	free(found);
 }
 

@@ -150,8 +150,8 @@ UNWATCHED uint64_t random_next(uint64_t *state)
 
 UNWATCHED unsigned char *random_bytes(size_t size, uint64_t seed)
 {
-	uint64_t *words =
-		mmap(NULL, size + 8, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+	uint64_t *words = mmap(NULL, size + 8, PROT_READ | PROT_WRITE,
+			       MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
 
 	ck_assert(words != MAP_FAILED);
 	for (size_t i = 0; i <= size / 8; i++)
@@ -159,20 +159,39 @@ UNWATCHED unsigned char *random_bytes(size_t size, uint64_t seed)
 	return (unsigned char *)words;
 }
 
-/* By the platform's own copy, so that the check does not rest on staging. */
-void assert_holds(const void *ptr, const void *expected, size_t size, cumoor_stream s)
+UNWATCHED size_t first_difference(const void *one, const void *other, size_t size)
 {
-	unsigned char *found = malloc(size + 1);
+	typedef uint64_t __attribute__((aligned(1), may_alias)) word;
+	const char *a = one, *b = other;
 	size_t at = 0;
 
-	if (size)
-		OK(PLATFORM(copy, found, ptr, size, s));
-	OK(PLATFORM(stream_sync, s));
-	if (size && memcmp(found, expected, size) != 0) {
-		while (found[at] == ((const unsigned char *)expected)[at])
-			at++;
-		ck_abort_msg("byte %zu of %zu is wrong on the device", at, size);
-	}
+	while (at + sizeof(word) <= size && *(const word *)(a + at) == *(const word *)(b + at))
+		at += sizeof(word);
+	while (at < size && a[at] == b[at])
+		at++;
+	return at;
+}
+
+/*
+ * By the platform's own copy, so that the check does not rest on staging. A piece at a time, since
+ * fresh memory is dear, and under a sanitizer several times so.
+ */
+void assert_holds(const void *ptr, const void *expected, size_t size, cumoor_stream s)
+{
+	size_t most = on_cuda() || size < MIB ? size : MIB, at = 0;
+	char *found = malloc(most + 1);
+
+	do {
+		size_t piece = size - at < most ? size - at : most, same;
+
+		if (piece)
+			OK(PLATFORM(copy, found, (const char *)ptr + at, piece, s));
+		OK(PLATFORM(stream_sync, s));
+		same = piece ? first_difference(found, (const char *)expected + at, piece) : 0;
+		if (same < piece)
+			ck_abort_msg("byte %zu of %zu is wrong on the device", at + same, size);
+		at += piece;
+	} while (at < size);
 	free(found);
 }
 

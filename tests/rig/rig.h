@@ -87,6 +87,9 @@ uint64_t random_next(uint64_t *state);
 /* Bytes that depend on @seed. They live as long as the test. */
 unsigned char *random_bytes(size_t size, uint64_t seed);
 
+/* Its offset, or @size if there is none. No sanitizer watches this. */
+size_t first_difference(const void *one, const void *other, size_t size);
+
 /* The device memory must hold @expected, once @s is idle. */
 void assert_holds(const void *ptr, const void *expected, size_t size, cumoor_stream s);
 
