@@ -227,7 +227,7 @@ void cumoor_plan_destroy(struct cumoor_plan *plan);
 
 /*
  * A plan that is not for binding, with only the environment that removes the layer or, under a
- * device budget, adds it. It reads no settings, so none can make it fail.
+ * budget, adds it. It reads no settings, so none can make it fail.
  */
 int cumoor_plan_create_layer(struct cumoor_plan **plan);
 
@@ -684,8 +684,9 @@ struct cumoor_allowance {
  */
 int cumoor_allowance_get(int ordinal, uint64_t memory_bytes, struct cumoor_allowance *allowance);
 
-/* Whether an admin has bounded this process's memory on some card. No setting bears on that. */
-bool cumoor_cards_are_budgeted(void);
+/* Whether an admin has bounded its pinned memory, or that on some card. No setting bears on that.
+ */
+bool cumoor_job_is_budgeted(void);
 
 /*
  * Add @change to the refusals in the job's record. A refused charge is not among them until its

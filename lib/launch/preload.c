@@ -105,7 +105,7 @@ static void add_layer(struct planner *planner, bool missed)
 /* An admin's budget holds only through the layer. */
 void preload_export(struct planner *planner)
 {
-	if (settings.layer == LAYER_OFF && !cumoor_cards_are_budgeted())
+	if (settings.layer == LAYER_OFF && !cumoor_job_is_budgeted())
 		remove_layer(planner);
 	else
 		add_layer(planner, layer_is_missed(planner));
@@ -113,7 +113,7 @@ void preload_export(struct planner *planner)
 
 int preload_export_alone(struct planner *planner)
 {
-	if (cumoor_cards_are_budgeted())
+	if (cumoor_job_is_budgeted())
 		add_layer(planner, true);
 	else
 		remove_layer(planner);

@@ -75,7 +75,7 @@ int cumoor_allowance_get(int ordinal, uint64_t memory_bytes, struct cumoor_allow
 	return err ? err : struct_copy_out(allowance, &ours);
 }
 
-bool cumoor_cards_are_budgeted(void)
+bool cumoor_job_is_budgeted(void)
 {
 	uint64_t limit, used;
 

@@ -84,7 +84,7 @@ enum layer_mode layer_wake(void)
 	if (fault) {
 		mode = LAYER_OFF;
 	} else if (mode == LAYER_OFF && !access(MODULE, F_OK) && !library_load() &&
-		   cumoor.cards_are_budgeted()) {
+		   cumoor.job_is_budgeted()) {
 		/* No variable turns an admin's budget off. */
 		layer_refuses = !platform_is_cuda();
 		mode = LAYER_ON;

@@ -14,7 +14,7 @@
 	X(block_expose)        \
 	X(block_find)          \
 	X(captures_report)     \
-	X(cards_are_budgeted)  \
+	X(job_is_budgeted)     \
 	X(charge_create)       \
 	X(charge_destroy)      \
 	X(charge_set)          \

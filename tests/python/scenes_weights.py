@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import torch
 from accelerate import init_empty_weights
-from cumoor.torch import load_model, offload_weights, save_model
+from cumoor.torch import load_model, offload_weights, save_model, save_state
 from offloading import DEVICE, MIB, fetched, growth, limit, on_host, to_host, used
 from peft import LoraConfig, get_peft_model
 from scenes import setup
@@ -305,7 +305,16 @@ def scene_the_state_is_whole_and_can_be_replaced():
     model.load_state_dict(other.state_dict())
     assert agrees(forward(model), second)
     for name, tensor in model.state_dict().items():
-        tensor.copy_(before[name])
+        (tensor.data if "1" in name else tensor).copy_(before[name])
+    with torch.device("meta"):
+        twin = chain()
+    twin.load_state_dict(model.state_dict(), assign=True)
+    assert agrees(twin[1].weight, before["1.weight"])
+    with tempfile.NamedTemporaryFile() as file:
+        save_state({"weight": model.state_dict()["1.weight"]}, file.name)
+        with on_host():
+            weight = safetensors.torch.load_file(file.name)["weight"]
+        assert agrees(weight, before["1.weight"])
     assert agrees(forward(model), first) and agrees(forward(model), first)
     with tempfile.NamedTemporaryFile() as file:
         with on_host():

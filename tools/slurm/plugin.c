@@ -165,7 +165,7 @@ int slurm_spank_task_init(spank_t spank, int argc, char **argv)
 {
 	const char *fault = config_enabled() ? place_task(spank) : NULL;
 
-	if (config_declined() || cumoor_cards_are_budgeted())
+	if (config_declined() || cumoor_job_is_budgeted())
 		settle_layer(spank);
 	if (!fault)
 		return ESPANK_SUCCESS;

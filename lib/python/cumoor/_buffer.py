@@ -2,7 +2,6 @@
 """The library's buffers: bytes that move to wherever they are needed."""
 
 import ctypes
-from typing import Self
 
 from cumoor import _abi
 from cumoor._device import Device
@@ -24,17 +23,17 @@ class Buffer:
         unref(self.handle)
 
     @classmethod
-    def of_file(cls, tensor: Stored) -> Self:
+    def of_file(cls, tensor: Stored) -> "Buffer":
         return cls(_abi.made(_abi.buffer_from_tensor, tensor.pointer), tensor)
 
     @classmethod
     def of_memory(
         cls, device: Device | None, ptr: int, size: int, stream: int, owner: object = None
-    ) -> Self:
+    ) -> "Buffer":
         return cls(_abi.made(_abi.buffer_wrap, device and device.handle, ptr, size, stream), owner)
 
     @classmethod
-    def pinned_copy(cls, ptr: int, size: int) -> Self:
+    def pinned_copy(cls, ptr: int, size: int) -> "Buffer":
         """Of bytes on the host."""
         buffer = cls(_abi.made(_abi.buffer_create, size))
         lease = Lease(buffer, None, 0, _abi.OVERWRITE)

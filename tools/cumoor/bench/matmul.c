@@ -159,7 +159,7 @@ static void report(struct bench *bench, struct product *product, double link)
 
 void measure_matmul(struct bench *bench)
 {
-	size_t limit = larger(bench->size ? bench->size : 3 * GIB, 3 * MIB);
+	size_t limit = larger(bench->size, 3 * MIB);
 	struct product product = { .dev = bench->dev, .n = 128 };
 	double link;
 

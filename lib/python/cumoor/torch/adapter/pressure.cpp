@@ -54,8 +54,8 @@ void pressure_watch(cumoor_device *dev, int index)
 static bool is_training()
 {
 	const c10::AutogradState &state = c10::AutogradState::get_tls_state();
-	bool recording = state.get_grad_mode() ||
-			 (!state.get_fw_grad_mode() && !state.get_inference_mode());
+	bool recording =
+		state.get_grad_mode() || (!state.get_fw_grad_mode() && !state.get_inference_mode());
 
 	return torch::autograd::get_current_graph_task_id() >= 0 ||
 	       (recording && at::sequence_number::peek());

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import weakref
 from collections.abc import Callable
-from typing import Any, NoReturn, Self
+from typing import Any, NoReturn
 
 import torch
 from torch._guards import TracingContext
@@ -53,8 +53,8 @@ class StandIn(torch.Tensor):
     @staticmethod
     def __new__(
         cls, handle: torch.Tensor, source: Source | None, like: Any, device: torch.device
-    ) -> Self:
-        self: Self = torch.Tensor._make_wrapper_subclass(
+    ) -> "StandIn":
+        self: StandIn = torch.Tensor._make_wrapper_subclass(
             cls, like.size(), like.stride(), like.storage_offset(), dtype=like.dtype, device=device
         )
         self._handle, self._known = handle, source
@@ -68,7 +68,7 @@ class StandIn(torch.Tensor):
 
     @classmethod
     @torch.inference_mode(False)
-    def whole(cls, source: Source, parameter: bool, trainable: bool) -> Self:
+    def whole(cls, source: Source, parameter: bool, trainable: bool) -> "StandIn":
         weight = source.weight
         self = cls(source.handle, source, weight.layout, weight.card.device)
         self._whole, self._is_param = weight, parameter

@@ -14,6 +14,7 @@ from cumoor._model import Path, Stored
 from cumoor.torch import _tensors, allocator
 from cumoor.torch._reader import Reader
 from cumoor.torch.offload import _card
+from cumoor.torch.offload._export import export
 from cumoor.torch.offload._shelf import Shelf, tables
 from cumoor.torch.offload._stand_in import Source, StandIn
 from cumoor.torch.offload._streamer import Streamer
@@ -189,17 +190,6 @@ class _Passes:
                 self._shelf.hide()
 
 
-def _export(module: Module, state: dict[str, Any], prefix: str, metadata: object) -> None:
-    """With keep_vars=True it has the parameters themselves, which stay."""
-    for name, value in state.items():
-        if (
-            name.startswith(prefix)
-            and isinstance(value, StandIn)
-            and not isinstance(value, Parameter)
-        ):
-            state[name] = value.on_host()
-
-
 def offload_weights(
     model: _Model,
     path: Path | None = None,
@@ -241,7 +231,7 @@ def offload_weights(
     _move_the_rest(model, staying, reader, card.device)
     if weights:
         _Passes(streamer, shelf).watch(model)
-        model._register_state_dict_hook(_export)
+        model._register_state_dict_hook(export)
         streamer.load()
     return model
 
