@@ -32,6 +32,10 @@ SPELLINGS = {dtype: spelling for spelling, dtype in _STORABLE.items()}
 _BITS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64, 16: torch.complex128}
 
 
+class Watched:
+    """A mixin for cumoor's subclasses of Tensor that only watch for writes, and save as plain."""
+
+
 def device_of(place: Place) -> torch.device:
     try:
         device = torch.device("cuda", place) if isinstance(place, int) else torch.device(place)

@@ -140,6 +140,8 @@ class Encoder:
             return {name: self.store_bytes(value.getvalue() if kind is io.BytesIO else value, path)}
         if kind is torch.dtype:
             return {"dtype": str(value).removeprefix("torch.")}
+        if isinstance(value, _tensors.Watched):
+            return self._node(torch.Tensor.detach(value), path)
         is_tensor = kind in (torch.Tensor, torch.nn.Parameter) and _tensors.is_plain(value)
         if is_tensor and value.dtype in _tensors.SPELLINGS:
             return self._tensor(value, path)

@@ -5,6 +5,7 @@ import _thread
 import contextlib
 import ctypes
 import threading
+import time
 import warnings
 import weakref
 from collections.abc import Callable
@@ -19,7 +20,7 @@ from cumoor._library import Error
 from cumoor.torch import allocator
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-Prepare = Callable[["Card", int], None]  # with the bytes that are wanted
+Prepare = Callable[["Card", int], None]  # with the bytes that are lacking
 
 MIB = 1 << 20
 
@@ -28,6 +29,7 @@ SMALLEST = MIB
 
 # Libraries load code and take workspaces past the pool, so it does not count on a whole card.
 _LEFT_ON_CARD = 1024 * MIB
+_SHARE_LASTS = 5  # seconds
 
 
 class Tenant(Protocol):
@@ -71,6 +73,7 @@ class Card:
         self.device = device
         self.pool = pool
         self.lock = threading.RLock()  # guards all tenants, whom any allocation may call
+        self._share, self._share_expires = 0, 0.0  # what others leave of the card
         self.own_stream = _abi.made(_abi.stream_create, pool.handle)
         self._tenants: weakref.WeakKeyDictionary[Tenant, None] = weakref.WeakKeyDictionary()
 
@@ -86,14 +89,16 @@ class Card:
     def used(self) -> int:
         return int(self.pool.stats().used_bytes)
 
-    def capacity(self) -> int:
-        """What the pool's live blocks may come to."""
-        stats, free, allowance = self.pool.stats(), ctypes.c_uint64(), _abi.Allowance()
-        _abi.device_available(self.pool.handle, free)
+    def capacity(self, fresh: bool = False) -> int:
+        """What the pool's live blocks may come to. The driver is not asked for every pass."""
+        stats, allowance = self.pool.stats(), _abi.Allowance()
+        if fresh or time.monotonic() >= self._share_expires:
+            _abi.device_available(self.pool.handle, free := ctypes.c_uint64())
+            left = min(_LEFT_ON_CARD, self.pool.memory_bytes // 32)
+            self._share = stats.reserved_bytes + free.value - left
+            self._share_expires = time.monotonic() + _SHARE_LASTS
         _abi.allowance_get(self.pool.ordinal, self.pool.memory_bytes, allowance)
-        left = min(_LEFT_ON_CARD, self.pool.memory_bytes // 32)
-        more = min(free.value - left, allowance.room_bytes)
-        return int(min(stats.limit_bytes, stats.reserved_bytes + more))
+        return int(min(stats.limit_bytes, stats.reserved_bytes + allowance.room_bytes, self._share))
 
     def lend(self, buffer: Buffer, size: int, stream: int) -> torch.UntypedStorage:
         """Its contents, for work on `stream`. They stay for as long as any tensor has them."""
@@ -122,17 +127,16 @@ class Card:
             return False
         # Below autograd, where this is called, views would not share their count of writes.
         with self.lock, torch.inference_mode(False), counting_writes():
-            capacity = self.capacity()
+            capacity = self.capacity(fresh=True)
             if size > capacity:
                 return False
             lacking = max(self.used() + size - capacity, 0)
-            wanted = lacking + slack(capacity)
             for prepare in _preparations:
-                prepare(self, wanted)
+                prepare(self, lacking)
             tenants = self.tenants()
             if lacking > sum(one.movable_bytes() for one in tenants):
                 return False
-            return any(one.make_room(wanted) for one in tenants)
+            return any(one.make_room(lacking + slack(capacity)) for one in tenants)
 
 
 def counting_writes() -> Any:

@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
+from cumoor.torch._tensors import Watched
 from cumoor.torch.offload._stand_in import StandIn
 
 
-class Exported(torch.Tensor):
+class Exported(torch.Tensor, Watched):
     """A weight's CPU tensor. A write reaches the weight only if it is counted, so all are."""
 
     __torch_function__ = torch._C._disabled_torch_function_impl

@@ -91,13 +91,13 @@ def _stop_watching() -> None:
             _watch = None
 
 
-def _run_short(card: _card.Card, wanted: int) -> None:
+def _run_short(card: _card.Card, lacking: int) -> None:
     """Before room is made. The next module that runs turns the hooks on."""
     global _watch
     if not _blocks:
         return
     keeper = _keeper_of(card.device)
-    if keeper.movable_bytes() >= wanted:
+    if keeper.movable_bytes() > lacking:
         return
     with _lock:
         _watch = _watch or torch.nn.modules.module.register_module_forward_pre_hook(

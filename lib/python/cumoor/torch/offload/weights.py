@@ -4,7 +4,7 @@
 import os
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NoReturn, TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch.nn import Module, Parameter
@@ -15,6 +15,7 @@ from cumoor.torch import _tensors, allocator
 from cumoor.torch._reader import Reader
 from cumoor.torch.offload import _card
 from cumoor.torch.offload._export import export
+from cumoor.torch.offload._passes import Passes
 from cumoor.torch.offload._shelf import Shelf, tables
 from cumoor.torch.offload._stand_in import Source, StandIn
 from cumoor.torch.offload._streamer import Streamer
@@ -133,63 +134,6 @@ def _move_the_rest(model: Module, found: list[_Found], reader: Reader | None, to
     model.to(to)
 
 
-class _Passes:
-    """The hooks that tell a streamer where passes begin and end. Compiled code leaves them out."""
-
-    def __init__(self, streamer: Streamer, shelf: Shelf) -> None:
-        self._streamer = streamer
-        self._shelf = shelf
-        self._within: dict[int, list[Weight]] = {}
-        self._outermost: int | None = None
-        self._casts_were_cached = False
-
-    def __reduce__(self) -> NoReturn:
-        raise TypeError("a model with offloaded weights cannot be copied: use its state_dict()")
-
-    def watch(self, model: Module) -> None:
-        """Wrappers and generate() call the parts of a model too, so its large parts get them."""
-        total = sum(weight.size for weight in self._streamer.weights)
-        for module in model.modules():
-            tensors = (
-                one for part in module.modules() for _, t in tables(part) for one in t.values()
-            )
-            weights = {
-                one._whole: None for one in tensors if isinstance(one, StandIn) and one._whole
-            }
-            share = sum(weight.size for weight in weights) / total
-            if module is model or (share > 1 / 4 and self._is_stack(module)):
-                self._within[id(module)] = list(weights)
-                module.register_forward_pre_hook(self._enter, with_kwargs=True)
-                module.register_forward_hook(self._leave, always_call=True)
-
-    @staticmethod
-    def _is_stack(module: Module) -> bool:
-        """As against one of a few large layers."""
-        return any(isinstance(one, torch.nn.ModuleList) for one in module.children())
-
-    def _enter(self, module: Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if torch.compiler.is_compiling() or self._outermost not in (None, id(module)):
-            return
-        tensors = (one for one in (*args, *kwargs.values()) if isinstance(one, torch.Tensor))
-        elements = next((one.numel() for one in tensors), 0)
-        self._leave(module)  # an interrupt skips the other hook
-        self._outermost = id(module)
-        self._streamer.begin_pass(id(module), self._within[id(module)], elements)
-        # Autocast would keep a copy of every weight that it converts.
-        if torch.is_autocast_enabled(self._streamer.card.device.type) and self._streamer.is_tight():
-            self._casts_were_cached = torch.is_autocast_cache_enabled()
-            torch.set_autocast_cache_enabled(False)
-
-    def _leave(self, module: Module, *_: object) -> None:
-        if not torch.compiler.is_compiling() and self._outermost == id(module):
-            self._outermost = None
-            if self._casts_were_cached:
-                torch.set_autocast_cache_enabled(True)
-            self._casts_were_cached = False
-            with self._streamer.card.lock:
-                self._shelf.hide()
-
-
 def offload_weights(
     model: _Model,
     path: Path | None = None,
@@ -230,7 +174,7 @@ def offload_weights(
     staying = [one for one in found if not isinstance(one.tensor, StandIn)]
     _move_the_rest(model, staying, reader, card.device)
     if weights:
-        _Passes(streamer, shelf).watch(model)
+        Passes(streamer, shelf).watch(model)
         model._register_state_dict_hook(export)
         streamer.load()
     return model
@@ -241,7 +185,7 @@ def _check_room(card: _card.Card, found: list[_Found], leaving: list[_Found]) ->
     if not leaving:
         return
     largest = max(leaving, key=lambda one: one.tensor.nbytes)
-    size, capacity = largest.tensor.nbytes / _card.MIB, card.capacity() / _card.MIB
+    size, capacity = largest.tensor.nbytes / _card.MIB, card.capacity(fresh=True) / _card.MIB
     staying = sum(one.tensor.nbytes for one in {*found} - {*leaving}) / _card.MIB
     if staying + size > capacity:
         raise torch.OutOfMemoryError(
