@@ -113,6 +113,19 @@ TEST(idle_pinned_memory_goes_back)
 	ck_assert(!pinned_stats().reserved_bytes && !spy.registrations);
 }
 
+TEST(small_and_large_blocks_do_not_unpin_each_other)
+{
+	uint64_t calls = 0;
+
+	start();
+	for (int round = 0; round < 2; round++) {
+		calls = pinned_stats().driver_calls;
+		OK(cumoor_pinned_free(pin(0, 300 * MIB)));
+		OK(cumoor_pinned_free(pin(0, 4)));
+	}
+	ck_assert_uint_eq(pinned_stats().driver_calls, calls);
+}
+
 /* The risk: one registration of 2 GiB or more fails on some drivers. */
 TEST(a_region_too_large_to_register_is_registered_in_pieces)
 {

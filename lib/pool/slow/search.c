@@ -6,7 +6,10 @@
 #include "sys/observer.h"
 #include "sys/settings.h"
 
-/* Idle pinned memory beyond this, and beyond what is in use, goes back before more is pinned. */
+/*
+ * Idle pinned memory beyond this, and beyond what is in use, goes back before more is pinned for a
+ * large block. Were it so for small ones too, the two arenas would take turns to unpin each other.
+ */
 #define IDLE_PINNED (256 * MIB)
 
 static struct account *account_of(const struct slow_alloc *alloc)
@@ -77,9 +80,9 @@ static int take_without_waiting(struct slow_alloc *alloc, enum arena_kind kind)
 	err = take_from_own_heap(alloc, kind);
 	if (err != -ENOSPC)
 		return err;
-	if (!account->dev)
+	if (!account->dev && kind == ARENA_LARGE)
 		shed_idle_pinned(account);
-	else if (account_contended(account))
+	else if (account->dev && account_contended(account))
 		err = attempt_alloc(alloc, kind, REACH_OWN);
 	if (err != -ENOSPC)
 		return err;
