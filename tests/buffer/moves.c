@@ -130,6 +130,8 @@ TEST_LOOP(buffers_of_one_size_take_turns_in_a_slot, 2)
 	assert_intact(s);
 	ck_assert_uint_eq(stats().allocations, allocations);
 	ck_assert_uint_eq(stats().used_bytes, SIZE);
+	for (int i = 0; i < 2; i++)
+		cumoor_buffer_unref(buffers[i]);
 }
 
 TEST(a_place_that_cannot_be_taken_goes_back_to_the_pool)
@@ -145,4 +147,7 @@ TEST(a_place_that_cannot_be_taken_goes_back_to_the_pool)
 	assert_buffer(spent, 1);
 	ck_assert_int_eq(cumoor_prefetch_over(dev, spent, spent), -EINVAL);
 	ck_assert_int_eq(cumoor_prefetch_over(NULL, spent, larger), -EINVAL);
+	cumoor_buffer_unref(spent);
+	cumoor_buffer_unref(larger);
+	cumoor_buffer_unref(empty);
 }
