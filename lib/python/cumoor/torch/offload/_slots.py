@@ -18,12 +18,7 @@ class Slots:
         self.each_size = 3
         self.lost = 0  # bytes
         self.misjudged = False  # a weight came too late, or in vain
-        self._used: dict[
-            Weight, bool
-        ] = {}  # those on the GPU, and whether they have had their turn
-
-    def __contains__(self, weight: Weight) -> bool:
-        return weight in self._used
+        self._used: dict[Weight, bool] = {}  # those on the GPU: whether each has had its turn
 
     def present_bytes(self) -> int:
         return sum(weight.size for weight in list(self._used) if self._check(weight))
