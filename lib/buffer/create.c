@@ -64,7 +64,7 @@ static int wrap(struct cumoor_buffer *buffer, struct cumoor_device *dev, void *p
 	if (!err)
 		err = copy_get(buffer, dev, &copy);
 	if (!err && dev)
-		err = fence_record(dev, s, &copy->written);
+		err = fence_after(dev, s, &copy->written);
 	if (err)
 		return err;
 	copy->ptr = ptr;

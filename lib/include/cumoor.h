@@ -37,8 +37,9 @@ typedef struct CUstream_st *cumoor_stream;
 
 /*
  * Every stream of the device and of its peers, for memory whose users you cannot name. Only
- * cumoor_free(), cumoor_use(), cumoor_sync(), cumoor_pool_destroy() and cumoor_import_close() take
- * it. The driver ruins captures when cumoor waits for it, so a program that uses it announces them.
+ * cumoor_free(), cumoor_use(), cumoor_sync(), cumoor_pool_destroy(), cumoor_import_close() and
+ * cumoor_buffer_wrap() take it. The driver ruins captures when cumoor waits for it, so a program
+ * that uses it announces them.
  */
 #define CUMOOR_STREAM_ALL ((cumoor_stream)0x100)
 

@@ -109,3 +109,27 @@ def scene_saved_tensors_leave_and_return():
         with cuda.stream(stream), offload_activations():
             assert step(16)
     assert cuda.memory_allocated() < SIZE
+
+
+@setup(CUMOOR_DEVICE_LIMIT="32M")
+def scene_a_saved_tensor_outlasts_another_streams_reads():
+    class ReadLate(Saving):
+        @staticmethod
+        def forward(ctx, x, value, found):
+            ctx.save_for_backward(saved := painted(value))
+            side.wait_stream(cuda.current_stream())
+            with cuda.stream(side):
+                stall()
+                seen.copy_(saved[:64])
+            return torch.empty_like(x)
+
+    side, seen = cuda.Stream(), empty(64)
+    for _ in range(2):
+        with offload_activations():
+            assert step(16)
+    with offload_activations():
+        x = ReadLate.apply(torch.empty(1, device="cuda", requires_grad=True), 99, None)
+        for value in range(15):
+            x = Saving.apply(x, value, None)
+    cuda.synchronize()
+    assert holds(seen, 99)

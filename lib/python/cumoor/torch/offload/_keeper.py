@@ -15,7 +15,7 @@ from typing import cast
 import torch
 
 from cumoor import _abi, _device
-from cumoor._library import OutOfMemoryError
+from cumoor._library import Error, OutOfMemoryError
 from cumoor.torch.offload._card import Card, take_back_refusal
 from cumoor.torch.offload._forecast import Forecast, Needs
 from cumoor.torch.offload._saved import Packed, Saved
@@ -151,7 +151,7 @@ class Keeper:
     def _start_move(self, saved: Saved) -> bool:
         try:
             saved.begin_leaving()
-        except OutOfMemoryError as error:
+        except Error as error:  # no pinned room, or another thread's capture
             warnings.warn(f"cumoor cannot offload an activation: {error}", stacklevel=1)
             return False
         self.step.started += saved.size

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from cumoor import _abi
 from cumoor._buffer import Buffer
 from cumoor._library import OutOfMemoryError
 from cumoor.torch.offload._card import Card, holders
@@ -55,7 +56,6 @@ class Saved:
         self.size = size
         self.number = number
         self.stream = first.stream
-        self.other_streams: set[int] = set()  # that have saved it too
         self.tensors: list[torch.Tensor] = []  # until it has left
         self._shapes: list[_Shape] = []  # from then on
 
@@ -68,7 +68,6 @@ class Saved:
         if not (saved := known and known()):
             saved = cls(card, storage.nbytes(), packed, number)
             storage.__dict__["_saved"] = new = weakref.ref(saved)
-        saved.other_streams |= {packed.stream} - {saved.stream}
         saved.tensors.append(packed.tensor)
         packed.saved, packed.index, packed.tensor = saved, len(saved.tensors) - 1, None
         return new
@@ -78,10 +77,9 @@ class Saved:
         return bool(count) and holders(self.tensors[0].untyped_storage()) == count
 
     def begin_leaving(self) -> None:
-        storage = self.tensors[0].untyped_storage()
-        buffer = Buffer.of_memory(
-            self.card.pool, storage.data_ptr(), self.size, self.stream, storage
-        )
+        """After the work on every stream: any may read it, since autograd was keeping it alive."""
+        storage, pool = self.tensors[0].untyped_storage(), self.card.pool
+        buffer = Buffer.of_memory(pool, storage.data_ptr(), self.size, _abi.ALL_STREAMS, storage)
         buffer.prefetch(None)
         self.buffer = buffer
 
@@ -89,8 +87,7 @@ class Saved:
         """Its stream waits until it has been copied, and the stream that made it for that."""
         assert self.buffer
         self.buffer.unwrap(self.card.pool, self.stream)
-        for stream in self.stream, *self.other_streams:
-            self.card.note_use(self.tensors[0].untyped_storage(), stream)
+        self.card.note_use(self.tensors[0].untyped_storage(), self.stream)
         self._shapes = [
             _Shape(one.dtype, one.storage_offset(), one.size(), one.stride(), one._version)
             for one in self.tensors
