@@ -24,7 +24,6 @@
 #define LONGEST_REST_NS (120 * NS_PER_S)
 
 #define CALL_PATIENCE_NS (30 * NS_PER_S)
-#define SPARE_NS (200 * NS_PER_MS)
 
 struct spot {
 	struct region *region;
@@ -146,7 +145,7 @@ static int recall_up_to(struct recall *recall, uint64_t most)
 	if (err || !abroad.count)
 		return err;
 	if (most > room)
-		account_spare(account, excess(before, most - room), false, SPARE_NS);
+		account_spare(account, excess(before, most - room), false, recall->patience_ns);
 	account_lock(account);
 	recall->room = min_u64(min_u64(most, room + excess(before, memory->reserved)),
 			       excess(memory_room(memory, 0), account->absent.bytes));

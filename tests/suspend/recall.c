@@ -7,13 +7,15 @@
 
 #define LIMIT (8 * PAGE)
 
-static atomic_int closes, opens, refusals;
+static atomic_int closes, opens;
+static atomic_bool refusing;
+static _Thread_local bool never_refused;
 static pthread_mutex_t launching = PTHREAD_MUTEX_INITIALIZER; /* held while the gate is closed */
 
 static int close_gate(uint64_t patience_ns, const char **why)
 {
 	*why = "the test refuses";
-	if (refusals && refusals--)
+	if (refusing && !never_refused)
 		return -ETIMEDOUT;
 	pthread_mutex_lock(&launching);
 	closes++;
@@ -75,6 +77,18 @@ TEST(it_comes_home_as_far_as_there_is_room_and_behind_queued_work)
 	assert_intact(s);
 }
 
+TEST(a_call_waits_for_room_that_was_freed_behind_long_work)
+{
+	void *filler;
+	struct filled block = start_overflowing(&filler);
+	cumoor_stream s = new_stream(false);
+
+	delay(500000, s);
+	release(filler, s);
+	ck_assert_uint_eq(recall(), block.size);
+	assert_whole(block);
+}
+
 /* As under PyTorch, whose frees wait for the whole device. */
 TEST(it_comes_home_beside_a_busy_stream_and_idle_host_pages_go_too)
 {
@@ -129,12 +143,13 @@ TEST(a_call_closes_the_gate_only_if_something_can_move)
 	void *filler;
 
 	start_overflowing(&filler);
+	refusing = true; /* also the library's own thread, which must not get there first */
 	OK(cumoor_gate_set(&gate));
 	FAILS(-EEXIST, "a gate already", cumoor_gate_set(&gate));
 	ck_assert(!recall() && !closes);
 	release(filler, NULL);
-	refusals = 1;
 	FAILS(-ETIMEDOUT, "the test refuses", cumoor_overflow_recall(dev, &(uint64_t){ 0 }));
+	never_refused = true;
 	ck_assert(recall() && closes == 1 && opens == 1);
 }
 
