@@ -253,6 +253,15 @@ void settings_unlock(void)
 	mutex_unlock(&lock);
 }
 
+/*
+ * A child may open models, whatever its parent's other threads were doing. Handlers that are added
+ * first run last before a fork, so this stays the innermost lock.
+ */
+__attribute__((constructor)) static void watch_forks(void)
+{
+	pthread_atfork(settings_lock, settings_unlock, settings_unlock);
+}
+
 void settings_reopen(enum settings_use use)
 {
 	mutex_lock(&lock);

@@ -2,6 +2,7 @@
 /* Whatever way a damaged checkpoint is read, that fails, and says where the damage is. */
 
 #include <fcntl.h>
+#include <signal.h>
 #include <sys/stat.h>
 
 #include "checkpoint/checkpoint.h"
@@ -144,6 +145,38 @@ TEST(a_child_that_was_forked_after_the_first_use_checks_too)
 	flip("m", save() + MIB + 5, 1);
 	start();
 	ck_assert_int_eq(run_in_child(read_in_child), 0);
+}
+
+static atomic_bool forking = true;
+
+/* Refused or not, this takes a lock that is needed to open a model. */
+static void *configure_again_and_again(void *unused)
+{
+	while (forking)
+		cumoor_configure("CUMOOR_CHECKSUMS", "on");
+	return NULL;
+}
+
+static void open_in_child(void)
+{
+	struct cumoor_model *model;
+
+	signal(SIGALRM, SIG_DFL);
+	alarm(10);
+	_exit(cumoor_model_open("m", &model) != 0);
+}
+
+TEST(a_child_can_open_a_model_whatever_the_other_threads_were_doing)
+{
+	pthread_t thread;
+
+	enter_scratch();
+	OK(save_version("m", 1, NULL));
+	OK(pthread_create(&thread, NULL, configure_again_and_again, NULL));
+	for (int i = 0; i < 30; i++)
+		ck_assert_int_eq(run_in_child(open_in_child), 0);
+	forking = false;
+	OK(pthread_join(thread, NULL));
 }
 
 static atomic_bool saving = true;
