@@ -293,9 +293,21 @@ static int checksums_are_wanted(bool *wanted)
 	return err == -ENOMEM ? err : 0;
 }
 
-static int shard_parse(struct shard *shard)
+static int header_parse(struct shard *shard, const char *text, uint64_t length, bool checked)
+{
+	int err = json_walk_text(text, length, read_member, shard);
+
+	if (err)
+		return fail_within(err, "in the header");
+	sort_tensors(shard);
+	return check_tensors(shard, LENGTH_BYTES + length)
+		       ?: metadata_take_checksums(shard, checked);
+}
+
+static int shard_parse(struct shard *shard, bool indexed)
 {
 	autofree char *text = NULL;
+	enum seal_state seal;
 	bool wanted = false;
 	uint64_t length;
 	int err = header_length(&shard->file, &length);
@@ -305,18 +317,15 @@ static int shard_parse(struct shard *shard)
 	if (err)
 		return err;
 	shard->sealed = seal_is_present(text, length);
-	if (shard->sealed)
-		err = checksums_are_wanted(&wanted);
-	if (!err && wanted)
-		err = seal_check(text, length);
+	err = shard->sealed ? checksums_are_wanted(&wanted) : 0;
 	if (err)
 		return err;
-	err = json_walk_text(text, length, read_member, shard);
-	if (err)
-		return fail_within(err, "in the header");
-	sort_tensors(shard);
-	return check_tensors(shard, LENGTH_BYTES + length)
-		       ?: metadata_take_checksums(shard, wanted);
+	seal = wanted ? seal_check(text, length) : SEAL_WHOLE;
+	shard->renamed = seal == SEAL_RENAMED;
+	if (seal == SEAL_BROKEN || (shard->renamed && !indexed))
+		return seal_fail_damaged();
+	err = header_parse(shard, text, length, wanted);
+	return err && err != -ENOMEM && shard->renamed ? seal_fail_damaged() : err;
 }
 
 int shard_open(struct shard *shard, const char *path)
@@ -326,18 +335,18 @@ int shard_open(struct shard *shard, const char *path)
 	*shard = (struct shard){ 0 };
 	err = model_file_open(&shard->file, path);
 	if (!err)
-		err = shard_parse(shard);
+		err = shard_parse(shard, false);
 	return err ? fail_within(err, "%s", path) : 0;
 }
 
-int shard_read(struct shard *shard)
+int shard_read(struct shard *shard, bool indexed)
 {
 	struct model_file *file = &shard->file;
 	int err = model_file_take_version(file), stale;
 
 	if (err)
 		return fail_within(err, "%s", file->path);
-	err = shard_parse(shard);
+	err = shard_parse(shard, indexed);
 	/* A rewrite would explain any fault in the header. */
 	stale = model_file_check_version(file->fd, file->path);
 	if (stale)

@@ -17,6 +17,7 @@ struct shard {
 	struct cumoor_tensor *tensors; /* by offset */
 	size_t count, room;
 	bool sealed;		   /* cumoor wrote the header, with checksums */
+	bool renamed;		   /* its names have changed since, on purpose or not */
 	struct metadata *metadata; /* the program's */
 	size_t metadata_count, metadata_room;
 };
@@ -28,7 +29,10 @@ void tensor_free(const struct cumoor_tensor *tensor);
 int shard_open(struct shard *shard, const char *path);
 void shard_close(struct shard *shard);
 
-/* For one whose tensors will be loaded, and that is zero but for its open file. */
-int shard_read(struct shard *shard);
+/*
+ * For one whose tensors will be loaded, and that is zero but for its open file. It may have been
+ * renamed only if it is @indexed, and the caller must then hold its names against the index.
+ */
+int shard_read(struct shard *shard, bool indexed);
 
 #endif

@@ -8,6 +8,7 @@
 #include "safetensors/header.h"
 #include "safetensors/index.h"
 #include "safetensors/names.h"
+#include "safetensors/seal.h"
 #include "safetensors/slices/array.h"
 #include "stage/cache/admission.h"
 #include "stage/cache/footprint.h"
@@ -66,7 +67,7 @@ static int add_files(struct cumoor_model *model, const struct name_list *paths)
 	for (size_t i = 0; i < paths->count && !err; i++) {
 		struct shard *shard = &model->shards[i];
 
-		err = shard_read(shard);
+		err = shard_read(shard, false);
 		for (size_t j = 0; j < shard->count && !err; j++)
 			err = add_tensor(model, &shard->tensors[j]);
 	}
@@ -82,16 +83,22 @@ static int find_assignment(const void *name, const void *entry)
 static int add_assigned(struct cumoor_model *model, const struct shard *shard,
 			struct assignment *entries, size_t count)
 {
+	size_t found = 0;
+
 	for (size_t i = 0; i < shard->count; i++) {
 		struct assignment *entry = bsearch(shard->tensors[i].name, entries, count,
 						   sizeof(*entry), find_assignment);
 
 		if (!entry)
 			continue;
+		found += !entry->found;
 		entry->found = true;
 		if (add_tensor(model, &shard->tensors[i]))
 			return -ENOMEM;
 	}
+	/* No accident makes the same change to a name in two files. */
+	if (shard->renamed && found != shard->count)
+		return fail_within(seal_fail_damaged(), "%s", shard->file.path);
 	for (size_t i = 0; i < count; i++)
 		if (!entries[i].found)
 			return fail(-EINVAL,
@@ -149,7 +156,7 @@ static int add_index(struct cumoor_model *model, const char *path)
 	for (size_t i = 0, first = 0; i < model->shard_count && !err; i++) {
 		size_t end = next_file(&index, first);
 
-		err = shard_read(&model->shards[i]);
+		err = shard_read(&model->shards[i], true);
 		if (!err)
 			err = add_assigned(model, &model->shards[i], &index.entries[first],
 					   end - first);

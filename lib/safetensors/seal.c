@@ -11,6 +11,10 @@
 #define KIND " xxh3 "
 #define DIGITS 16
 
+/* Where the entry's value has these. */
+#define NAMELESS_AT (DIGITS + strlen(KIND))
+#define STEP_AT (NAMELESS_AT + DIGITS + 1)
+
 /* A read of any part of a step reads all of it, so steps grow only to keep a header small. */
 #define SMALLEST_STEP MIB
 #define MOST_STEPS 16384
@@ -45,7 +49,8 @@ void seal_add_ranges(struct tally *tally, uint64_t offset, uint64_t bytes, uint6
 
 void seal_put(FILE *out, uint64_t step, size_t count)
 {
-	fprintf(out, "\"" SEAL_KEY "\":" MARK "\"%0*d" KIND "%" PRIu64 " ", DIGITS, 0, step);
+	fprintf(out, "\"" SEAL_KEY "\":" MARK "\"%0*d" KIND "%0*d %" PRIu64 " ", DIGITS, 0, DIGITS,
+		0, step);
 	for (size_t i = 0; i < count; i++)
 		fprintf(out, "%0*d", DIGITS, 0);
 	fputs("\"" MARK, out);
@@ -79,13 +84,46 @@ static char *own_digits(char *text, size_t size)
 									: NULL;
 }
 
+/* Where the string ends whose contents begin at @at. */
+static size_t string_end(const char *text, size_t size, size_t at)
+{
+	while (at < size && text[at] != '"')
+		at += text[at] == '\\' ? 2 : 1;
+	return min_u64(at, size);
+}
+
+/* The names are the only strings that the outermost object has outside of an inner one. */
+static uint64_t hash_around_names(const void *bytes, size_t size)
+{
+	const char *text = bytes;
+	hash_fn *hash = hash_choose();
+	size_t piece = 0, depth = 0;
+	uint64_t sum = 0;
+
+	for (size_t at = 0; at < size; at++) {
+		size_t contents = at + 1;
+
+		depth += (text[at] == '{') - (text[at] == '}');
+		if (text[at] != '"')
+			continue;
+		at = string_end(text, size, contents);
+		if (depth == 1) {
+			sum += hash(text + piece, contents - piece) * (2 * piece + 1);
+			piece = at;
+		}
+	}
+	return sum + hash(text + piece, size - piece) * (2 * piece + 1);
+}
+
 void seal_close(char *text, size_t size, const struct tally *tally)
 {
-	char *own = own_digits(text, size), *sums = strchr(own + DIGITS + strlen(KIND), ' ') + 1;
+	char *own = own_digits(text, size), *sums = strchr(own + STEP_AT, ' ') + 1;
 
 	for (size_t i = 0; i < tally->count; i++)
 		digits_put(sums + i * DIGITS, tally->checksums[i].sum);
 	digits_put(own, 0);
+	digits_put(own + NAMELESS_AT, 0);
+	digits_put(own + NAMELESS_AT, hash_around_names(text, size));
 	digits_put(own, hash_choose()(text, size));
 }
 
@@ -94,16 +132,31 @@ bool seal_is_present(const char *text, size_t size)
 	return memmem(text, size, MARK, strlen(MARK));
 }
 
-int seal_check(char *text, size_t size)
+/* Whether @digits are those of @hash over the @text, with zeros in their own place. */
+static bool matches(char *text, size_t size, char *digits, hash_fn *hash)
 {
-	char *own = own_digits(text, size);
 	uint64_t recorded;
 
-	if (own && digits_take(own, &recorded)) {
-		digits_put(own, 0);
-		if (hash_choose()(text, size) == recorded)
-			return 0;
-	}
+	if (!digits_take(digits, &recorded))
+		return false;
+	digits_put(digits, 0);
+	return hash(text, size) == recorded;
+}
+
+enum seal_state seal_check(char *text, size_t size)
+{
+	char *own = own_digits(text, size);
+
+	if (own && matches(text, size, own, hash_choose()))
+		return SEAL_WHOLE;
+	if (own && (size_t)(own - text) + STEP_AT <= size &&
+	    matches(text, size, own + NAMELESS_AT, hash_around_names))
+		return SEAL_RENAMED;
+	return SEAL_BROKEN;
+}
+
+int seal_fail_damaged(void)
+{
 	return fail(-EBADMSG, "its header is damaged: it does not match its checksum");
 }
 
@@ -123,7 +176,9 @@ int seal_read(const char *value, const struct cumoor_tensor *tensors, size_t cou
 	*recorded = NULL;
 	if (strlen(value) < DIGITS || strncmp(value + DIGITS, KIND, strlen(KIND)) != 0)
 		return 0;
-	step = strtoull(value + DIGITS + strlen(KIND), &sums, 10);
+	if (strlen(value) < STEP_AT)
+		return fail_malformed();
+	step = strtoull(value + STEP_AT, &sums, 10);
 	if (!step || step % CHECKSUM_PAGE || *sums++ != ' ')
 		return fail_malformed();
 	for (size_t i = 0; i < count; i++)

@@ -2,6 +2,7 @@
 /* Whatever way a damaged checkpoint is read, that fails, and says where the damage is. */
 
 #include <fcntl.h>
+#include <glob.h>
 #include <signal.h>
 #include <sys/stat.h>
 
@@ -229,7 +230,7 @@ TEST(the_checksums_are_the_same_on_every_machine)
 
 	save();
 	ck_assert(pread(open("m", O_RDONLY), header, sizeof(header) - 1, 8) > 0);
-	ck_assert_msg(strstr(header, "\"eb6838c73ec5a998 xxh3 "), "the header is %s", header);
+	ck_assert_msg(strstr(header, "\"908fb54afa21250b xxh3 "), "the header is %s", header);
 }
 
 TEST(every_wrong_bit_of_a_header_is_noticed)
@@ -250,6 +251,33 @@ TEST(every_wrong_bit_of_a_header_is_noticed)
 			flip("m", at, 1 << bit);
 		}
 	}
+}
+
+/* Its names are "0" and "1", so one may become the other. The second checksum covers the rest. */
+TEST(every_wrong_bit_of_a_shards_header_is_noticed_but_in_its_first_checksum)
+{
+	struct cumoor_model *model;
+	char header[1024] = "";
+	const char *shard;
+	uint64_t length;
+	glob_t found;
+	off_t spare;
+
+	enter_scratch_in_memory();
+	OK(save_version("f", 1, SHARDED));
+	OK(glob("f/model-00001-*", 0, NULL, &found));
+	shard = found.gl_pathv[0];
+	ck_assert(pread(open(shard, O_RDONLY), header, sizeof(header) - 1, 0) > 0);
+	memcpy(&length, header, sizeof(length));
+	spare = strstr(header + 8, " xxh3 ") - 16 - header;
+	for (off_t at = 8; at < 8 + (off_t)length; at += at + 1 == spare ? 17 : 1) {
+		for (int bit = 0; bit < 8; bit++) {
+			flip(shard, at, 1 << bit);
+			FAILS(-EBADMSG, "its header is damaged", cumoor_model_open("f", &model));
+			flip(shard, at, 1 << bit);
+		}
+	}
+	globfree(&found);
 }
 
 /* It may be refused, or be harmless, as in "total_size". */

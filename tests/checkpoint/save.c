@@ -30,14 +30,15 @@ TEST_LOOP(what_is_saved_can_be_opened, 4)
 TEST(a_file_is_exactly_this)
 {
 	static const char expected[] =
-		"\x78\x01\0\0\0\0\0\0"
-		"{\"__metadata__\":{\"cumoor.checksums\":\t \t\t  \t \"78eef02c7a0f9fd8 xxh3 1048576 "
+		"\x88\x01\0\0\0\0\0\0"
+		"{\"__metadata__\":{\"cumoor.checksums\":\t \t\t  \t \"e9126cc8f427419a xxh3 "
+		"ac7eec3fe940323d 1048576 "
 		"2029cb776d8b145322775e3bd96f68bfe6c632b61e964e1f\"\t \t\t  \t ,"
 		"\"key\":\"\\u000a\xc3\xa9\"},"
 		"\"scalar\":{\"dtype\":\"F32\",\"shape\":[],\"data_offsets\":[0,4]},"
 		"\"none\":{\"dtype\":\"F16\",\"shape\":[2,0],\"data_offsets\":[4,4]},"
 		"\"\\u0022\":{\"dtype\":\"U8\",\"shape\":[2],\"data_offsets\":[4,6]},"
-		"\"\":{\"dtype\":\"F4\",\"shape\":[2],\"data_offsets\":[6,7]}}  "
+		"\"\":{\"dtype\":\"F4\",\"shape\":[2],\"data_offsets\":[6,7]}} "
 		"defgbca";
 	static const uint64_t shape[] = { 2, 0 };
 	const struct cumoor_entry entries[] = {

@@ -5,6 +5,7 @@ import ctypes
 import ctypes.util
 import json
 import random
+import re
 import struct
 from pathlib import Path
 
@@ -80,6 +81,24 @@ def test_so_does_one_whose_header_a_script_has_edited(cumoor):
     assert cumoor.json("load", "--verify", "m")["unchecked"] == {REWRITTEN: 2}
 
 
+def edit(path, old, new):
+    assert old in (content := path.read_bytes())
+    path.write_bytes(content.replace(old, new))
+
+
+def test_a_rename_in_place_is_damage_unless_the_index_has_it_too(cumoor):
+    save("f", {'{old"\\': TENSORS["a"], "other": TENSORS["b"]}, shard_bytes=1 << 20)
+    (shard,) = (one for one in Path("f").glob("*.safetensors") if b"{old" in one.read_bytes())
+    edit(shard, b"{old", b"new}")
+    assert "its header is damaged" in cumoor.fails("load", "f")
+    edit(Path("f/model.safetensors.index.json"), b"{old", b"new}")
+    assert cumoor.json("load", "--verify", "f")["checked"] == 2
+    assert 'new}"\\' in [one["name"] for one in cumoor.json("load", "--list", "f")["list"]]
+    assert "its header is damaged" in cumoor.fails("load", shard)
+    edit(shard, b'"I32"', b'"F32"')
+    assert "its header is damaged" in cumoor.fails("load", "f")
+
+
 def test_slices_and_complex_doubles_survive_a_rewrite(cumoor):
     halves = {f"z[{at}:{at + 2}] of [4]": tensor("C128", [2], 32) for at in (0, 2)}
     save("m", halves)
@@ -105,8 +124,14 @@ def test_the_checksums_are_those_that_the_manual_describes(cumoor):
     save("m", {"a": TENSORS["a"]})
     content = Path("m").read_bytes()
     (length,) = struct.unpack_from("<Q", content)
-    own, kind, step, recorded = metadata_of("m")["cumoor.checksums"].split()
-    assert int(own, 16) == xxh3(content[8 : 8 + length].replace(own.encode(), b"0" * 16), length)
+    own, kind, nameless, step, recorded = metadata_of("m")["cumoor.checksums"].split()
+    text = content[8 : 8 + length].replace(own.encode(), b"0" * 16)
+    assert int(own, 16) == xxh3(text, length)
+    pieces = re.fullmatch(
+        b'(.")__metadata__(".*,")a(".*)', text.replace(nameless.encode(), b"0" * 16)
+    )
+    terms = (xxh3(pieces[i], len(pieces[i])) * (2 * pieces.start(i) + 1) for i in (1, 2, 3))
+    assert int(nameless, 16) == sum(terms) % 2**64
     sums = [0] * 3
     for page, start in enumerate(range(0, len(content), 4096)):
         piece = content[max(start, 8 + length) : start + 4096]
