@@ -5,6 +5,7 @@ import copy
 import gc
 import io
 import tempfile
+import weakref
 
 import cumoor
 import offloading
@@ -449,6 +450,70 @@ def scene_to_keeps_it_offloaded_or_makes_it_plain():
     before = used()
     model.bfloat16()
     assert type(model[0].weight) is nn.Parameter and used() < before - MIB
+
+
+@scene
+def scene_writes_through_older_references_do_not_reach_it():
+    model = made(lambda: nn.Sequential(*chain(6), Shuffled()))
+    array = model[1].weight.detach().numpy().copy()
+    model[1].weight.data = torch.from_numpy(array)
+    expected, state, table = unlimited(model, forward), model.state_dict(), model[6].table
+    offloaded(model, 16)
+    array[:] = 0
+    for tensor in table, *(one for one in state.values() if one.nbytes >= MIB):
+        tensor.zero_()
+    assert agrees(forward(model), expected) and agrees(forward(model), expected)
+
+
+@scene
+def scene_parameters_keep_their_optimizer_gradients_hooks_and_attributes():
+    def work(move):
+        with on_host():
+            model, calls = copy.deepcopy(original), []
+            weight, optimizer = model[0].weight, torch.optim.SGD(model.parameters(), lr=0.1)
+            (older := model(torch.ones(WIDTH)).sum()).backward(retain_graph=True)
+        weight.note, reference = "kept", weakref.ref(weight)
+        weight.register_hook(lambda gradient: gradient * 2)
+        weight.register_post_accumulate_grad_hook(lambda one: calls.append(one is reference()))
+        move(model)
+        for _ in range(2):
+            model(rows()).sum().backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        assert model[0].weight is weight and weight.note == "kept" and calls == [True, True]
+        return to_host(forward(model)), older
+
+    original = made(lambda: chain(2))
+    expected = work(lambda model: model.to(DEVICE))[0]
+    result, older = work(lambda model: offloaded(model, 16))
+    assert torch.equal(result, expected)
+    with pytest.raises(cumoor.Error, match="between a forward pass and its backward pass"):
+        older.backward()
+
+
+@scene
+def scene_a_model_from_inference_mode_or_that_was_compiled_is_taken():
+    offloading.start()
+    for mode in torch.inference_mode, torch.no_grad:
+        with mode():
+            with on_host():
+                model = chain(8)
+                torch.compile(model, backend="aot_eager")(torch.ones(WIDTH))
+            expected = unlimited(model, forward)
+            offloaded(model, 16)
+            assert agrees(forward(model), expected) and agrees(forward(model), expected)
+
+
+@scene
+def scene_it_is_converted_whole_while_a_graph_is_alive():
+    model = offloaded(made(lambda: chain(3)), 32)
+    (loss := model(rows()).sum()).backward(retain_graph=True)
+    gradient = model[2].weight.grad.bfloat16()
+    model.bfloat16()
+    assert {(type(one), one.dtype, one.grad.dtype) for one in model.parameters()} == {
+        (nn.Parameter, torch.bfloat16, torch.bfloat16)
+    }
+    assert torch.equal(model[2].weight.grad, gradient) and loss.grad_fn
 
 
 @scene

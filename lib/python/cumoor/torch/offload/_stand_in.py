@@ -14,9 +14,12 @@ from torch.utils._python_dispatch import _disable_current_modes
 
 from cumoor._library import Error
 from cumoor.torch.offload._card import counting_writes, never_compiled, view
+from cumoor.torch.offload._identity import become
 from cumoor.torch.offload._shelf import as_plain
 from cumoor.torch.offload._streamer import Streamer
 from cumoor.torch.offload._weight import Weight
+
+MEMBERS = "_handle", "_known", "_whole", "_is_param"  # of a stand-in
 
 _AS_IT_IS = contextlib.nullcontext()
 _ENDLESS = torch.UntypedStorage(1 << 50, device="meta")  # on which views are worked out
@@ -110,7 +113,7 @@ class StandIn(torch.Tensor):
         other = value.detach().requires_grad_(self.requires_grad)
         if isinstance(self, torch.nn.Parameter):
             other = torch.nn.Parameter(other, self.requires_grad)
-        torch.utils.swap_tensors(self, other)
+        become(self, other, MEMBERS)
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"offloaded({list(self.shape)}, dtype={self.dtype}, device='{self.device}')"

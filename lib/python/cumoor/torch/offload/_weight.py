@@ -59,11 +59,7 @@ class Weight:
         self.buffer = Buffer.of_file(stored)
 
     def take_from(self, tensor: torch.Tensor) -> None:
-        """Its values, of any type and layout. What needs no conversion is not copied."""
-        same = (tensor.dtype, tensor.stride()) == (self.layout.dtype, self.layout.stride())
-        if same and tensor.is_cpu:
-            self._move_home(_home_in(tensor))
-            return
+        """A copy, of any type and layout. Nobody knows who else may write to the original."""
         home = _new_home(self.size)
         view(home.untyped_storage(), self.layout).copy_(tensor.detach())
         self._move_home(home)

@@ -15,9 +15,10 @@ from cumoor.torch import _tensors, allocator
 from cumoor.torch._reader import Reader
 from cumoor.torch.offload import _card
 from cumoor.torch.offload._export import export
+from cumoor.torch.offload._identity import become
 from cumoor.torch.offload._passes import Passes
 from cumoor.torch.offload._shelf import Shelf, tables
-from cumoor.torch.offload._stand_in import Source, StandIn
+from cumoor.torch.offload._stand_in import MEMBERS, Source, StandIn
 from cumoor.torch.offload._streamer import Streamer
 from cumoor.torch.offload._weight import Weight
 
@@ -107,6 +108,8 @@ def _weight_of(card: _card.Card, one: _Found, reader: Reader | None) -> Weight:
     weight = Weight(card, one.names[0], torch.empty_like(one.tensor.detach(), device="meta"))
     if not reader or not one.stored:
         weight.take_from(one.tensor)
+        if isinstance(one.tensor, Parameter):  # so that the model is never held twice
+            one.tensor.data = weight.on_host()
     elif weight.layout.is_contiguous() and weight.layout.dtype == _tensors.dtype_of(one.stored):
         weight.take_from_file(reader, one.stored)
     else:
@@ -114,24 +117,44 @@ def _weight_of(card: _card.Card, one: _Found, reader: Reader | None) -> Weight:
     return weight
 
 
-def _put(one: _Found, tensor: torch.Tensor) -> None:
+def _put(one: _Found, tensor: torch.Tensor | None) -> None:
     for module, kind, name in one.places:
         vars(module)[kind][name] = tensor
 
 
-def _move_the_rest(model: Module, found: list[_Found], reader: Reader | None, to: Any) -> None:
-    stored = [one for one in found if one.stored]
-    values = reader.read([one.stored for one in found if one.stored], to) if reader else {}
+def _replace(one: _Found, tensor: torch.Tensor) -> None:
+    """As with to(), a parameter stays the same object, and a buffer does not."""
+    if type(one.tensor) is Parameter:
+        become(one.tensor, tensor, MEMBERS)
+        tensor.data = tensor.new_empty(0)  # an older graph would keep the weight from being pinned
+    else:
+        one.tensor = tensor
+        _put(one, tensor)
+
+
+def _load_the_rest(staying: list[_Found], reader: Reader, to: Any) -> None:
+    stored = [one for one in staying if one.stored]
+    values = reader.read([one.stored for one in staying if one.stored], to)
     for one in stored:
         assert one.stored
         tensor = torch.empty_like(one.tensor.detach(), device=to)
         tensor.copy_(values.pop(one.stored.name))
         if one.tensor.is_meta:
             parameter = isinstance(one.tensor, Parameter)
-            _put(one, Parameter(tensor, one.tensor.requires_grad) if parameter else tensor)
+            _replace(one, Parameter(tensor, one.tensor.requires_grad) if parameter else tensor)
         else:
             one.tensor.data = tensor
-    model.to(to)
+
+
+def _move_the_rest(model: Module, leaving: list[_Found], to: Any) -> None:
+    """to() would make the stand-ins anew, without their hooks."""
+    try:
+        for one in leaving:
+            _put(one, None)
+        model.to(to)
+    finally:
+        for one in leaving:
+            _put(one, one.tensor)
 
 
 def offload_weights(
@@ -167,12 +190,13 @@ def offload_weights(
     streamer = Streamer(card, weights, shelf := Shelf())
     for one, weight in zip(leaving, weights, strict=True):
         parameter = isinstance(one.tensor, Parameter)
-        one.tensor = StandIn.whole(Source(streamer, weight), parameter, one.tensor.requires_grad)
-        _put(one, one.tensor)
+        _replace(one, StandIn.whole(Source(streamer, weight), parameter, one.tensor.requires_grad))
         for place in one.places:
             shelf.add(weight, *place)
-    staying = [one for one in found if not isinstance(one.tensor, StandIn)]
-    _move_the_rest(model, staying, reader, card.device)
+    if reader:
+        staying = [one for one in found if not isinstance(one.tensor, StandIn)]
+        _load_the_rest(staying, reader, card.device)
+    _move_the_rest(model, leaving, card.device)
     if weights:
         Passes(streamer, shelf).watch(model)
         model._register_state_dict_hook(export)
