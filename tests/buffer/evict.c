@@ -159,20 +159,28 @@ TEST(past_pinned_memory_buffers_go_to_a_private_file_with_no_name)
 	ck_assert_int_eq(names, 2);
 }
 
+/* Which buffers spill in a pass depends on how far the stream lags, so they are counted. */
+static uint64_t written_beyond_what_is_stored(void)
+{
+	uint64_t bytes = moved(NULL, CUMOOR_HOST_TO_FILE) + moved(dev, CUMOOR_DEVICE_TO_FILE);
+
+	for (int i = 0; i < MANY; i++)
+		bytes -= info_of(buffers[i]).stored ? SIZE : 0;
+	return bytes;
+}
+
 TEST(spilled_buffers_are_written_once_and_give_their_room_back)
 {
-	uint64_t written;
-
 	set_up("8M", true);
 	for (int round = 0; round < 3; round++) {
+		uint64_t outdated;
+
 		write_first(MANY);
-		read_first(MANY);
-		read_first(MANY);
-		written = moved(NULL, CUMOOR_HOST_TO_FILE) + moved(dev, CUMOOR_DEVICE_TO_FILE);
-		read_first(MANY);
-		ck_assert_uint_eq(moved(NULL, CUMOOR_HOST_TO_FILE) +
-					  moved(dev, CUMOOR_DEVICE_TO_FILE),
-				  written);
+		outdated = written_beyond_what_is_stored();
+		for (int pass = 0; pass < 3; pass++) {
+			read_first(MANY);
+			ck_assert_uint_eq(written_beyond_what_is_stored(), outdated);
+		}
 	}
 	ck_assert_uint_le(spill_file().st_size, MANY * SIZE);
 	for (int i = 0; i < MANY; i++)
