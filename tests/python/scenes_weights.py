@@ -505,6 +505,26 @@ def scene_a_model_from_inference_mode_or_that_was_compiled_is_taken():
 
 
 @scene
+def scene_another_to_leaves_its_parameters_as_they_are():
+    model = offloaded(made(lambda: chain(2)), 16)
+    model[0].weight.register_hook(torch.zeros_like)
+    model[0].weight.note = "kept"
+    model.to(DEVICE)
+    model(rows()).sum().backward()
+    assert not model[0].weight.grad.any() and model[0].weight.note == "kept"
+    loss = model(rows()).sum()
+    model[1].to(DEVICE)
+    loss.backward()
+    torch.save(model[1], file := io.BytesIO())
+    for other in (
+        copy.deepcopy(model[1]),
+        torch.load(io.BytesIO(file.getvalue()), weights_only=False),
+    ):
+        assert other.double().weight.dtype == torch.float64
+    assert model[1].weight.dtype == torch.float32
+
+
+@scene
 def scene_it_is_converted_whole_while_a_graph_is_alive():
     model = offloaded(made(lambda: chain(3)), 32)
     (loss := model(rows()).sum()).backward(retain_graph=True)

@@ -13,7 +13,7 @@ from cumoor._library import Error
 from cumoor._model import Path, Stored
 from cumoor.torch import _tensors, allocator
 from cumoor.torch._reader import Reader
-from cumoor.torch.offload import _card
+from cumoor.torch.offload import _card, _conversions
 from cumoor.torch.offload._export import export
 from cumoor.torch.offload._identity import become
 from cumoor.torch.offload._passes import Passes
@@ -117,7 +117,7 @@ def _weight_of(card: _card.Card, one: _Found, reader: Reader | None) -> Weight:
     return weight
 
 
-def _put(one: _Found, tensor: torch.Tensor | None) -> None:
+def _put(one: _Found, tensor: torch.Tensor) -> None:
     for module, kind, name in one.places:
         vars(module)[kind][name] = tensor
 
@@ -144,17 +144,6 @@ def _load_the_rest(staying: list[_Found], reader: Reader, to: Any) -> None:
             _replace(one, Parameter(tensor, one.tensor.requires_grad) if parameter else tensor)
         else:
             one.tensor.data = tensor
-
-
-def _move_the_rest(model: Module, leaving: list[_Found], to: Any) -> None:
-    """to() would make the stand-ins anew, without their hooks."""
-    try:
-        for one in leaving:
-            _put(one, None)
-        model.to(to)
-    finally:
-        for one in leaving:
-            _put(one, one.tensor)
 
 
 def offload_weights(
@@ -193,10 +182,11 @@ def offload_weights(
         _replace(one, StandIn.whole(Source(streamer, weight), parameter, one.tensor.requires_grad))
         for place in one.places:
             shelf.add(weight, *place)
+            _conversions.take_over(place[0])
     if reader:
         staying = [one for one in found if not isinstance(one.tensor, StandIn)]
         _load_the_rest(staying, reader, card.device)
-    _move_the_rest(model, leaving, card.device)
+    model.to(card.device)
     if weights:
         Passes(streamer, shelf).watch(model)
         model._register_state_dict_hook(export)
