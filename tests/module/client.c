@@ -286,6 +286,9 @@ static void hit_with_system_calls_forbidden(void)
 	OK(cumoor_platform_register(&table));
 	configure("CUMOOR_PLATFORM", "idle");
 	configure("CUMOOR_REGISTER_CACHE", "5M");
+	/* The library's threads take locks at each tick, and a copy that met one would yield. */
+	refuse_system_call(SYS_clone3, EAGAIN);
+	refuse_system_call(SYS_clone, EAGAIN);
 	start();
 	block = alloc(SIZE, NULL);
 	for (int i = 0; i < 100; i++)
