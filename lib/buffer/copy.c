@@ -114,6 +114,16 @@ int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s
 	return enqueue(copy);
 }
 
+/* The memory's last owner may be at work on it until then. */
+int copy_allocate_after(struct copy *copy, const struct stream *stream)
+{
+	int err = copy_allocate(copy, NULL, stream->handle);
+
+	if (!err)
+		copy->written = stream_fence(stream);
+	return err;
+}
+
 void copy_drop(struct copy *copy)
 {
 	assert_held(&copy->buffer->lock);

@@ -4,6 +4,7 @@
 #define CUMOOR_BUFFER_COPY_H
 
 #include "buffer/buffer.h"
+#include "gc/stream.h"
 
 static inline struct copy *copy_find(const struct cumoor_buffer *buffer,
 				     const struct cumoor_device *dev)
@@ -32,6 +33,9 @@ static inline bool copy_stays(const struct copy *copy)
 
 /* Memory for work on @s; on the host, near @near if that is set. This may unlock the buffer. */
 int copy_allocate(struct copy *copy, struct cumoor_device *near, cumoor_stream s);
+
+/* The same, for work on any stream, which then waits until @stream is here. */
+int copy_allocate_after(struct copy *copy, const struct stream *stream);
 
 static inline bool is_no_room(int err)
 {

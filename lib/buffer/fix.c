@@ -25,13 +25,10 @@ static int give_memory(struct cumoor_buffer *buffer, const struct stream *stream
 
 	if (err || (*copy)->ptr)
 		return err;
-	err = copy_allocate(*copy, NULL, stream->handle);
-	if (err)
-		return err;
-	/* The memory's last owner may be at work on it until then. */
-	(*copy)->written = stream_fence(stream);
-	buffer->run = 0;
-	return 0;
+	err = copy_allocate_after(*copy, stream);
+	if (!err)
+		buffer->run = 0;
+	return err;
 }
 
 int buffer_fix(struct cumoor_buffer *buffer, const struct stream *stream, void **ptr)

@@ -17,16 +17,9 @@ struct origin {
 
 static int give_memory(struct copy *copy, struct origin origin)
 {
-	int err;
-
 	if (origin.vacated && origin.vacated->ptr)
 		return copy_move_in(copy, origin.vacated);
-	if (!origin.stream)
-		return 0;
-	err = copy_allocate(copy, NULL, origin.stream->handle);
-	if (!err)
-		copy->written = stream_fence(origin.stream);
-	return err;
+	return origin.stream ? copy_allocate_after(copy, origin.stream) : 0;
 }
 
 static int start_move(struct cumoor_device *dev, struct cumoor_buffer *buffer, struct origin origin)

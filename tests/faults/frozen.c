@@ -33,13 +33,6 @@ static int copy_by_scratch(const struct cumoor_access *a, cumoor_stream s, void 
 	return 0;
 }
 
-static int take_halves(const struct cumoor_access *a, cumoor_stream s, void *data)
-{
-	TRY(cumoor_copy(dev, a[2].ptr, a[0].ptr, SIZE / 2, s));
-	return cumoor_copy(dev, (char *)a[2].ptr + SIZE / 2, (char *)a[1].ptr + SIZE / 2, SIZE / 2,
-			   s);
-}
-
 static void add(cumoor_task_fn fn, size_t count, const struct cumoor_access *accesses)
 {
 	struct cumoor_task task = { sizeof(task), "task", dev, fn, NULL, accesses, count };

@@ -65,6 +65,14 @@ struct painter *add_painter(struct cumoor_device *where, uint32_t reads, uint32_
 	return painter;
 }
 
+int take_halves(const struct cumoor_access *a, cumoor_stream s, void *data)
+{
+	size_t half = info_of(a[2].buffer).size / 2;
+	int err = cumoor_copy(dev, a[2].ptr, a[0].ptr, half, s);
+
+	return err ?: cumoor_copy(dev, (char *)a[2].ptr + half, (char *)a[1].ptr + half, half, s);
+}
+
 void run_graph(void)
 {
 	OK(cumoor_graph_run(graph, dev, NULL));

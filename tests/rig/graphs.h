@@ -48,6 +48,9 @@ struct cumoor_buffer *temporary(size_t size);
 struct painter *add_painter(struct cumoor_device *where, uint32_t reads, uint32_t writes,
 			    const struct cumoor_access *accesses, size_t count);
 
+/* A task: its third buffer gets the first one's lower half, and the second one's upper half. */
+int take_halves(const struct cumoor_access *a, cumoor_stream s, void *data);
+
 /* Run the graph on the legacy stream, wait for it, and fail if there is damage. */
 void run_graph(void);
 

@@ -110,10 +110,7 @@ class StandIn(torch.Tensor):
         same = isinstance(value, StandIn) and value._known is self._known
         if same and _geometry(value) == _geometry(self):
             return
-        other = value.detach().requires_grad_(self.requires_grad)
-        if isinstance(self, torch.nn.Parameter):
-            other = torch.nn.Parameter(other, self.requires_grad)
-        become(self, other, MEMBERS)
+        become(self, as_plain(self, value.detach().requires_grad_(self.requires_grad)), MEMBERS)
 
     def __repr__(self, *, tensor_contents: object = None) -> str:
         return f"offloaded({list(self.shape)}, dtype={self.dtype}, device='{self.device}')"

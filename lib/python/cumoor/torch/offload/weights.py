@@ -17,7 +17,7 @@ from cumoor.torch.offload import _card, _conversions
 from cumoor.torch.offload._export import export
 from cumoor.torch.offload._identity import become
 from cumoor.torch.offload._passes import Passes
-from cumoor.torch.offload._shelf import Shelf, tables
+from cumoor.torch.offload._shelf import Shelf, as_plain, tables
 from cumoor.torch.offload._stand_in import MEMBERS, Source, StandIn
 from cumoor.torch.offload._streamer import Streamer
 from cumoor.torch.offload._weight import Weight
@@ -140,8 +140,7 @@ def _load_the_rest(staying: list[_Found], reader: Reader, to: Any) -> None:
         tensor = torch.empty_like(one.tensor.detach(), device=to)
         tensor.copy_(values.pop(one.stored.name))
         if one.tensor.is_meta:
-            parameter = isinstance(one.tensor, Parameter)
-            _replace(one, Parameter(tensor, one.tensor.requires_grad) if parameter else tensor)
+            _replace(one, as_plain(one.tensor, tensor))
         else:
             one.tensor.data = tensor
 
