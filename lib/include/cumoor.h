@@ -16,7 +16,8 @@
  *           a model, check its tensors or load slices with no device. Once exit() has begun to take
  *           the driver down, calls return -ESHUTDOWN.
  * Structs   One that may grow starts with struct_size. Set that to sizeof wherever you supply it,
- *           and zero what you do not use. The others never change.
+ *           and zero what you do not use. The others never change. Where one has the name of the
+ *           call that fills it, as with stat(2), C++ needs the word `struct` too.
  */
 #ifndef CUMOOR_H
 #define CUMOOR_H
@@ -26,6 +27,8 @@
 #include <stdint.h>
 
 #ifdef __cplusplus
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wshadow"
 extern "C" {
 #endif
 
@@ -1346,6 +1349,7 @@ int cumoor_driver_function(const char *name, void **function);
 
 #ifdef __cplusplus
 }
+#pragma GCC diagnostic pop
 #endif
 
 #endif /* CUMOOR_H */

@@ -116,7 +116,7 @@ def test_the_man_pages_lose_no_word_of_the_header(prefix):
     text = " ".join(re.findall(r"\w+", rendered.stdout))
     header = (prefix / "include/cumoor.h").read_text()
     for line in header.splitlines()[3:]:
-        if not re.match(r'#(if|endif|include|define CUMOOR_H$)|extern "C"', line):
+        if not re.match(r'#(if|endif|pragma|include|define CUMOOR_H$)|extern "C"', line):
             assert " ".join(re.findall(r"\w+", line)) in text
 
 

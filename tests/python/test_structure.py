@@ -68,6 +68,17 @@ def test_a_changed_call_is_noticed(abi, tmp_path):
     assert "1 Changed" in report and "cumoor_free" in report
 
 
+@pytest.mark.parametrize("compiler", ["g++", "clang++"])
+def test_the_header_is_clean_in_cxx_and_leaves_the_programs_warnings_on(compiler):
+    if not shutil.which(compiler):
+        pytest.skip(f"{compiler} is not installed")
+    source = "#include <cumoor.h>\nint twice; int get(int twice) { return twice; }"
+    flags = ["-Wall", "-Wextra", "-Wshadow", "-Wpedantic", "-fsyntax-only", f"-I{LIB}/include"]
+    command = [compiler, *flags, "-xc++", "-"]
+    said = subprocess.run(command, input=source, text=True, capture_output=True)
+    assert re.findall(r"^(\S+?):.* (?:warning|error): ", said.stderr, re.M) == ["<stdin>"]
+
+
 def includes(folder):
     for path in folder.rglob("*"):
         if path.suffix in (".c", ".h", ".cpp"):

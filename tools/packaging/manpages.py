@@ -49,8 +49,8 @@ def uncomment(comment: str) -> str:
 
 def parse(header: str) -> list[Section]:
     """A title is a comment that stands alone, and whose first paragraph is no sentence."""
-    header = re.sub(r"#ifdef __cplusplus\n.*\n#endif\n|#(ifndef|endif|include) .*\n", "", header)
-    header = re.sub(r"#define CUMOOR_H\n|/\* SPDX.*\n", "", header)
+    header = re.sub(r"#ifdef __cplusplus\n(.*\n)*?#endif\n", "", header)
+    header = re.sub(r"#(ifndef|endif|include) .*\n|#define CUMOOR_H\n|/\* SPDX.*\n", "", header)
     opening, *comments = map(uncomment, COMMENT.findall(header))
     _, first, *codes = COMMENT.split(header)
     sections = [Section("", [Item(opening, first.strip())])]
