@@ -2,7 +2,7 @@ cumoor(1)
 
 # NAME
 
-cumoor - load models into GPU memory, and study how a job uses that memory
+cumoor - bound, watch and suspend a job's GPU memory, and load models into it
 
 # SYNOPSIS
 
@@ -38,7 +38,7 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 		Leave *CUDA_VISIBLE_DEVICES* alone, put the rank's GPUs first in it,
 		or also hide the others.
 
-	*--summary*
+	*--summary*[=*on*|*off*]
 		Have each process print its peaks and transfer rates at exit. The
 		peaks and refusals of them all are printed even after a kill.
 
@@ -57,25 +57,25 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 		The same as *--layer pool*: cudaMalloc, cudaMallocAsync and
 		cudaMallocHost also take from cumoor's pools.
 
-	*--suspend-on-stop*
+	*--suspend-on-stop*[=*on*|*off*]
 		Free the card on SIGTSTP, as from Ctrl-Z or *scontrol suspend*, and
 		bring the memory back on SIGCONT.
 
-	*--offload-activations*
+	*--offload-activations*[=*on*|*off*]
 		When the GPU is full, move what PyTorch has saved for its backward
 		pass to pinned memory, and bring it back ahead of need.
 
-	*--python* on|off
+	*--python* *on*|*off*
 		Whether PyTorch, CuPy and Numba allocate from cumoor's pool. The default is on.
 
-	*--fast-load*, *--no-fast-load*
+	*--fast-load*[=*on*|*off*]
 		Whether safetensors, transformers and torch.load read models through
 		cumoor. By default they do, unless *--python* is off.
 
 	*--dry-run* [*--json*]
 		Print the plan, and run nothing.
 
-*ps* [*--job* _ID_] [*--details*] [*--json*]
+*ps* [*--job* _ID_] [*--sort* *pinned*|*reserved*] [*--details*] [*--json*]
 	List the cards, and each process with its card, memory, limit and command.
 	With *--job*, list one job's or cgroup's processes, and their sum. OTHER is
 	what NVML counts beyond cumoor's figures, or ? if that is unknown; for a
@@ -95,9 +95,10 @@ cumoor - load models into GPU memory, and study how a job uses that memory
 	started by *run*. Only their user and root may ask. *ps* shows what is still
 	on the card.
 
-*resume* [*--wait*[=_SECONDS_]] _PID_... | *--job* _ID_
+*resume* [*--wait*] [*--timeout* _SECONDS_] _PID_... | *--job* _ID_
 	Put that memory back at the same addresses, and let them go on. Without
-	room for all of it they stay suspended; with *--wait*, keep trying.
+	room for all of it they stay suspended; with *--wait*, keep trying, and
+	with *--timeout*, keep trying for so long.
 
 *metrics*
 	Print what *ps* shows in Prometheus's text format.

@@ -164,7 +164,7 @@ int cumoor_buffer_from_tensor(const struct cumoor_tensor *tensor, struct cumoor_
 	else
 		err = cumoor_buffer_from_file(tensor->fd, tensor->offset, tensor->bytes, &buffer)
 			      ?: expect_checksums(buffer->source, tensor);
-	stale = cumoor_tensor_check(tensor);
+	stale = cumoor_tensor_check_stale(tensor);
 	if (err || stale) {
 		cumoor_buffer_unref(buffer);
 		return fail_within(stale ? stale : err, "tensor \"%s\"", tensor->name);

@@ -230,12 +230,6 @@ int cumoor_plan_create(struct cumoor_plan **plan);
 void cumoor_plan_destroy(struct cumoor_plan *plan);
 
 /*
- * A plan that is not for binding, with only the environment that removes the layer or, under a
- * budget, adds it. It reads no settings, so none can make it fail.
- */
-int cumoor_plan_create_layer(struct cumoor_plan **plan);
-
-/*
  * Bind the calling thread, and so the threads and programs that it starts from now on. Those
  * inherit the ledger, through which they share the limits. Its descriptor outlasts the plan.
  */
@@ -318,23 +312,19 @@ int cumoor_budget_remove(const char *cgroup);
 int cumoor_budgets_walk(int (*fn)(const char *cgroup, uint64_t limit, uint64_t used, void *data),
 			void *data);
 
-/* A bound on device memory. The lower of the two applies. */
-struct cumoor_card_budget {
-	size_t struct_size;
-	uint64_t bytes; /* UINT64_MAX for any number */
-	double share;	/* of the card's memory, from 0 to 1 */
-	bool keep;	/* those bounds of an earlier budget that are lower */
-};
-
-/* Set @budget's two bounds from a size such as "20G", or a share such as "25%". */
-int cumoor_card_budget_parse(const char *text, struct cumoor_card_budget *budget);
+#define CUMOOR_BUDGET_LOWER_ONLY 0x1u /* a bound that is lower already stays */
 
 /*
  * Likewise, bound what they hold on the card at a PCI address, or for a NULL @card on each card by
- * itself. Past that, allocating is -ENOMEM. A NULL @budget removes the one that is there.
+ * itself. Past that, allocating is -ENOMEM. The bound is the lower of @bytes and a @share of the
+ * card's memory, from 0 to 1. To give only one, pass UINT64_MAX or 1 for the other.
  */
-int cumoor_card_budget_set(const char *cgroup, const char *card,
-			   const struct cumoor_card_budget *budget);
+int cumoor_card_budget_set(const char *cgroup, const char *card, uint64_t bytes, double share,
+			   unsigned int flags);
+int cumoor_card_budget_remove(const char *cgroup, const char *card);
+
+/* Read both from a size such as "20G", or a share such as "25%". */
+int cumoor_card_budget_parse(const char *text, uint64_t *bytes, double *share);
 
 /*
  * Limits, statistics and inspection
@@ -546,6 +536,12 @@ int cumoor_capture_end(struct cumoor_device *dev, cumoor_stream s);
 int cumoor_capture_pool(struct cumoor_device *dev, cumoor_stream s, struct cumoor_pool **pool);
 
 /*
+ * Report a @change in the number of captures under way: 1 before one begins, and -1 after it has
+ * ended. To call this, even with 0, is to promise to report every capture of the process.
+ */
+void cumoor_captures_report(int change);
+
+/*
  * Sharing
  */
 
@@ -608,45 +604,26 @@ int cumoor_resume(struct cumoor_device *dev, const char *tag, uint64_t wait_ns);
 
 /*
  * Move overflow pages onto the device, as far as it has room, and set @bytes to how much that was.
- * Unless there is a gate, no other thread may queue work meanwhile.
+ * Outside `cumoor run`, no other thread may queue work meanwhile.
  */
 int cumoor_overflow_recall(struct cumoor_device *dev, uint64_t *bytes);
 
 /*
  * Suspend @count processes from outside, as `cumoor suspend` does: all of them or, after a failure,
- * none. Their queued work has @patience_ns to finish, or it is -ETIMEDOUT. @bytes, unless it is
+ * none. Their queued work has @timeout_ns to finish, or it is -ETIMEDOUT. @bytes, unless it is
  * NULL, gets what each has moved. -EPERM unless they are this user's or this is root.
  */
-int cumoor_processes_suspend(const int *pids, size_t count, uint64_t patience_ns, uint64_t *bytes);
+int cumoor_processes_suspend(const int *pids, size_t count, uint64_t timeout_ns, uint64_t *bytes);
 
 /* Resume them all, or none. -ENOMEM if there is still no room after @wait_ns. */
 int cumoor_processes_resume(const int *pids, size_t count, uint64_t wait_ns, uint64_t *bytes);
 
-/* What holds back the work that a program queues by itself. The layer of `cumoor run` has one. */
-struct cumoor_gate {
-	size_t struct_size;
-	/*
-	 * Hold back the calls that queue work, and wait until none is under way and no capture is.
-	 * Or return a negative errno, with the gate open and *@why valid until the next close.
-	 */
-	int (*close)(uint64_t patience_ns, const char **why);
-	void (*open)(void); /* perhaps on another thread */
-	int (*hold)(uint64_t patience_ns, bool step, const char **why);
-	void (*release)(void);
-};
-
 /*
- * With a gate the process can be suspended from outside, and overflow comes home by itself. A
- * second one is -EEXIST. This does not start the library.
- */
-int cumoor_gate_set(const struct cumoor_gate *gate);
-
-/*
- * Beside other users of the driver
+ * Other allocators
  *
- * These let code that takes memory from the driver itself be counted and bounded together with the
- * pools. The layer of `cumoor run` calls them for every program. An @ordinal is CUDA's number for a
- * card. Apart from cumoor_context_borrow(), they create no context and leave the settings open.
+ * A charge counts and bounds memory that you take from the driver yourself, together with the
+ * pools. Under `cumoor run` the layer does that for you. An @ordinal is CUDA's number for a card.
+ * These create no context, and leave the settings open.
  */
 
 enum cumoor_charge_kind {
@@ -670,68 +647,6 @@ int cumoor_charge_create(enum cumoor_charge_kind kind, int ordinal, const char *
  */
 int cumoor_charge_set(struct cumoor_charge *charge, uint64_t used, uint64_t reserved);
 void cumoor_charge_destroy(struct cumoor_charge *charge);
-
-struct cumoor_allowance {
-	size_t struct_size;
-	uint64_t limit_bytes; /* the lowest limit or budget; UINT64_MAX unless somebody set one */
-	uint64_t reserved_bytes; /* by the pool and the charges together */
-	uint64_t pool_bytes;	 /* by the pool alone */
-	uint64_t room_bytes; /* left under the limits, beside what the job's other processes hold */
-	char pci[32];	     /* see below */
-	char slice[40];	     /* likewise */
-};
-
-/*
- * On a card of @memory_bytes. This does not start CUDA; before that, @ordinal may be -1. Until the
- * library is in use, it knows the card only by the address that the caller has put in `pci`. For a
- * MIG slice the caller also fills `slice`, with the 32 hexadecimal digits of its UUID.
- */
-int cumoor_allowance_get(int ordinal, uint64_t memory_bytes, struct cumoor_allowance *allowance);
-
-/* Whether an admin has bounded its pinned memory, or that on some card. No setting bears on that.
- */
-bool cumoor_job_is_budgeted(void);
-
-/*
- * Add @change to the refusals in the job's record. A refused charge is not among them until its
- * owner gives up and reports 1. A pool's refusal is, until a caller that tries elsewhere reports
- * -1.
- */
-void cumoor_refusals_report(enum cumoor_charge_kind kind, int change);
-
-/*
- * The driver has refused memory, since the card has @lacking bytes too few. Ask the other processes
- * there for what they can spare, and wait for that. True if it is worth trying again.
- */
-bool cumoor_neighbours_ask(int ordinal, uint64_t lacking);
-
-/* After it has refused again: set the message, naming those that this user may ask. True if any. */
-bool cumoor_neighbours_name(int ordinal);
-
-/*
- * When another process asks, call @fn on a thread of the library, to give back all but @keep bytes
- * of what the charges on a card reserve and do not use. It must not wait long for the device.
- */
-void cumoor_idle_set(void (*fn)(int ordinal, uint64_t keep));
-
-/*
- * The first device on a card whose primary context the caller holds. Unlike cumoor_device_get(),
- * this does not keep that context alive.
- */
-int cumoor_context_borrow(int ordinal, struct cumoor_device **dev);
-
-/*
- * Call @end, which may reset or release the card's primary context, and returns whether that has
- * been destroyed. If so, cumoor forgets its streams and events there and gives back its idle
- * memory, and the card's devices must be got again. @end may free blocks on the legacy stream.
- */
-int cumoor_context_end(int ordinal, bool (*end)(void *data), void *data);
-
-/*
- * Report a @change in the number of captures under way: 1 before one begins, and -1 after it has
- * ended. To call this, even with 0, is to promise to report every capture of the process.
- */
-void cumoor_captures_report(int change);
 
 /*
  * Asynchronous reads and writes
@@ -815,7 +730,7 @@ int cumoor_model_metadata(const struct cumoor_model *model, size_t index, const 
  * -ESTALE if the tensor's file has been rewritten since its model was opened. cumoor_load() asks
  * this itself. Call it after reading from the tensor's descriptor in any other way.
  */
-int cumoor_tensor_check(const struct cumoor_tensor *tensor);
+int cumoor_tensor_check_stale(const struct cumoor_tensor *tensor);
 
 /*
  * Read the tensor, and compare it with its checksums: -EBADMSG if it is damaged, and 0 if it has
@@ -1184,10 +1099,9 @@ void cumoor_tape_destroy(struct cumoor_tape *tape);
 struct cumoor_leaf {
 	size_t struct_size;
 	struct cumoor_value value;
-	struct cumoor_buffer
-		*gradient;	   /* each pass adds to it; cumoor_buffer_discard() resets it */
-	struct cumoor_device *dev; /* where that is summed, and the hook runs */
-	cumoor_task_fn hook;	   /* may be NULL; it gets the gradient to read and write */
+	struct cumoor_buffer *gradient; /* each pass adds to it; discard it to start anew */
+	struct cumoor_device *dev;	/* where that is summed, and the hook runs */
+	cumoor_task_fn hook;		/* may be NULL; it gets the gradient to read and write */
 	void *data;
 };
 
@@ -1305,8 +1219,7 @@ struct cumoor_platform {
 	/* Many copies in one call. @pieces, read as it runs, and one end of each are pinned. */
 	int (*scatter)(void *ctx, const struct cumoor_piece *pieces, size_t count, cumoor_stream s);
 
-	/* Recording and replaying, for cumoor_graph_freeze(). A capture restricts only its thread.
-	 */
+	/* Recording and replaying, for frozen graphs. A capture restricts only its thread. */
 	int (*graph_begin)(void *ctx, cumoor_stream s);
 	int (*graph_end)(void *ctx, cumoor_stream s, void **graph);
 	int (*graph_launch)(void *ctx, void *graph, cumoor_stream s);
@@ -1339,6 +1252,98 @@ int cumoor_platform_find(const char *name, const struct cumoor_platform **platfo
 /* The table and context behind @dev. */
 int cumoor_device_platform(struct cumoor_device *dev, const struct cumoor_platform **platform,
 			   void **ctx);
+
+/*
+ * For cumoor's own parts
+ *
+ * The layer, the Python package and the Slurm plug-in are built on these. A program needs none of
+ * them. An @ordinal is CUDA's number for a card. Apart from cumoor_context_borrow(), those that
+ * take one create no context and leave the settings open.
+ */
+
+struct cumoor_allowance {
+	size_t struct_size;
+	uint64_t limit_bytes; /* the lowest limit or budget; UINT64_MAX unless somebody set one */
+	uint64_t reserved_bytes; /* by the pool and the charges together */
+	uint64_t pool_bytes;	 /* by the pool alone */
+	uint64_t room_bytes; /* left under the limits, beside what the job's other processes hold */
+	char pci[32];	     /* see below */
+	char slice[40];	     /* likewise */
+};
+
+/*
+ * On a card of @memory_bytes. This does not start CUDA; before that, @ordinal may be -1. Until the
+ * library is in use, it knows the card only by the address that the caller has put in `pci`. For a
+ * MIG slice the caller also fills `slice`, with the 32 hexadecimal digits of its UUID.
+ */
+int cumoor_allowance_get(int ordinal, uint64_t memory_bytes, struct cumoor_allowance *allowance);
+
+/* Whether an admin has bounded this process's pinned memory, or its memory on some card. */
+bool cumoor_job_is_budgeted(void);
+
+/*
+ * Add @change to the refusals in the job's record. A refused charge is not among them until its
+ * owner gives up and reports 1. A pool's refusal is, until a caller that tries elsewhere reports
+ * -1.
+ */
+void cumoor_refusals_report(enum cumoor_charge_kind kind, int change);
+
+/*
+ * The driver has refused memory, since the card has @lacking bytes too few. Ask the other processes
+ * there for what they can spare, and wait for that. True if it is worth trying again.
+ */
+bool cumoor_neighbours_ask(int ordinal, uint64_t lacking);
+
+/* After a second refusal: set the message, naming those that this user may ask. True if any. */
+bool cumoor_neighbours_name(int ordinal);
+
+/*
+ * When another process asks, call @fn on a thread of the library, to give back all but @keep bytes
+ * of what the charges on a card reserve and do not use. It must not wait long for the device.
+ */
+void cumoor_idle_set(void (*fn)(int ordinal, uint64_t keep));
+
+/*
+ * The first device on a card whose primary context the caller holds. Unlike cumoor_device_get(),
+ * this does not keep that context alive.
+ */
+int cumoor_context_borrow(int ordinal, struct cumoor_device **dev);
+
+/*
+ * Call @end, which may reset or release the card's primary context, and returns whether that has
+ * been destroyed. If so, cumoor forgets its streams and events there and gives back its idle
+ * memory, and the card's devices must be got again. @end may free blocks on the legacy stream.
+ */
+int cumoor_context_end(int ordinal, bool (*end)(void *data), void *data);
+
+/* What holds back the work that a program queues by itself. The layer of `cumoor run` has one. */
+struct cumoor_gate {
+	size_t struct_size;
+	/*
+	 * Hold back the calls that queue work, and wait until none is under way and no capture is.
+	 * Or return a negative errno, with the gate open and *@why valid until the next close.
+	 */
+	int (*close)(uint64_t patience_ns, const char **why);
+	void (*open)(void); /* perhaps on another thread */
+	/*
+	 * The same for one process of several, whose work may wait for another's. It stays held
+	 * until the release, even after a failure. With @step, the calls held so far go through.
+	 */
+	int (*hold)(uint64_t patience_ns, bool step, const char **why);
+	void (*release)(void);
+};
+
+/*
+ * With a gate the process can be suspended from outside, and overflow comes home by itself. A
+ * second one is -EEXIST. This does not start the library.
+ */
+int cumoor_gate_set(const struct cumoor_gate *gate);
+
+/*
+ * A plan that is not for binding, with only the environment that removes the layer or, under a
+ * budget, adds it. It reads no settings, so none can make it fail.
+ */
+int cumoor_plan_create_layer(struct cumoor_plan **plan);
 
 /*
  * The function that the NVIDIA driver exports as @name, such as "cuMemcpyHtoD_v2", for a program

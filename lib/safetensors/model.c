@@ -329,7 +329,7 @@ int cumoor_model_metadata(const struct cumoor_model *model, size_t index, const 
 	return 0;
 }
 
-int cumoor_tensor_check(const struct cumoor_tensor *tensor)
+int cumoor_tensor_check_stale(const struct cumoor_tensor *tensor)
 {
 	const struct sliced_array *array;
 	int err = 0;

@@ -69,20 +69,20 @@ int cumoor_budget_remove(const char *cgroup)
 	return call_on(cgroup, CUMOOR_IOC_BUDGET_REMOVE, &request, &request.cgroup_fd);
 }
 
-int cumoor_card_budget_parse(const char *text, struct cumoor_card_budget *budget)
+int cumoor_card_budget_parse(const char *text, uint64_t *bytes, double *share)
 {
 	uint64_t value;
 	bool shared;
 	int err;
 
-	if (!text || !budget)
+	if (!text || !bytes || !share)
 		return fail_null();
 	err = size_parse_limit(text, CUMOOR_WHOLE_CARD, &value);
 	if (err)
 		return err;
 	shared = strchr(text, '%');
-	budget->bytes = shared ? UINT64_MAX : value;
-	budget->share = shared ? (double)value / CUMOOR_WHOLE_CARD : 1;
+	*bytes = shared ? UINT64_MAX : value;
+	*share = shared ? (double)value / CUMOOR_WHOLE_CARD : 1;
 	return 0;
 }
 
@@ -108,23 +108,29 @@ static int name_card(const char *address, char name[CUMOOR_CARD_SIZE])
 	return 0;
 }
 
-int cumoor_card_budget_set(const char *cgroup, const char *card,
-			   const struct cumoor_card_budget *budget)
+int cumoor_card_budget_set(const char *cgroup, const char *card, uint64_t bytes, double share,
+			   unsigned int flags)
 {
-	struct cumoor_ioc_card_budget request = { .card = CUMOOR_EACH_CARD };
+	struct cumoor_ioc_card_budget request = { .card = CUMOOR_EACH_CARD, .limit_bytes = bytes };
 	int err = card ? name_card(card, request.card) : 0;
 
 	if (err)
 		return err;
-	if (!budget)
-		return call_on(cgroup, CUMOOR_IOC_CARD_BUDGET_REMOVE, &request, &request.cgroup_fd);
-	if (budget->struct_size < sizeof(*budget) || !(budget->share >= 0 && budget->share <= 1))
-		return fail(-EINVAL, "a budget needs its struct_size, and a share from 0 to 1");
-	request.flags = budget->keep ? CUMOOR_BUDGET_KEEP_LOWER : 0;
-	request.limit_bytes = budget->bytes;
-	request.share_ppm =
-		((uint32_t)(budget->share * 2 * CUMOOR_WHOLE_CARD) + 1) / 2; /* rounded */
+	if (!(share >= 0 && share <= 1))
+		return fail(-EINVAL, "a share of %g is not from 0 to 1", share);
+	if (flags & ~CUMOOR_BUDGET_LOWER_ONLY)
+		return fail(-EINVAL, "cumoor_card_budget_set: unknown flags in %#x", flags);
+	request.flags = flags ? CUMOOR_BUDGET_KEEP_LOWER : 0;
+	request.share_ppm = ((uint32_t)(share * 2 * CUMOOR_WHOLE_CARD) + 1) / 2; /* rounded */
 	return call_on(cgroup, CUMOOR_IOC_CARD_BUDGET_SET, &request, &request.cgroup_fd);
+}
+
+int cumoor_card_budget_remove(const char *cgroup, const char *card)
+{
+	struct cumoor_ioc_card_budget request = { .card = CUMOOR_EACH_CARD };
+	int err = card ? name_card(card, request.card) : 0;
+
+	return err ?: call_on(cgroup, CUMOOR_IOC_CARD_BUDGET_REMOVE, &request, &request.cgroup_fd);
 }
 
 int cumoor_job_record(const char *cgroup, struct cumoor_record *record)

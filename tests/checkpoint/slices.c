@@ -355,7 +355,7 @@ TEST(a_sliced_array_is_a_tensor_like_any_other)
 	OK(cumoor_model_open("f", &model));
 	OK(cumoor_model_find(model, "u", &part.tensor));
 	ck_assert(part.tensor->slices == 2 && part.tensor->fd == -1 && part.tensor->bytes == 24);
-	OK(cumoor_tensor_check(part.tensor));
+	OK(cumoor_tensor_check_stale(part.tensor));
 	OK(cumoor_part_shard(&part, 1, 0, 2));
 	OK(cumoor_load(dev, &part, 1, NULL, NULL, NULL));
 	assert_holds(part.ptr, "abefijmnqruv", 12, NULL);

@@ -55,7 +55,7 @@ def run(script, *options, path="frameworks:package", **keywords):
     [
         ([], {}, INSTALLERS + LOADERS),
         (["--fast-load"], {"CUMOOR_FAST_LOAD": "off"}, INSTALLERS + LOADERS),
-        (["--no-fast-load"], {"CUMOOR_FAST_LOAD": "on"}, INSTALLERS),
+        (["--fast-load=off"], {"CUMOOR_FAST_LOAD": "on"}, INSTALLERS),
         ([], {"CUMOOR_FAST_LOAD": "0"}, INSTALLERS),
         (["--fast-load", "--python", "off"], {}, LOADERS),
         (["--python=off"], {"CUMOOR_PYTHON": "on"}, []),
@@ -79,14 +79,14 @@ def test_each_framework_is_set_up_once(options, env, expected):
 )
 def test_activations_are_offloaded_once_the_allocator_is_there(options, env, expected, warning):
     write("package/cumoor", {"torch/offload/activations.py": "def install(): print('activations')"})
-    result = run("import torch", "--no-fast-load", *options, **env)
+    result = run("import torch", "--fast-load=off", *options, **env)
     assert result.stdout.split() == expected.split()
     assert warning in result.stderr if warning else not result.stderr
 
 
 def test_pytorch_keeps_its_allocator_for_a_preloaded_torch_memory_saver():
     script = "import os; os.environ['LD_PRELOAD'] = 'torch_memory_saver.so'; import torch, cupy"
-    result = run(script, "--no-fast-load")
+    result = run(script, "--fast-load=off")
     assert result.stdout == "cupy/allocator\n" and "torch keeps its own allocator" in result.stderr
 
 

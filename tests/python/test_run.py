@@ -172,3 +172,13 @@ def test_ps_sums_one_job(cumoor):
     for key in ("reserved_bytes", "pinned_bytes"):
         assert listed["total"][key] == sum(p[key] for p in listed["processes"]) >= 10 * MIB
     assert f"Job {job} on this machine: 2 process(es), 10.0 MiB used" in text
+
+
+@pytest.mark.parametrize(
+    "option", ["summary", "fast-load", "suspend-on-stop", "offload-activations"]
+)
+def test_a_switch_overrides_its_variable_either_way(cumoor, option):
+    name = "CUMOOR_" + option.upper().replace("-", "_")
+    assert cumoor.run("run", f"--{option}", "printenv", name, **{name: "off"}).stdout == "on\n"
+    assert cumoor.run("run", f"--{option}=off", "printenv", name, **{name: "on"}).stdout == "off\n"
+    assert "neither on nor off" in cumoor.run("run", f"--{option}=of", "true", status=2).stderr

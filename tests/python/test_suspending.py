@@ -141,10 +141,10 @@ def test_a_job_that_waits_for_room_keeps_none_from_another(start, cumoor):
     large_pids, small_pids = ([str(sleeper.pid) for sleeper in job] for job in (large, small))
     cumoor.run("suspend", *large_pids, *small_pids)
     tenant = fill_card(start, 4)
-    with subprocess.Popen([cumoor.path, "resume", "--wait=60", *large_pids]) as waiting:
+    with subprocess.Popen([cumoor.path, "resume", "--timeout=60", *large_pids]) as waiting:
         try:
             until(lambda: states(cumoor, *large) != ["suspended"] * 2)
-            cumoor.run("resume", "--wait=20", *small_pids)
+            cumoor.run("resume", "--timeout", "20", *small_pids)
         finally:
             tenant.does("free")
     assert waiting.returncode == 0

@@ -254,10 +254,10 @@ TEST_LOOP(a_file_rewritten_since_it_was_opened_is_not_loaded, 2)
 {
 	open_tensors(100, tiny_size);
 	start();
-	OK(cumoor_tensor_check(parts->tensor));
+	OK(cumoor_tensor_check_stale(parts->tensor));
 	rewrite(_i);
-	FAILS(-ESTALE, "m.safetensors", cumoor_tensor_check(parts->tensor));
-	FAILS(-EINVAL, "NULL", cumoor_tensor_check(NULL));
+	FAILS(-ESTALE, "m.safetensors", cumoor_tensor_check_stale(parts->tensor));
+	FAILS(-EINVAL, "NULL", cumoor_tensor_check_stale(NULL));
 	FAILS(-ESTALE, "m.safetensors: the file was rewritten",
 	      cumoor_load(dev, parts, count, NULL, NULL, NULL));
 	assert_nothing_allocated();

@@ -123,3 +123,17 @@ TEST(each_thread_has_its_own_error)
 	run_in_thread(fail_elsewhere, NULL);
 	ck_assert(strstr(cumoor_error(), "ours"));
 }
+
+TEST(a_cards_budget_is_a_size_or_a_share)
+{
+	uint64_t bytes;
+	double share;
+
+	OK(cumoor_card_budget_parse("20G", &bytes, &share));
+	ck_assert(bytes == 20ULL << 30 && share == 1);
+	OK(cumoor_card_budget_parse("25%", &bytes, &share));
+	ck_assert(bytes == UINT64_MAX && share == 0.25);
+	FAILS(-EINVAL, "from 0 to 1", cumoor_card_budget_set("/", NULL, bytes, 25, 0));
+	FAILS(-EINVAL, "flags", cumoor_card_budget_set("/", NULL, bytes, share, 2));
+	FAILS(-EINVAL, "PCI address", cumoor_card_budget_remove("/", "gpu0"));
+}

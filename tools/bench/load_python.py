@@ -11,7 +11,7 @@ counted. Both sides' tensors must have the same checksum. The first three sectio
   one-cpu  the same on one CPU, with smaller models
   cold     a start with nothing cached, and the next start
   more     like cached, for other pairs of a way and a model
-  layer    like cached, but under `cumoor run --no-fast-load`
+  layer    like cached, but under `cumoor run --fast-load=off`
 """
 
 import argparse
@@ -170,7 +170,7 @@ def main() -> None:
     plain, under = Side(), Side("cumoor", "run", "--")
     sides = {name: [plain, under] for name in args.sections}
     if "layer" in sides:
-        sides["layer"] = [plain, Side("cumoor", "run", "--no-fast-load", "--")]
+        sides["layer"] = [plain, Side("cumoor", "run", "--fast-load=off", "--")]
     paths = {row.path(args.folder) for name in sides for row in SECTIONS[name]}
     if missing := sorted(str(path) for path in paths if not path.exists()):
         under.order(way="make", paths=missing, scale=args.scale)

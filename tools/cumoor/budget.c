@@ -32,27 +32,27 @@ static const char *card_option(int argc, char **argv)
 	return card;
 }
 
-static void set_on_card(const char *cgroup, const char *card,
-			const struct cumoor_card_budget *budget)
+static const char *address_of(const char *card)
 {
-	check(cumoor_card_budget_set(folder_of(cgroup), strcmp(card, "each") ? card : NULL,
-				     budget));
+	return strcmp(card, "each") ? card : NULL;
 }
 
 static int run_set(int argc, char **argv)
 {
-	struct cumoor_card_budget budget = { .struct_size = sizeof(budget) };
 	const char *card = card_option(argc, argv);
+	uint64_t bytes;
+	double share;
 
 	if (optind + 2 != argc || !*argv[optind])
 		usage_error("name a cgroup and a size");
 	if (!card)
 		check(cumoor_budget_set(folder_of(argv[optind]),
 					size_argument("SIZE", argv[optind + 1])));
-	else if (cumoor_card_budget_parse(argv[optind + 1], &budget))
+	else if (cumoor_card_budget_parse(argv[optind + 1], &bytes, &share))
 		usage_error("SIZE: %s", cumoor_error());
 	else
-		set_on_card(argv[optind], card, &budget);
+		check(cumoor_card_budget_set(folder_of(argv[optind]), address_of(card), bytes,
+					     share, 0));
 	return 0;
 }
 
@@ -63,7 +63,7 @@ static int run_remove(int argc, char **argv)
 	if (optind + 1 != argc || !*argv[optind])
 		usage_error("name a cgroup");
 	if (card)
-		set_on_card(argv[optind], card, NULL);
+		check(cumoor_card_budget_remove(folder_of(argv[optind]), address_of(card)));
 	else
 		check(cumoor_budget_remove(folder_of(argv[optind])));
 	return 0;

@@ -107,7 +107,7 @@ static void load_all(struct job *job, char **paths)
 
 static void report_difference(const struct cumoor_tensor *tensor)
 {
-	check(cumoor_tensor_check(tensor));
+	check(cumoor_tensor_check_stale(tensor));
 	die("%s: tensor \"%s\" differs between the device and the file", tensor->file,
 	    tensor->name);
 }

@@ -60,14 +60,13 @@ static void parse(struct request *request, int argc, char **argv)
 		{ "pinned-limit", required_argument, NULL, 1 },
 		{ "gpus-per-rank", required_argument, NULL, 2 },
 		{ "visible", required_argument, NULL, 3 },
-		{ "summary", no_argument, NULL, 4 },
+		{ "summary", optional_argument, NULL, 4 },
 		{ "python", required_argument, NULL, 5 },
-		{ "fast-load", no_argument, NULL, 6 },
+		{ "fast-load", optional_argument, NULL, 6 },
 		{ "layer", required_argument, NULL, 7 },
 		{ "record", required_argument, NULL, 8 },
-		{ "suspend-on-stop", no_argument, NULL, 9 },
-		{ "offload-activations", no_argument, NULL, 10 },
-		{ "no-fast-load", no_argument, NULL, 'f' },
+		{ "suspend-on-stop", optional_argument, NULL, 9 },
+		{ "offload-activations", optional_argument, NULL, 10 },
 		{ "pool", no_argument, NULL, 'p' },
 		{ "dry-run", no_argument, NULL, 'n' },
 		{ "json", no_argument, NULL, 'j' },
@@ -80,8 +79,6 @@ static void parse(struct request *request, int argc, char **argv)
 		request->json |= option == 'j';
 		if (option == 'p')
 			set(request, "pool", LAYER, "pool");
-		if (option == 'f')
-			set(request, "no-fast-load", "CUMOOR_FAST_LOAD", "off");
 		if (option < (int)ARRAY_SIZE(settings))
 			set(request, options[option].name, settings[option], optarg ?: "on");
 	}
@@ -304,9 +301,12 @@ const struct command run_command = {
 	"                       move what PyTorch saves for its backward pass off a full GPU\n"
 	"  --layer off          preload nothing, and take an inherited layer out\n"
 	"  --python off         leave Python's frameworks on their own allocators and loaders\n"
-	"  --no-fast-load       leave only the loading of models to them\n"
+	"  --fast-load=off      leave only the loading of models to them\n"
 	"  --fast-load          have cumoor load their models even with --python off\n"
 	"  --dry-run            print the plan and run nothing; with --json, as JSON\n"
+	"\n"
+	"Each option overrides a variable, so --summary, --suspend-on-stop and\n"
+	"--offload-activations take =off too.\n"
 	"\n"
 	"Example: mpirun -n 8 --bind-to none cumoor run --pinned-limit 64G -- ./train\n",
 	run,

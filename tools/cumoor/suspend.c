@@ -14,7 +14,7 @@
 
 struct action {
 	int (*call)(const int *pids, size_t count, uint64_t ns, uint64_t *bytes);
-	struct option duration;
+	bool has_wait; /* the option */
 	uint64_t default_ns;
 	const char *state, *moved;
 };
@@ -103,20 +103,22 @@ static int carry_out(const struct action *action, struct targets targets, uint64
 
 static int run(const struct action *action, int argc, char **argv)
 {
-	const struct option options[] = { { "job", required_argument, NULL, 'b' },
-					  action->duration,
-					  { 0 } };
-	uint64_t ns = action->default_ns;
+	static const struct option options[] = {
+		{ "wait", no_argument, NULL, 'w' },
+		{ "job", required_argument, NULL, 'b' },
+		{ "timeout", required_argument, NULL, 't' },
+		{ 0 },
+	};
+	uint64_t ns = action->default_ns, timeout_ns = 0;
 	const char *job = NULL;
-	char name[16];
 	int option;
 
-	snprintf(name, sizeof(name), "--%s", action->duration.name);
-	while ((option = next_option(argc, argv, "", options)) != -1) {
+	while ((option = next_option(argc, argv, "", options + !action->has_wait)) != -1) {
 		if (option == 'b')
 			job = optarg;
-		else if (optarg)
-			ns = number_argument(name, optarg, 1, INT_MAX) * NS_PER_SECOND;
+		else if (option == 't')
+			timeout_ns =
+				number_argument("--timeout", optarg, 1, INT_MAX) * NS_PER_SECOND;
 		else
 			ns = UINT64_MAX;
 	}
@@ -126,15 +128,13 @@ static int run(const struct action *action, int argc, char **argv)
 		usage_error("name either processes or a job");
 	return carry_out(action,
 			 job ? targets_in_job(job) : targets_named(argc - optind, argv + optind),
-			 ns);
+			 timeout_ns ?: ns);
 }
 
 static int run_suspend(int argc, char **argv)
 {
-	static const struct action action = { cumoor_processes_suspend,
-					      { "timeout", required_argument, NULL, 't' },
-					      DEFAULT_TIMEOUT_S * NS_PER_SECOND,
-					      "suspended",
+	static const struct action action = { cumoor_processes_suspend, false,
+					      DEFAULT_TIMEOUT_S * NS_PER_SECOND, "suspended",
 					      "has left the card" };
 
 	return run(&action, argc, argv);
@@ -142,10 +142,7 @@ static int run_suspend(int argc, char **argv)
 
 static int run_resume(int argc, char **argv)
 {
-	static const struct action action = { cumoor_processes_resume,
-					      { "wait", optional_argument, NULL, 'w' },
-					      0,
-					      "running",
+	static const struct action action = { cumoor_processes_resume, true, 0, "running",
 					      "is back on the card" };
 
 	return run(&action, argc, argv);
@@ -176,8 +173,9 @@ const struct command resume_command = {
 	"Put the memory back on the card, at the same addresses. If there is no room for\n"
 	"all of it, the processes stay suspended and whole, and you can try again.\n"
 	"\n"
-	"  --job ID          that job's processes on this machine, in place of PIDs\n"
-	"  --wait[=SECONDS]  keep trying until there is room, or for so long\n"
+	"  --job ID           that job's processes on this machine, in place of PIDs\n"
+	"  --wait             keep trying until there is room\n"
+	"  --timeout SECONDS  keep trying, but only for so long\n"
 	"\n"
 	"Example: cumoor resume --wait 21946\n",
 	run_resume,

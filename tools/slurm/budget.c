@@ -33,8 +33,9 @@ const char *budget_impose_on_pins(const struct job *job, uint64_t bytes)
 }
 
 /* An earlier step may have known of no shards, as under --gres=none, and have set too much. */
-const char *budget_impose_on_cards(const struct job *job, struct cumoor_card_budget budget)
+const char *budget_impose_on_cards(const struct job *job, uint64_t bytes, double share)
 {
-	budget.keep = true;
-	return cumoor_card_budget_set(job->folder, NULL, &budget) ? cumoor_error() : NULL;
+	int err = cumoor_card_budget_set(job->folder, NULL, bytes, share, CUMOOR_BUDGET_LOWER_ONLY);
+
+	return err ? cumoor_error() : NULL;
 }

@@ -10,7 +10,7 @@
 /* Bound what the job pins by at most @bytes. */
 const char *budget_impose_on_pins(const struct job *job, uint64_t bytes);
 
-/* Likewise, bound it on each card by at most @budget. */
-const char *budget_impose_on_cards(const struct job *job, struct cumoor_card_budget budget);
+/* Likewise, bound it on each card by at most @bytes and @share. */
+const char *budget_impose_on_cards(const struct job *job, uint64_t bytes, double share);
 
 #endif

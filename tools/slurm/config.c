@@ -62,7 +62,7 @@ static const struct knob knobs[KNOBS] = {
 static char site[KNOBS][VALUE_SIZE] = { [SUMMARY] = "on" }, user[KNOBS][VALUE_SIZE];
 
 /* These are the site's alone. */
-static struct cumoor_card_budget card_budget = { sizeof(card_budget), NO_BUDGET, 1, false };
+static struct card_budget card_budget = { NO_BUDGET, 1 };
 static char record_folder[PATH_MAX / 2];
 static bool shards = true;
 
@@ -145,7 +145,9 @@ static const char *take_argument(const char *argument)
 		if ((value = value_of(argument, knobs[knob].key)))
 			return store(site, knob, value);
 	if ((value = value_of(argument, "device_budget")))
-		return cumoor_card_budget_parse(value, &card_budget) ? cumoor_error() : NULL;
+		return cumoor_card_budget_parse(value, &card_budget.bytes, &card_budget.share)
+			       ? cumoor_error()
+			       : NULL;
 	if ((value = value_of(argument, "records")))
 		return take_record_folder(value);
 	if ((value = value_of(argument, "shards"))) {
@@ -218,7 +220,7 @@ uint64_t config_budget(void)
 	return users < sites ? users : sites;
 }
 
-struct cumoor_card_budget config_card_budget(void)
+struct card_budget config_card_budget(void)
 {
 	return card_budget;
 }

@@ -10,6 +10,11 @@
 
 #define NO_BUDGET UINT64_MAX
 
+struct card_budget {
+	uint64_t bytes;
+	double share;
+};
+
 /* Read plugstack.conf's arguments, and register the options. A bad argument is logged and left. */
 void config_start(spank_t spank, int argc, char **argv);
 
@@ -24,7 +29,7 @@ bool config_declined(void);
 uint64_t config_budget(void);
 
 /* The site's bound on each card, which may bound nothing; and whether shards narrow it. */
-struct cumoor_card_budget config_card_budget(void);
+struct card_budget config_card_budget(void);
 bool config_shards(void);
 
 /* Where the site logs records, or NULL; and whether the job's output is to have them. */

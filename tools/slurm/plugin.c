@@ -60,7 +60,7 @@ static void log_fault(spank_t spank, const struct job *job, const char *lack, co
 int slurm_spank_task_init_privileged(spank_t spank, int argc, char **argv)
 {
 	struct cumoor_record record = { .struct_size = sizeof(record) };
-	struct cumoor_card_budget cards = config_card_budget();
+	struct card_budget cards = config_card_budget();
 	struct job job;
 	const char *lost = find_job(spank, &job);
 
@@ -72,7 +72,7 @@ int slurm_spank_task_init_privileged(spank_t spank, int argc, char **argv)
 	log_fault(spank, &job, "a budget for its shards", shard_fault);
 	if (cards.bytes != NO_BUDGET || cards.share < 1)
 		log_fault(spank, &job, "its device budget",
-			  lost ?: budget_impose_on_cards(&job, cards));
+			  lost ?: budget_impose_on_cards(&job, cards.bytes, cards.share));
 
 	if (!lost && cumoor_job_record(job.folder, &record))
 		lost = cumoor_error();

@@ -245,7 +245,7 @@ model_tensor = _bind("model_tensor", POINTER(Tensor), _handle, c_size_t)
 model_metadata = _bind(
     "model_metadata", c_int, _handle, c_size_t, POINTER(c_char_p), POINTER(c_char_p)
 )
-tensor_check = _checked("tensor_check", POINTER(Tensor))
+tensor_check_stale = _checked("tensor_check_stale", POINTER(Tensor))
 tensor_verify = _checked("tensor_verify", POINTER(Tensor))
 load = _checked("load", _handle, POINTER(Part), c_size_t, Progress, c_void_p, _handle)
 load_slices = _checked(

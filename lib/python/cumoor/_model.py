@@ -47,7 +47,7 @@ class Stored:
 
     def check(self) -> None:
         """Raise if its file has been rewritten since it was opened."""
-        _abi.tensor_check(self.pointer)
+        _abi.tensor_check_stale(self.pointer)
 
     def verify(self) -> None:
         """Raise if it differs from its checksums. The library's own loads do this themselves."""

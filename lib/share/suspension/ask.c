@@ -132,21 +132,21 @@ static bool break_stall(struct job *job, bool have_caught_up)
 	return false;
 }
 
-static int give_up(uint64_t patience_ns)
+static int give_up(uint64_t timeout_ns)
 {
-	return fail_within(-ETIMEDOUT, "gave up after %.1f s", (double)patience_ns / NS_PER_S);
+	return fail_within(-ETIMEDOUT, "gave up after %.1f s", (double)timeout_ns / NS_PER_S);
 }
 
 /* Stalls are borne for ever longer, since the work may just be long. */
-static int hold_all(struct job *job, uint64_t patience_ns)
+static int hold_all(struct job *job, uint64_t timeout_ns)
 {
 	uint64_t start = now_ns(), since = start, stall_ns = FIRST_STALL_NS;
 	bool catching_up = false;
 	int err;
 
 	while ((err = poll_all(job, catching_up)) == -EAGAIN) {
-		if (now_ns() - start >= patience_ns)
-			return give_up(patience_ns);
+		if (now_ns() - start >= timeout_ns)
+			return give_up(timeout_ns);
 		if (catching_up && !count_stuck(job)) {
 			catching_up = false;
 			since = now_ns();
@@ -175,14 +175,14 @@ static int move(struct job *job, struct member *member, enum control_kind kind)
 
 /* Loads, saves and copies of cumoor's own go on during a hold, and may take long to end. */
 static int move_once_settled(struct job *job, struct member *member, enum control_kind kind,
-			     uint64_t patience_ns)
+			     uint64_t timeout_ns)
 {
 	uint64_t start = now_ns();
 	int err;
 
 	while ((err = move(job, member, kind)) == -EAGAIN)
-		if (now_ns() - start >= patience_ns)
-			return give_up(patience_ns);
+		if (now_ns() - start >= timeout_ns)
+			return give_up(timeout_ns);
 	return err;
 }
 
@@ -231,16 +231,16 @@ static int job_end(struct job *job, int err, uint64_t *bytes)
 	return err;
 }
 
-int cumoor_processes_suspend(const int *pids, size_t count, uint64_t patience_ns, uint64_t *bytes)
+int cumoor_processes_suspend(const int *pids, size_t count, uint64_t timeout_ns, uint64_t *bytes)
 {
 	struct job job;
 	int err = job_begin(&job, pids, count);
 
 	if (err)
 		return err;
-	err = check_all(&job) ?: hold_all(&job, patience_ns);
+	err = check_all(&job) ?: hold_all(&job, timeout_ns);
 	for (size_t i = 0; i < count && !err; i++)
-		err = move_once_settled(&job, &job.members[i], CONTROL_SUSPEND, patience_ns);
+		err = move_once_settled(&job, &job.members[i], CONTROL_SUSPEND, timeout_ns);
 	if (err)
 		undo(&job, CONTROL_RESUME);
 	return job_end(&job, err, bytes);
