@@ -114,7 +114,32 @@ def scene_a_shortage_that_comes_only_in_the_backward_pass_is_met():
     activations.install()
     for _ in range(3):
         assert torch.equal(step(model, run=run), expected)
-    assert hooks()
+    assert not any(keeper.step.ran_short for keeper in activations._keepers.values())
+
+
+@scene
+def scene_hooks_rest_once_enough_has_left_and_return_for_the_next_step():
+    def hooked_layers(work):
+        found.clear()
+        work()
+        return sum(found)
+
+    def dropped():
+        model(torch.ones(ROWS, WIDTH, device=DEVICE))
+
+    model, found = network(), []
+    for layer in model:
+        layer.register_forward_pre_hook(lambda *_: found.append(bool(hooks())))
+    expected = step(model)
+    limit(peak_of(lambda: step(model)) - 6)
+    with offload_activations():
+        for _ in range(3):
+            step(model)
+        limit(peak_of(lambda: step(model)) * 2)
+        for work in dropped, lambda: step(model), dropped:
+            assert 0 < hooked_layers(work) < 4
+        assert torch.equal(step(model), expected)
+    assert not hooks() and not nn.modules.module._global_forward_pre_hooks
 
 
 @scene

@@ -100,20 +100,8 @@ class Runner:
             ratios.append(times[True] / times[False])
         return statistics.median(ratios)
 
-    def offloaded_steps(self, steps: int, offloading: bool) -> tuple[list[float], int, float] | str:
-        """Their times, the bytes that they moved out and the time of a first round; or an error.
-
-        That round chooses kernels, pins memory and finds out what does not fit.
-        """
-        self.offload(offloading)
-        try:
-            self.start()
-            first = sum(self.step(number) for number in range(steps))
-            before = cumoor.stats()["device_to_host_bytes"]
-            times = [self.step(number) for number in range(steps)]
-        except torch.OutOfMemoryError as error:
-            return str(error).partition("cumoor: ")[2].partition(". Largest")[0]
-        return times, cumoor.stats()["device_to_host_bytes"] - before, first
+    def moved_out(self) -> int:
+        return cumoor.stats()["device_to_host_bytes"]
 
     def finish(self) -> tuple[str, int, int]:
         stats = torch.cuda.memory_stats()
@@ -186,7 +174,6 @@ def end(processes: Sequence[Process]) -> None:
 
 def take_turns(processes: Sequence[Process], steps: int) -> list[list[float]]:
     """Each one's time for each step. They run one at a time, on two cores, in a rotating order."""
-    ask(processes, "start")
     cores = sorted(os.sched_getaffinity(0))[-2:]
     for process in processes:
         for thread in os.listdir(f"/proc/{process.child.pid}/task"):
@@ -202,6 +189,7 @@ def take_turns(processes: Sequence[Process], steps: int) -> list[list[float]]:
 def compare_steps(name: str, steps: int, copies: int) -> bool:
     """Processes differ by chance, so each allocator has several, and a step takes their median."""
     processes = [Process(name, kind) for _ in range(copies) for kind in ("default", "cumoor")]
+    ask(processes, "start")
     times = take_turns(processes, steps)
     results = ask(processes, "finish")
     end(processes)
@@ -269,6 +257,7 @@ def compare_overflow(name: str, steps: int, _: int) -> bool:
         },
     }
     processes = [Process(name, "cumoor", **settings) for settings in setups.values()]
+    ask(processes, "start")
     times = take_turns(processes, steps)
     same = {result[0] for result in ask(processes, "finish")} == {digest}
     end(processes)
@@ -283,31 +272,35 @@ def compare_overflow(name: str, steps: int, _: int) -> bool:
 
 
 def compare_offload(name: str, steps: int, _: int) -> bool:
-    def run(**settings: str) -> tuple[Any, Any]:
-        process = [Process(name, "cumoor", **settings)]
-        (result,) = ask(process, "offloaded_steps", steps, bool(settings))
-        finish = None if isinstance(result, str) else ask(process, "finish")[0]
-        end(process)
-        return result, finish
-
-    (plain, _, first), (digest, live, _) = run()
-    print(f"{name}: {live // MIB} MiB live; a step takes {1e3 * statistics.mean(plain):.1f} ms")
-    print(f"  where it fits: {cost_of(name, 'offload', steps):.4f} times as long (median)")
-    good = True
-    for factor in 1.2, 2:
-        result, finish = run(CUMOOR_DEVICE_LIMIT=str(int(live / factor)))
-        if not finish:
-            print(f"  needing {factor} times its limit: {result}")
-            continue
-        ratios = [a / b for a, b in zip(result[0], plain, strict=True)]
-        good &= finish[0] == digest
+    """A first round of the steps chooses kernels, pins memory and finds out what does not fit."""
+    factors, plain = (1.2, 2), [Process(name, "cumoor")]
+    ask(plain, "start")
+    (first,) = take_turns(plain, steps)
+    ((_digest, live, _held),) = ask(plain, "finish")
+    limited = [Process(name, "cumoor", CUMOOR_DEVICE_LIMIT=str(int(live / f))) for f in factors]
+    ask(limited, "offload", True)
+    ask(limited, "start")
+    firsts = take_turns(limited, steps)
+    ask(limited, "finish")
+    before = ask(limited, "moved_out")
+    unlimited_times, *times = take_turns(plain + limited, steps)
+    after = ask(limited, "moved_out")
+    same = len({result[0] for result in ask(plain + limited, "finish")}) == 1
+    end(plain + limited)
+    print(
+        f"{name}: {live // MIB} MiB live; a step takes {1e3 * statistics.mean(unlimited_times):.1f}"
+        f" ms; {'the same bits' if same else 'DIFFERENT BITS'}"
+    )
+    for i, factor in enumerate(factors):
+        ratios = [a / b for a, b in zip(times[i], unlimited_times, strict=True)]
         print(
-            f"  needing {factor} times its limit: {sum(result[0]) / sum(plain):.2f} times as long; "
-            f"median step {statistics.median(ratios):.2f}, worst {max(ratios):.2f}; "
-            f"{result[1] // steps // MIB} MiB out in a step; first round {result[2] / first:.2f}; "
-            f"{'the same bits' if finish[0] == digest else 'DIFFERENT BITS'}"
+            f"  needing {factor} times its limit: {sum(times[i]) / sum(unlimited_times):.2f} times "
+            f"as long; median step {statistics.median(ratios):.2f}, worst {max(ratios):.2f}; "
+            f"{(after[i] - before[i]) // steps // MIB} MiB out in a step; "
+            f"first round {sum(firsts[i]) / sum(first):.2f}"
         )
-    return good
+    print(f"  where it fits: {cost_of(name, 'offload', steps):.4f} times as long (median)")
+    return same
 
 
 def main() -> None:

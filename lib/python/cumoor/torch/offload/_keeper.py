@@ -10,6 +10,7 @@ import contextlib
 import warnings
 import weakref
 from collections import deque
+from collections.abc import Callable
 from typing import cast
 
 import torch
@@ -32,6 +33,9 @@ _COMPARABLE = 4
 # the link moves them. Sooner, they would cut its room into pieces, and pages would have to move.
 _PACE = 3
 
+# A step surely fits if it is expected to need less than this part of its room.
+_SURELY_FITS = 0.9
+
 
 class _Step:
     def __init__(self, card: Card, signs: int) -> None:
@@ -45,11 +49,25 @@ class _Step:
         self.wanted = self.started = self.left = self.returned = 0  # bytes that leave
         self.largest_leaving = 0
         self.may_keep = 0  # of those that it saves
+        self.needs = Needs()  # as they were foreseen
         self.ran_short = self.turned = False  # into its backward pass
+        self.at_end: Callable[[], None] | None = None  # if the rest of it goes unseen
 
     def has_ended(self) -> bool:
         """With a backward pass, or by its graph's being dropped."""
         return self.turned or bool(self.first and not self.first())
+
+    def is_settled(self) -> bool:
+        """Whether all that has to leave has done so."""
+        if self.ran_short:
+            return False
+        if self.wanted > 0:
+            return self.left >= self.wanted and self.left == self.started
+        return 0 < self.needs.demand < _SURELY_FITS * self.room
+
+    def end(self, *_: object) -> None:
+        if self.at_end:
+            self.at_end()
 
 
 class Keeper:
@@ -78,6 +96,7 @@ class Keeper:
     def _learn_from(self, last: _Step) -> None:
         if last.sign and last.ran_short:
             saved = sum(size for size in last.sizes if size <= _COMPARABLE * last.largest_leaving)
+            saved = last.needs.saved if last.at_end else saved
             self._forecast.learn(last.sign, Needs(last.room + last.started, saved))
 
     def join_step(self) -> None:
@@ -95,8 +114,8 @@ class Keeper:
             step.saved, step.last_address = step.saved + size, address
         packed.tensor, packed.version, packed.saved = tensor.detach(), tensor._version, None
         packed.keeper, packed.stream, packed.position = self, self.card.stream(), step.saved
-        self._unsorted.append(reference := weakref.ref(packed))
-        step.first = step.first or reference
+        self._unsorted.append(weakref.ref(packed))
+        step.first = step.first or weakref.ref(packed, step.end)
         if forward and (step.signs_wanted or step.started < step.wanted or self._leaving):
             self._follow_plan(tensor)
         return packed
@@ -107,7 +126,7 @@ class Keeper:
             step.sign += tensor.nbytes
             step.signs_wanted -= 1
             if not step.signs_wanted:
-                needs = self._forecast.needs(step.sign)
+                step.needs = needs = self._forecast.needs(step.sign)
                 step.wanted = needs.demand - step.room
                 step.may_keep = needs.saved - step.wanted
                 self._pin_for(step.wanted)
@@ -186,7 +205,9 @@ class Keeper:
 
     def unpack(self, packed: Packed) -> tuple[torch.Tensor, int]:
         """Its tensor, and that one's version."""
-        self.step.turned = True
+        if not self.step.turned:
+            self.step.turned = True
+            self.step.end()
         while self._leaving:
             self._finish_move()
         saved = packed.saved

@@ -16,6 +16,8 @@ from cumoor.torch.offload._saved import Packed
 
 Kept = Packed | tuple[torch.Tensor, int]
 
+_FEWEST = 4096  # elements; most that are saved have fewer, and this is the quickest question
+
 _keepers: dict[torch.device, Keeper] = {}
 _lock = threading.RLock()
 _blocks: dict[int | None, int] = {}  # that are open, by thread; None stands for all of them
@@ -28,7 +30,9 @@ def _keeper_of(device: torch.device) -> Keeper:
 
 
 def _may_move(tensor: torch.Tensor) -> bool:
-    if type(tensor) is not torch.Tensor or tensor.layout is not torch.strided or tensor.is_nested:
+    if type(tensor) is not torch.Tensor or tensor.numel() < _FEWEST:
+        return False
+    if tensor.layout is not torch.strided or tensor.is_nested:
         return False
     size = tensor.nbytes  # a small part of a large storage holds all of that
     if size < _card.SMALLEST and (size < _card.SMALLEST // 8 or not _is_part_of_large(tensor)):
@@ -44,10 +48,14 @@ def _is_part_of_large(tensor: torch.Tensor) -> bool:
 @_card.never_compiled
 def _pack(tensor: torch.Tensor, forward: bool = True) -> Kept:
     """An output must not hold the node that saves it."""
-    if _may_move(tensor) and not (keeper := _keeper_of(tensor.device)).card.is_capturing():
-        with keeper.card.lock:
-            return keeper.add(tensor, forward and not _adopt.in_backward())
-    return tensor if tensor.is_leaf else tensor.detach(), tensor._version
+    if not _may_move(tensor) or (keeper := _keeper_of(tensor.device)).card.is_capturing():
+        return tensor if tensor.is_leaf else tensor.detach(), tensor._version
+    forward = forward and not _adopt.in_backward()
+    with keeper.card.lock:
+        packed = keeper.add(tensor, forward)
+        if forward and keeper.step.is_settled() and _rest_hooks():
+            keeper.step.at_end = _watch_modules
+    return packed
 
 
 @_card.never_compiled
@@ -83,6 +91,28 @@ def _hook_this_thread(*_: object) -> None:
         _stop_watching()
 
 
+def _rest_hooks() -> bool:
+    """For what remains of a step, since PyTorch takes microseconds to call one."""
+    alone = _hooked == {threading.get_ident()} and len(_keepers) == 1
+    if not alone or _autograd._top_saved_tensors_default_hooks(True) != (_pack, _unpack):
+        return False
+    _autograd._pop_saved_tensors_default_hooks()
+    if _autograd._top_saved_tensors_default_hooks(True):  # those were the program's copy of them
+        _autograd._push_saved_tensors_default_hooks(_pack, _unpack)
+        return False
+    _hooked.clear()
+    return True
+
+
+@_card.never_compiled
+def _watch_modules() -> None:
+    """The next module that runs turns the hooks on."""
+    global _watch
+    with _lock:
+        if _blocks and not _watch:
+            _watch = torch.nn.modules.module.register_module_forward_pre_hook(_hook_this_thread)
+
+
 def _stop_watching() -> None:
     global _watch
     with _lock:
@@ -92,17 +122,13 @@ def _stop_watching() -> None:
 
 
 def _run_short(card: _card.Card, lacking: int) -> None:
-    """Before room is made. The next module that runs turns the hooks on."""
-    global _watch
+    """Before room is made."""
     if not _blocks:
         return
     keeper = _keeper_of(card.device)
     if keeper.movable_bytes() > lacking:
         return
-    with _lock:
-        _watch = _watch or torch.nn.modules.module.register_module_forward_pre_hook(
-            _hook_this_thread
-        )
+    _watch_modules()
 
     def pack(tensor: torch.Tensor) -> Kept:
         """Another card's lock must not be taken under this one's."""
