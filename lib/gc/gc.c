@@ -43,7 +43,7 @@ static struct gc *gc_new(struct cumoor_device *dev)
 		return NULL;
 	memset(gc, 0, sizeof(*gc));
 	gc->dev = dev;
-	gc->announced = reported_captures;
+	gc->announced = gc->covered = reported_captures;
 	gc->timers.timed = true;
 	gc->legacy = timeline_add(gc);
 	gc->all = timeline_new(gc);
@@ -222,19 +222,31 @@ static void wait_while_held_back(void)
 		sleep_ns(HELD_BACK_PAUSE_NS);
 }
 
-void gc_capture_begin(struct gc *gc)
+/* One that is missed here is only slow: its memory stays where it is until the capture has ended.
+ */
+static void cover_device_fences(struct gc *gc)
 {
 	uint64_t device_seq = 0;
 
-	/* A fence that is missed here is only slow: it passes once the capture has ended. */
 	for (struct timeline *timeline = gc->timelines; timeline; timeline = timeline->next) {
 		spin_lock(&timeline->lock);
 		device_seq = max_u64(device_seq, timeline->device_seq);
 		spin_unlock(&timeline->lock);
-		cover_now(timeline, 0);
 	}
 	cover_now(gc->all, device_seq);
+}
+
+/*
+ * A stream's fence must not be missed, since an acquire has to wait for it. So streams first stop
+ * issuing fences that have no event, and only then are those that they have issued covered.
+ */
+void gc_capture_begin(struct gc *gc)
+{
+	cover_device_fences(gc);
 	gc->announced++;
+	for (struct timeline *timeline = gc->timelines; timeline; timeline = timeline->next)
+		cover_now(timeline, 0);
+	gc->covered++;
 	wait_while_held_back();
 
 	/* Wait out any thread that decided on a late event before it could see that. */
@@ -253,6 +265,7 @@ void gc_capture_begin(struct gc *gc)
 
 void gc_capture_end(struct gc *gc)
 {
+	gc->covered--;
 	gc->announced--;
 }
 

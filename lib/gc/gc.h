@@ -25,6 +25,7 @@ struct gc {
 	struct timeline *cursor; /* where the search for an idle one goes on */
 	atomic_uint count;
 
+	atomic_uint covered;   /* those of the announced for which every late event is recorded */
 	atomic_uint capturing; /* calls under way for a stream that captures, announced or not */
 	atomic_bool fence_refused; /* the last device fence was, for a capture that it would ruin */
 	_Atomic uint64_t peers;	   /* a bit for each logical device that its device fences cover */

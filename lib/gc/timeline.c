@@ -238,7 +238,7 @@ bool timeline_may_cover(const struct timeline *timeline, uint64_t seq)
 		return seq <= timeline->recorded;
 	if (timeline == gc->all)
 		return !gc_has_capture(gc) && !gc->fence_refused;
-	return !gc->announced || timeline == gc->legacy;
+	return !gc->covered || timeline == gc->legacy;
 }
 
 /* An event recorded now would take microseconds to pass on an idle stream. */
@@ -265,7 +265,8 @@ uint64_t timeline_now(struct timeline *timeline)
 		return timeline->issued;
 	seq = timeline_issue(timeline);
 	/* As in timeline_fence(). */
-	if (timeline != timeline->gc->all && !timeline_may_cover(timeline, seq)) {
+	if (timeline->gc->announced && timeline != timeline->gc->all &&
+	    timeline != timeline->gc->legacy) {
 		turn_lock(timeline);
 		turn_unlock(timeline, timeline->attached ? record_unless_idle(timeline) : 0);
 	}

@@ -342,6 +342,44 @@ TEST(other_threads_work_during_a_freeze_and_do_not_ruin_it)
 	assert_passes_on(dev, 1);
 }
 
+static cumoor_stream writer;
+
+static void *write_input(void *unused)
+{
+	write_buffer(dev, input, 2, writer);
+	return NULL;
+}
+
+static void write_on_another_thread(void)
+{
+	run_in_thread(write_input, NULL);
+}
+
+/* A freeze begins as this capture does. The newest stream is asked first, and then the older. */
+TEST(what_is_written_as_a_capture_begins_can_be_read_during_it)
+{
+	struct cumoor_pool *pool;
+	cumoor_stream older, origin;
+
+	spy_install();
+	graph_start();
+	origin = new_stream(false);
+	older = new_stream(true);
+	writer = new_stream(true);
+	input = new_buffer(SIZE);
+	result = new_buffer(SIZE);
+	OK(cumoor_pool_create(dev, 0, &pool));
+	write_buffer(dev, input, 1, writer);
+	write_buffer(dev, result, 1, older);
+	read_buffer(dev, input, 1, origin); /* this leaves the writer with nothing to be asked */
+	spy.before_query = write_on_another_thread;
+	OK(cumoor_capture_begin(dev, origin, pool));
+	ck_assert(!spy.before_query);
+	read_buffer(dev, input, 2, older);
+	OK(cumoor_capture_end(dev, origin));
+	assert_intact(older);
+}
+
 TEST(it_is_refused_while_suspended_and_right_afterwards)
 {
 	build(by_scratch);

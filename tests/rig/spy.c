@@ -52,7 +52,6 @@ WRAP(PASS, stream_create, (void *ctx, bool urgent, cumoor_stream *s), ctx, urgen
 WRAP(LATE, stream_destroy, (void *ctx, cumoor_stream s), ctx, s)
 WRAP(PASS, stream_id, (void *ctx, cumoor_stream s, uint64_t *id), ctx, s, id)
 WRAP(PASS, stream_capture, (void *ctx, cumoor_stream s, uint64_t *id), ctx, s, id)
-WRAP(PASS, stream_query, (void *ctx, cumoor_stream s), ctx, s)
 WRAP(LATE, stream_sync, (void *ctx, cumoor_stream s), ctx, s)
 WRAP(PASS, stream_call, (void *ctx, cumoor_stream s, void (*fn)(void *data), void *data), ctx, s,
      fn, data)
@@ -111,6 +110,15 @@ static int spy_host_unregister(void *ctx, void *ptr)
 {
 	return late(&spy.host_unregister,
 		    tally(&spy.registrations, -1, real->host_unregister(ctx, ptr)));
+}
+
+static int spy_stream_query(void *ctx, cumoor_stream s)
+{
+	void (*before)(void) = spy.before_query ? atomic_exchange(&spy.before_query, NULL) : NULL;
+
+	if (before)
+		before();
+	return PASS(stream_query, ctx, s);
 }
 
 static int spy_stream_wait(void *ctx, cumoor_stream s, void *event)

@@ -24,11 +24,12 @@
 extern struct spy {
 	struct spied any; /* every operation */
 	OPERATIONS(SPIED)
-	atomic_bool drop_waits;		 /* stream_wait() does nothing */
-	atomic_bool no_virtual_memory;	 /* set before start() */
-	_Atomic size_t largest_register; /* larger ones fail, if not 0 */
-	atomic_uint refused_unmaps;	 /* that the real platform rejected */
-	atomic_int registrations, pages; /* made and not yet undone */
+	atomic_bool drop_waits;		    /* stream_wait() does nothing */
+	atomic_bool no_virtual_memory;	    /* set before start() */
+	_Atomic size_t largest_register;    /* larger ones fail, if not 0 */
+	atomic_uint refused_unmaps;	    /* that the real platform rejected */
+	atomic_int registrations, pages;    /* made and not yet undone */
+	void (*_Atomic before_query)(void); /* called once, as the next stream_query() begins */
 } spy;
 
 /* Call before start(). */
