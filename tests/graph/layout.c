@@ -5,6 +5,13 @@
 
 #define PAGE (2 * MIB)
 
+/* Under a larger limit, pages are so large that they would hide what these tests compare. */
+static void start_with_small_pages(void)
+{
+	start_with_limit("1G");
+	graph_start();
+}
+
 /* Returns its first task. */
 static struct painter *add_chain(const size_t *sizes, size_t count, uint32_t value)
 {
@@ -46,7 +53,7 @@ TEST_LOOP(a_chain_needs_only_its_largest_pair_of_neighbours, 3)
 					 { 10, 5, 6, 10, 1, 14 } };
 	size_t sizes[6], most = 0;
 
-	graph_start();
+	start_with_small_pages();
 	for (size_t i = 0; i < 6; i++) {
 		sizes[i] = mib[_i][i] * MIB;
 		if (i && sizes[i - 1] + sizes[i] > most)
@@ -63,7 +70,7 @@ TEST(a_pass_there_and_back_needs_no_more_than_unfrozen)
 	struct cumoor_buffer *saved[10], *gradient;
 	uint64_t seed = 1;
 
-	graph_start();
+	start_with_small_pages();
 	for (size_t i = 0; i < ARRAY_SIZE(saved); i++) {
 		struct cumoor_buffer *scratch = temporary((1 + random_next(&seed) % 6) * MIB);
 
@@ -84,21 +91,55 @@ TEST(a_pass_there_and_back_needs_no_more_than_unfrozen)
 	assert_frozen_peak_is_near();
 }
 
-/* Unfrozen, they too need memory side by side only while their work overlaps. */
-TEST(branches_that_overlap_need_no_more_than_unfrozen)
+/* Unfrozen, branches need memory side by side only while their work overlaps, as it does here. */
+static void run_all_at_once(void)
 {
-	static const size_t sizes[] = { 3 * MIB, 5 * MIB, 2 * MIB, 4 * MIB };
-	struct gate *gate;
-	cumoor_stream s;
+	cumoor_stream s = new_stream(true);
+	struct gate *gate = gate_close(s);
 
-	graph_start();
-	s = new_stream(true);
-	for (uint32_t i = 0; i < 4; i++)
-		add_chain(sizes, ARRAY_SIZE(sizes), 10 * i);
-	gate = gate_close(s);
 	OK(cumoor_graph_run(graph, dev, s));
 	gate_open(gate);
 	assert_intact(s);
+}
+
+/* Eight tasks that run at once have eight inputs and eight outputs. */
+TEST(branches_that_overlap_need_no_more_than_unfrozen)
+{
+	static const size_t sizes[] = { PAGE, PAGE, PAGE, PAGE };
+
+	start_with_small_pages();
+	for (uint32_t i = 0; i < 8; i++)
+		add_chain(sizes, ARRAY_SIZE(sizes), 10 * i);
+	run_all_at_once();
+	assert_frozen_peak_is_near();
+	ck_assert_uint_eq(stats().used_bytes, 16 * PAGE);
+}
+
+/* Each task makes a temporary from up to two earlier ones, most often from its branch's last. */
+static void add_random_branches(uint64_t seed)
+{
+	struct cumoor_buffer *made[40];
+	size_t branches = 1 + random_next(&seed) % 8;
+
+	for (size_t i = 0; i < ARRAY_SIZE(made); i++) {
+		made[i] = temporary((1 + random_next(&seed) % 8) * 256 * KIB);
+		if (i < branches)
+			ADD(dev, 1, 1, W(made[i]));
+		else if (random_next(&seed) % 4)
+			ADD(dev, 1, 1, R(made[i - branches]), W(made[i]));
+		else
+			ADD(dev, 1, 1, R(made[i - branches]), R(made[random_next(&seed) % i]),
+			    W(made[i]));
+	}
+}
+
+TEST_LOOP(random_branches_that_overlap_need_no_more_than_unfrozen, 6)
+{
+	uint64_t seed = configure_seed(1 + _i);
+
+	start_with_small_pages();
+	add_random_branches(seed);
+	run_all_at_once();
 	assert_frozen_peak_is_near();
 }
 

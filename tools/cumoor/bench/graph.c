@@ -185,6 +185,23 @@ static void measure_memory(struct bench *bench, struct trial *trial)
 	drop_graph(trial);
 }
 
+/* The kernels are long enough for all branches to overlap, unfrozen too. */
+static void measure_branch_memory(struct bench *bench, struct trial *trial)
+{
+	size_t size = 32 * MIB;
+
+	for (int i = 0; i < BRANCHES; i++)
+		add_chain(trial, 10, size, spin, 500000);
+	bench_section(bench, "branch_memory");
+	bench_result(bench, "live_mib", "live buffers in eight branches at once",
+		     2.0 * BRANCHES * (double)size / MIB, "MiB");
+	bench_result(bench, "reserved_mib", "the most that was reserved",
+		     peak_mib(bench, trial, false), "MiB");
+	bench_result(bench, "frozen_reserved_mib", "  and frozen", peak_mib(bench, trial, true),
+		     "MiB");
+	drop_graph(trial);
+}
+
 static int run(int argc, char **argv)
 {
 	struct trial trial = { 0 };
@@ -202,6 +219,7 @@ static int run(int argc, char **argv)
 	measure_branches(&bench, &trial, 10);
 	measure_branches(&bench, &trial, 50);
 	measure_memory(&bench, &trial);
+	measure_branch_memory(&bench, &trial);
 	check(cumoor_stream_destroy(bench.dev, trial.stream));
 	bench.size = bench.size ? bench.size : PRODUCT_LIMIT;
 	measure_matmul(&bench);
