@@ -171,6 +171,8 @@ TEST(a_child_can_open_a_model_whatever_the_other_threads_were_doing)
 {
 	pthread_t thread;
 
+	if (sanitized())
+		skip("under a sanitizer a fork waits until the other threads rest, and this one never does");
 	enter_scratch();
 	OK(save_version("m", 1, NULL));
 	OK(pthread_create(&thread, NULL, configure_again_and_again, NULL));
