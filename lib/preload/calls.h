@@ -192,7 +192,7 @@ struct nvml_memory_v2;
 #define LIFETIME_CALLS(X)                                                                          \
 	X(cuInit, (unsigned int flags), (flags), layer_note_init(original(flags)))                 \
 	X(cuDevicePrimaryCtxRetain, (CUcontext * context, CUdevice card), (context, card),         \
-	  WITH_ROOM(card, SOME_BYTES, original(context, card)))                                    \
+	  card_note_retained(WITH_ROOM(card, SOME_BYTES, original(context, card)), card))          \
 	X(cuCtxCreate_v2, (CUcontext * context, unsigned int flags, CUdevice card),                \
 	  (context, flags, card), CREATE_CONTEXT(original(context, flags, card)))                  \
 	X(cuCtxCreate_v3,                                                                          \

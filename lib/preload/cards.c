@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 struct card cards[MAX_CARDS];
-_Atomic int cards_borrowed;
+_Atomic int cards_active;
 
 static pthread_mutex_t borrowing = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic int cards_seen; /* one more than the highest with a primary context */
@@ -45,10 +45,17 @@ CUcontext card_primary(int card)
 	    driver.cuDevicePrimaryCtxRetain(&context, card))
 		return context;
 	driver.cuDevicePrimaryCtxRelease_v2(card);
-	cards[card].primary = context;
+	cards_active += !atomic_exchange(&cards[card].primary, context);
 	for (int seen = cards_seen; seen <= card; seen = cards_seen)
 		atomic_compare_exchange_weak(&cards_seen, &seen, card + 1);
 	return context;
+}
+
+CUresult card_note_retained(CUresult result, int card)
+{
+	if (!result && layer_mode == LAYER_POOL)
+		card_primary(card);
+	return result;
 }
 
 static bool has(int card, CUdevice_attribute attribute)
@@ -69,7 +76,6 @@ static void borrow(int index)
 	card->copies_directly =
 		has(index, CU_DEVICE_ATTRIBUTE_PAGEABLE_MEMORY_ACCESS_USES_HOST_PAGE_TABLES);
 	card->maps_host = has(index, CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM);
-	cards_borrowed++;
 	card->dev = dev;
 }
 
@@ -91,9 +97,8 @@ struct card *card_borrow_at(struct place place)
 void card_forget(int card)
 {
 	pthread_mutex_lock(&borrowing);
-	cards_borrowed -= cards[card].dev != NULL;
 	cards[card].dev = NULL;
-	cards[card].primary = NULL;
+	cards_active -= atomic_exchange(&cards[card].primary, NULL) != NULL;
 	cards[card].most_pooled = cards[card].pooled;
 	pthread_mutex_unlock(&borrowing);
 }

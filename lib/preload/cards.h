@@ -18,11 +18,13 @@ struct card {
 
 	_Atomic bool plain; /* its pool has no pages, so it serves no call of the driver's */
 	_Atomic bool has_peers;
+	_Atomic uint64_t
+		peers_asked; /* a bit for each card that the program has enabled as a peer */
 	_Atomic uint64_t pooled, most_pooled; /* bytes of pool blocks that the layer gave out */
 };
 
 extern struct card cards[MAX_CARDS];
-extern _Atomic int cards_borrowed;
+extern _Atomic int cards_active; /* how many have a `primary` */
 
 /* Where a call is made. */
 struct place {
@@ -37,6 +39,9 @@ bool place_of_context(CUcontext context, struct place *place);
 
 /* NULL if it is not active. This never creates one. */
 CUcontext card_primary(int card);
+
+/* After cuDevicePrimaryCtxRetain(), whose @result it returns. Only the pool needs to know. */
+CUresult card_note_retained(CUresult result, int card);
 
 /* NULL unless its primary context is active, and the library can work there. */
 struct card *card_borrow(int card);

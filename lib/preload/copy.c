@@ -122,19 +122,34 @@ static CUresult stage(CUdeviceptr dst, CUdeviceptr src, size_t size, struct plac
 	return err ? PASS : CUDA_SUCCESS;
 }
 
+/* Where device memory is mapped, which for an import need not be where it lies. */
+static bool place_of_memory(CUdeviceptr ptr, struct place *place, bool *on_pages)
+{
+	struct memory memory;
+	CUcontext context;
+	struct view view;
+
+	if (view_find(ptr, &view)) {
+		*on_pages = true;
+		return place_of_context(card_primary(view.card), place);
+	}
+	if (!describe(ptr, &memory) || memory.type != CU_MEMORYTYPE_DEVICE || memory.managed)
+		return false;
+	if (driver.cuPointerGetAttribute(&context, CU_POINTER_ATTRIBUTE_CONTEXT, ptr) || !context)
+		context = card_primary(memory.card);
+	return place_of_context(context, place);
+}
+
 /* The driver copies cuMemAlloc memory between any two cards, but pages only with the peer call. */
 static CUresult copy_between_cards(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s)
 {
-	struct memory to, from;
-	struct view view;
+	bool on_pages = false;
+	struct place to, from;
 
-	if (!describe(dst, &to) || !describe(src, &from) || to.type != CU_MEMORYTYPE_DEVICE ||
-	    from.type != CU_MEMORYTYPE_DEVICE || to.card == from.card || stream_is_capturing(s) ||
-	    (!view_find(dst, &view) && !view_find(src, &view)) || !card_primary(to.card) ||
-	    !card_primary(from.card))
+	if (!place_of_memory(dst, &to, &on_pages) || !place_of_memory(src, &from, &on_pages) ||
+	    !on_pages || to.card == from.card || stream_is_capturing(s))
 		return PASS;
-	return driver.cuMemcpyPeerAsync(dst, card_primary(to.card), src, card_primary(from.card),
-					size, s);
+	return driver.cuMemcpyPeerAsync(dst, to.context, src, from.context, size, s);
 }
 
 CUresult copy(CUdeviceptr dst, CUdeviceptr src, size_t size, enum ways ways, CUstream s)
@@ -145,7 +160,7 @@ CUresult copy(CUdeviceptr dst, CUdeviceptr src, size_t size, enum ways ways, CUs
 	    ((ways & INWARD && is_pageable(src, size) && is_on_card(dst, size, place.card)) ||
 	     (ways & OUTWARD && is_pageable(dst, size) && is_on_card(src, size, place.card))))
 		return is_worth_starting(size) ? stage(dst, src, size, place, s) : PASS;
-	if (layer_mode == LAYER_POOL && cards_borrowed > 1 && ways != INWARD && ways != OUTWARD)
+	if (layer_mode == LAYER_POOL && cards_active > 1 && ways != INWARD && ways != OUTWARD)
 		return copy_between_cards(dst, src, size, s);
 	return PASS;
 }

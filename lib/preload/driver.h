@@ -37,6 +37,7 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 	X(cuEventRecord)                  \
 	X(cuMemAddressFree)               \
 	X(cuMemAddressReserve)            \
+	X(cuMemExportToShareableHandle)   \
 	X(cuMemImportFromShareableHandle) \
 	X(cuMemPoolGetAttribute)          \
 	X(cuMemSetAccess)                 \

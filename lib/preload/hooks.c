@@ -25,51 +25,52 @@ static CUresult lookup_replace(CUresult result, const char *name, void **functio
 static _Thread_local bool in_library __attribute__((tls_model("initial-exec")));
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define DEFINE(library, is_gated, is_on, name, parameters, arguments, answer) \
-	CUresult hook_##name parameters, answer_##name parameters;            \
-	DEFINE_ENTRY("hook_" #name, "answer_" #name);                         \
-                                                                              \
-	__attribute__((used)) CUresult answer_##name parameters               \
-	{                                                                     \
-		CUresult(*original) parameters = library.name;                \
-		CUresult result;                                              \
-                                                                              \
-		if (is_gated)                                                 \
-			gate_enter();                                         \
-		result = (is_on) ? (answer) : PASS;                           \
-		if (result == PASS)                                           \
-			result = original arguments;                          \
-		if (is_gated)                                                 \
-			gate_leave();                                         \
-		return result;                                                \
-	}                                                                     \
-                                                                              \
-	static CUresult bypass_##name parameters                              \
-	{                                                                     \
-		bool was_in_library = in_library;                             \
-		CUresult result;                                              \
-                                                                              \
-		in_library = true;                                            \
-		gate_go_round();                                              \
-		result = hook_##name arguments;                               \
-		gate_leave();                                                 \
-		in_library = was_in_library;                                  \
-		return result;                                                \
-	}                                                                     \
-                                                                              \
-	exported CUresult export_##name parameters __asm__(#name);            \
-	CUresult export_##name parameters                                     \
-	{                                                                     \
-		static CUresult(*_Atomic destination) parameters;             \
-		CUresult(*callee) parameters = destination;                   \
-                                                                              \
-		if (!callee) {                                                \
-			callee = hook_destination(hook_named(#name));         \
-			destination = callee;                                 \
-		}                                                             \
-		if (!callee)                                                  \
-			callee = hook_namesake(hook_named(#name));            \
-		return callee ? callee arguments : CUDA_ERROR_NOT_FOUND;      \
+#define DEFINE(library, is_gated, is_on, name, parameters, arguments, answer)     \
+	CUresult hook_##name parameters, answer_##name parameters;                \
+	DEFINE_ENTRY("hook_" #name, "answer_" #name);                             \
+                                                                                  \
+	__attribute__((used)) CUresult answer_##name parameters                   \
+	{                                                                         \
+		CUresult(*original) parameters = library.name;                    \
+		CUresult result;                                                  \
+                                                                                  \
+		if (is_gated)                                                     \
+			gate_enter();                                             \
+		result = (is_on) ? (answer) : PASS;                               \
+		if (result == PASS)                                               \
+			result = (is_gated) ? WITH_FREED_ROOM(original arguments) \
+					    : original arguments;                 \
+		if (is_gated)                                                     \
+			gate_leave();                                             \
+		return result;                                                    \
+	}                                                                         \
+                                                                                  \
+	static CUresult bypass_##name parameters                                  \
+	{                                                                         \
+		bool was_in_library = in_library;                                 \
+		CUresult result;                                                  \
+                                                                                  \
+		in_library = true;                                                \
+		gate_go_round();                                                  \
+		result = hook_##name arguments;                                   \
+		gate_leave();                                                     \
+		in_library = was_in_library;                                      \
+		return result;                                                    \
+	}                                                                         \
+                                                                                  \
+	exported CUresult export_##name parameters __asm__(#name);                \
+	CUresult export_##name parameters                                         \
+	{                                                                         \
+		static CUresult(*_Atomic destination) parameters;                 \
+		CUresult(*callee) parameters = destination;                       \
+                                                                                  \
+		if (!callee) {                                                    \
+			callee = hook_destination(hook_named(#name));             \
+			destination = callee;                                     \
+		}                                                                 \
+		if (!callee)                                                      \
+			callee = hook_namesake(hook_named(#name));                \
+		return callee ? callee arguments : CUDA_ERROR_NOT_FOUND;          \
 	}
 /* NOLINTEND(bugprone-macro-parentheses) */
 

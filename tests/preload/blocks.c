@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* A block of the pool looks like an allocation of the driver's, in this process and through IPC. */
 
+#include <sys/resource.h>
+
 #include "preload/support/counts.h"
 #include "preload/support/processes.h"
 
@@ -146,6 +148,25 @@ TEST_LOOP(pages_that_others_may_have_seen_do_not_move, (MODES * EXPOSURES))
 	ck_assert_uint_eq(stats_on(0).pages_moved, exposure == UNEXPOSED ? 2 : 0);
 }
 
+/* A network card is given whole pages of the host's, and the block may be anywhere in one. */
+TEST_MODES(a_small_block_that_a_network_card_may_reach_stays)
+{
+	size_t page = sysconf(_SC_PAGESIZE);
+	CUdeviceptr before, ptr;
+	int fd;
+
+	need_standin("a real card may not offer such handles");
+	mode = _i;
+	begin(mode);
+	start();
+	before = get_block(512);
+	ptr = get_block(512);
+	put_block(before);
+	cuMemGetHandleForAddressRange(&fd, ptr / page * page, page,
+				      CU_MEM_RANGE_HANDLE_TYPE_DMA_BUF_FD, 0);
+	FAILS(-EBUSY, "network card", cumoor_suspend(dev, NULL, 0));
+}
+
 static uint64_t id_of(CUdeviceptr ptr)
 {
 	return attribute_of(ptr, CU_POINTER_ATTRIBUTE_BUFFER_ID);
@@ -232,6 +253,59 @@ TEST_MODES(a_block_is_shared_through_a_classic_handle)
 	assert_filled(ptr - KIB, 3, KIB);
 	assert_filled(ptr, 2, SIZE);
 	assert_filled(ptr + SIZE, 3, KIB);
+}
+
+#define ARENA (80 * MIB)
+
+static void read_arena(int link)
+{
+	CUipcMemHandle handle = receive(link);
+	CUdeviceptr ptr;
+
+	begin(LAYER_ON);
+	ptr = open_handle(handle);
+	assert_filled(ptr, 1, SIZE);
+	assert_filled(ptr + ARENA - KIB, 2, KIB);
+}
+
+/* As when a program takes most of the card in one piece, and MPI sends a part of that. */
+TEST(a_block_may_have_more_pages_than_its_process_has_descriptors)
+{
+	struct peer peer = peer_start(read_arena);
+	struct rlimit limit;
+	CUdeviceptr ptr;
+
+	begin_with_block(LAYER_POOL);
+	ptr = get_block(ARENA);
+	CU(cuMemsetD8_v2(ptr + ARENA - KIB, 2, KIB));
+	OK(getrlimit(RLIMIT_NOFILE, &limit));
+	limit.rlim_cur = count_descriptors() + 16;
+	OK(setrlimit(RLIMIT_NOFILE, &limit));
+	fill_and_send(peer.link, ptr, 1);
+	peer_finish(peer);
+}
+
+static void copy_on_other_card(int link)
+{
+	CUipcMemHandle handle = receive(link);
+	CUdeviceptr ptr;
+
+	begin(LAYER_POOL);
+	allocate(KIB);
+	enter_primary(1);
+	ptr = allocate(SIZE);
+	CU(cuMemcpyDtoD_v2(ptr, open_handle(handle), SIZE));
+	assert_filled(ptr, 1, SIZE);
+}
+
+TEST(a_block_is_copied_by_the_card_that_opened_its_handle)
+{
+	struct peer peer;
+
+	need_standin("it takes two cards");
+	peer = peer_start(copy_on_other_card);
+	fill_and_send(peer.link, begin_with_block(LAYER_POOL), 1);
+	peer_finish(peer);
 }
 
 TEST(the_drivers_own_handles_are_passed_on)

@@ -122,6 +122,25 @@ TEST_MODES(memory_that_is_freed_during_a_capture_keeps_its_users_safe)
 	assert_filled(ptr, 2, SIZE);
 }
 
+TEST_MODES(a_free_during_a_capture_needs_no_room_on_the_card)
+{
+	struct standin *card = need_standin("other suites use a real card at the same time");
+	CUdeviceptr ptr, rest;
+	struct stall *held;
+	CUstream captured;
+
+	begin(_i);
+	captured = create_stream(CU_STREAM_NON_BLOCKING);
+	ptr = allocate(SIZE);
+	CU(DRIVER(cuMemAlloc_v2)(&rest, STANDIN_CARD_BYTES - card->used_bytes[0]));
+	CU(cuStreamBeginCapture_v2(captured, CU_STREAM_CAPTURE_MODE_RELAXED));
+	held = stall_briefly(create_stream(CU_STREAM_NON_BLOCKING));
+	CU(cuMemFree_v2(ptr));
+	ck_assert(stall_is_over(held));
+	instantiate(captured);
+	ck_assert_uint_eq(card->pinned_bytes, 0);
+}
+
 TEST_MODES(an_allocation_that_the_capture_forbids_fails_as_in_the_driver)
 {
 	CUdeviceptr ptr;

@@ -184,6 +184,36 @@ TEST_MODES(without_a_limit_the_whole_card_can_be_had)
 	CU(cuMemCreate(&page, all, &prop, 0)); /* though the pool may have kept it */
 }
 
+/* A kernel's stacks, and a module, take memory that no allocation has asked for. */
+TEST_LOOP(a_launch_has_the_memory_that_was_freed_and_runs_once, (2 * MODES))
+{
+	struct standin *card = need_standin("other suites use a real card at the same time");
+	uint64_t value = 7, word;
+	void *arguments[] = { NULL, &value };
+	CUgraphExec graph;
+	CUdeviceptr ptr;
+	CUstream s;
+
+	begin(_i % MODES);
+	s = create_stream(CU_STREAM_DEFAULT);
+	ptr = allocate(KIB);
+	arguments[0] = &ptr;
+	CU(cuMemsetD8_v2(ptr, 0, KIB));
+	CU(cuStreamBeginCapture_v2(s, CU_STREAM_CAPTURE_MODE_GLOBAL));
+	CU(cuLaunchKernel(STANDIN_KERNEL, 1, 1, 1, 1, 1, 1, 0, s, arguments, NULL));
+	graph = instantiate(s);
+	for (int fits = 0; fits < 2; fits++) {
+		CU(cuMemFree_v2(allocate(3 * GIB)));
+		card->stack_bytes = fits ? 2 * GIB : STANDIN_CARD_BYTES;
+		GIVES(fits ? CUDA_SUCCESS : CUDA_ERROR_OUT_OF_MEMORY,
+		      _i / MODES ? cuGraphLaunch(graph, s)
+				 : cuLaunchKernel(STANDIN_KERNEL, 1, 1, 1, 1, 1, 1, 0, s, arguments,
+						  NULL));
+	}
+	CU(cuMemcpyDtoH_v2(&word, ptr, sizeof(word)));
+	ck_assert_uint_eq(word, standin_mix(0, value));
+}
+
 /* The context takes memory through no call. That is nobody's block, but it is not free either. */
 TEST_LOOP(what_contexts_take_is_not_hidden, (2 * MODES))
 {

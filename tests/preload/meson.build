@@ -38,6 +38,7 @@ endforeach
 test_programs += executable('preload-tests',
   'blocks.c',
   'captures.c',
+  'cards.c',
   'contexts.c',
   'copies.c',
   'counting.c',

@@ -203,6 +203,7 @@ CUresult graph_free(CUstream s, struct range *range);
 
 /* work/kernel.c */
 __typeof__(cuLaunchKernel) cuLaunchKernel_future;
+CUresult stacks_grow(CUcontext ctx);
 
 /* memory/copy.c */
 

@@ -90,6 +90,7 @@ static const struct {
 	CALL(cuMemFree_v2, 3020),
 	CALL(cuMemGetAddressRange_v2, 3020),
 	CALL(cuMemGetAllocationGranularity, 10020),
+	CALL(cuMemGetHandleForAddressRange, 11070),
 	CALL(cuMemGetInfo_v2, 3020),
 	CALL(cuMemHostAlloc, 2020),
 	CALL(cuMemHostGetDevicePointer_v2, 3020),

@@ -36,6 +36,7 @@ struct standin {
 	/* Set these. Work on memory that has gone sets the fault too, and a reset clears it. */
 	atomic_int fault; /* a CUresult that every call in a context then gives */
 	atomic_bool too_many_peers;
+	_Atomic uint64_t stack_bytes; /* that the next launch must take of its card */
 
 	/* Read these. They are this process's, also where CUMOOR_HOST_CARDS shares the cards. */
 	_Atomic uint64_t used_bytes[STANDIN_CARDS];

@@ -7,6 +7,7 @@
 
 #include "preload/contexts.h"
 #include "preload/count/caches.h"
+#include "preload/gate/gate.h"
 #include "preload/limit.h"
 
 static bool is_refusal(int err)
@@ -73,6 +74,14 @@ bool claim_from_pool(int card)
 	const struct card *borrowed = before ? card_borrow(card) : NULL;
 
 	return borrowed && !cumoor.trim(borrowed->dev, 0) && allowance_on(card).pool_bytes < before;
+}
+
+bool claim_for_driver(void)
+{
+	struct place place;
+
+	return layer_mode >= LAYER_ON && gate_is_outermost() && place_of_thread(&place) &&
+	       claim_from_pool(place.card);
 }
 
 /* No neighbour is to blame for a request that is larger than the card. */

@@ -54,6 +54,22 @@ void claim_name_neighbours(int card, uint64_t bytes);
 		claim_note(CUMOOR_CHARGE_DEVICE, made_);                                     \
 	})
 
+/* claim_from_pool() on the thread's card, unless the library may be holding its locks. */
+bool claim_for_driver(void);
+
+/*
+ * For any other @call behind the gate, which may take memory for a module or for kernels' stacks.
+ * Its first failure may have ruined a capture, so that is the one to report.
+ */
+#define WITH_FREED_ROOM(call)                                                            \
+	({                                                                               \
+		CUresult first_ = (call);                                                \
+                                                                                         \
+		if (first_ == CUDA_ERROR_OUT_OF_MEMORY && claim_for_driver() && !(call)) \
+			first_ = CUDA_SUCCESS;                                           \
+		first_;                                                                  \
+	})
+
 /* claim_room() for a new record, which goes with the thread's context. */
 CUresult claim_begin(enum record_kind record_kind, enum cumoor_charge_kind kind, const char *tag,
 		     uint64_t bytes, struct record **record);

@@ -55,6 +55,12 @@ static inline void gate_go_round(void)
 	gate_thread.depth++;
 }
 
+/* Whether the thread's call is the program's own, and is inside no other. */
+static inline bool gate_is_outermost(void)
+{
+	return gate_thread.depth == 1;
+}
+
 /* The program may have a way round the gate, so that must never close. @why is kept. */
 void gate_condemn(const char *why);
 

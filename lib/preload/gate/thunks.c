@@ -9,6 +9,7 @@
 
 #include <string.h>
 
+#include "preload/count/claim.h"
 #include "preload/entry.h"
 #include "preload/gate/gate.h"
 
@@ -25,18 +26,18 @@
 
 typedef CUresult (*any_call)(PARAMETERS);
 
-#define DEFINE_THUNK(name, original)                           \
-	CUresult name(PARAMETERS), pass_##name(PARAMETERS);    \
-	DEFINE_ENTRY(#name, "pass_" #name);                    \
-                                                               \
-	__attribute__((used)) CUresult pass_##name(PARAMETERS) \
-	{                                                      \
-		CUresult result;                               \
-                                                               \
-		gate_enter();                                  \
-		result = ((any_call)(original))(ARGUMENTS);    \
-		gate_leave();                                  \
-		return result;                                 \
+#define DEFINE_THUNK(name, original)                                         \
+	CUresult name(PARAMETERS), pass_##name(PARAMETERS);                  \
+	DEFINE_ENTRY(#name, "pass_" #name);                                  \
+                                                                             \
+	__attribute__((used)) CUresult pass_##name(PARAMETERS)               \
+	{                                                                    \
+		CUresult result;                                             \
+                                                                             \
+		gate_enter();                                                \
+		result = WITH_FREED_ROOM(((any_call)(original))(ARGUMENTS)); \
+		gate_leave();                                                \
+		return result;                                               \
 	}
 
 static CUresult not_found(PARAMETERS)

@@ -2,20 +2,24 @@
 /* Making handles, and the thread that answers those who open them. */
 
 #include <errno.h>
+#include <fcntl.h>
 #include <inttypes.h>
 #include <pthread.h>
 #include <signal.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 #include <unistd.h>
 
+#include "preload/cards.h"
 #include "preload/pool/ipc.h"
 #include "preload/pool/view.h"
 
 /* A client that has stopped holds up the others for no longer than this. */
 static const struct timeval patience = { .tv_sec = 10 };
+
+/* Descriptors that are on their way count against the same limit, for all of a user's processes. */
+static const int send_buffer = 4096;
 
 #define PAUSE_US 10000 /* while the process has no descriptor to spare */
 
@@ -56,29 +60,47 @@ static bool send_descriptor(int client, int fd)
 	return TEMP_FAILURE_RETRY(sendmsg(client, &message, MSG_NOSIGNAL)) == 1;
 }
 
+static CUresult export_page(char *start, int *fd)
+{
+	CUmemGenericAllocationHandle page;
+	CUresult result = driver.cuMemRetainAllocationHandle(&page, start);
+
+	if (result)
+		return result;
+	result = driver.cuMemExportToShareableHandle(fd, page,
+						     CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR, 0);
+	driver.cuMemRelease(page);
+	return result;
+}
+
+static bool send_page(int client, int card, char *start)
+{
+	bool sent;
+	int fd;
+
+	if (IN_CONTEXT(card_primary(card), RELAXED(export_page(start, &fd))))
+		return false;
+	fcntl(fd, F_SETFD, FD_CLOEXEC);
+	sent = send_descriptor(client, fd);
+	close(fd);
+	return sent;
+}
+
+/* One at a time, since a block may have more pages than a process may have descriptors. */
 static void send_pages(int client, const struct view *view)
 {
-	struct cumoor_device *dev = block_device(view->block);
 	struct cumoor_export layout;
 	struct ipc_answer answer;
 	bool sending;
-	int *fds;
 
-	if (cumoor.export(dev, view->block, &layout, NULL, 0) != -ERANGE)
+	if (cumoor.export(block_device(view->block), view->block, &layout, NULL, 0) != -ERANGE)
 		return;
-	fds = calloc(layout.pages, sizeof(*fds));
-	if (!fds || cumoor.export(dev, view->block, &layout, fds, layout.pages)) {
-		free(fds);
-		return;
-	}
 	answer = (struct ipc_answer){ layout.pages, layout.page_size,
 				      layout.offset + view->start - (uintptr_t)view->block };
 	sending = TEMP_FAILURE_RETRY(send(client, &answer, sizeof(answer), MSG_NOSIGNAL)) > 0;
-	for (size_t i = 0; i < layout.pages; i++) {
-		sending = sending && send_descriptor(client, fds[i]);
-		close(fds[i]);
-	}
-	free(fds);
+	for (size_t i = 0; sending && i < layout.pages; i++)
+		sending = send_page(client, view->card,
+				    (char *)view->block - layout.offset + i * layout.page_size);
 }
 
 static void answer_client(int client)
@@ -89,6 +111,7 @@ static void answer_client(int client)
 
 	setsockopt(client, SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof(patience));
 	setsockopt(client, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof(patience));
+	setsockopt(client, SOL_SOCKET, SO_SNDBUF, &send_buffer, sizeof(send_buffer));
 	if (ipc_peer_is_trusted(client) &&
 	    TEMP_FAILURE_RETRY(recv(client, &handle, sizeof(handle), 0)) == sizeof(handle) &&
 	    view_find(handle.start, &view) && view.start == handle.start &&

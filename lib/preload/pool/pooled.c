@@ -2,13 +2,14 @@
 #include "preload/pool/pooled.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 
 #include "preload/captures.h"
+#include "preload/pool/view.h"
 
 /* As the driver aligns its own. Textures need the first, and O_DIRECT the second. */
 #define DEVICE_ALIGN 512
 #define HOST_ALIGN (4 * KIB)
-#define POOL_ALIGN 256
 
 /* The pinned pools may register a larger region in pieces, which one copy cannot cross. */
 #define MAX_PINNED GIB
@@ -155,7 +156,7 @@ CUresult pooled_alloc_on(CUdeviceptr *ptr, size_t size, struct place place, CUme
 	uintptr_t start;
 
 	if (layer_mode != LAYER_POOL || !card_to_serve(place) ||
-	    driver.cuDeviceGetDefaultMemPool(&usual, place.card) || current != usual ||
+	    RELAXED(driver.cuDeviceGetDefaultMemPool(&usual, place.card)) || current != usual ||
 	    serve((struct record){ .kind = POOLED_ORDERED, .size = size, .card = place.card },
 		  DEVICE_ALIGN, s, &start))
 		return PASS;
@@ -183,7 +184,7 @@ CUresult pooled_alloc_pinned(void **ptr, size_t size, unsigned int flags)
 
 	if (layer_mode != LAYER_POOL || flags & ~PINNED_FLAGS || size > MAX_PINNED ||
 	    !place_of_thread(&place) || !(card = card_to_serve(place)) || !card->maps_host ||
-	    cards_borrowed > 1 || !pools_pin())
+	    cards_active > 1 || !pools_pin())
 		return PASS;
 	result = serve_for_all((struct record){ .kind = POOLED_PINNED,
 						.size = size,
@@ -193,6 +194,19 @@ CUresult pooled_alloc_pinned(void **ptr, size_t size, unsigned int flags)
 			       size < HOST_ALIGN ? DEVICE_ALIGN : HOST_ALIGN, card, &start);
 	if (!result)
 		*ptr = (void *)start;
+	return result;
+}
+
+static CUresult free_pinned_token(CUcontext context)
+{
+	void *token;
+	CUresult result = IN_CONTEXT(context, RELAXED(driver.cuMemHostAlloc(&token, 1, 0)));
+
+	if (result)
+		return result;
+	result = driver.cuMemFreeHost(token);
+	if (result)
+		RELAXED(driver.cuMemFreeHost(token));
 	return result;
 }
 
@@ -206,7 +220,7 @@ CUresult wait_as_free_does(CUcontext context)
 		return result;
 	result = IN_CONTEXT(context, RELAXED(driver.cuMemAlloc_v2(&token, 1)));
 	if (result)
-		return result;
+		return result == CUDA_ERROR_OUT_OF_MEMORY ? free_pinned_token(context) : result;
 	result = driver.cuMemFree_v2(token);
 	if (result)
 		RELAXED(driver.cuMemFree_v2(token));
@@ -240,8 +254,8 @@ CUresult pooled_free(struct record *record)
 	if (record->kind == POOLED_ORDERED)
 		return free_when_idle(record, CUMOOR_STREAM_ALL);
 	result = wait_as_free_does(record->context);
-	if (!result && (cards[record->card].has_peers ||
-			(record->kind == POOLED_PINNED && cards_borrowed > 1)))
+	if (!result &&
+	    (cards[record->card].has_peers || (record->kind == POOLED_PINNED && cards_active > 1)))
 		result = wait_for_other_cards(record->card);
 	return result ? result : free_when_idle(record, NULL);
 }
@@ -283,16 +297,26 @@ static CUresult grant(int owner, int peer)
 							  : CUDA_SUCCESS;
 }
 
-/* The driver's call covers cuMemAlloc memory, but not pages. */
+/*
+ * The driver's call covers cuMemAlloc memory, but not pages. The program's first may find that a
+ * grant, or the opening of a handle, has made it already.
+ */
 CUresult pooled_enable_peer(CUcontext owner, unsigned int flags)
 {
 	struct place theirs, ours;
+	CUresult result;
+	uint64_t bit;
 
 	if (layer_mode != LAYER_POOL || !place_of_thread(&ours))
 		return PASS;
-	return driver.cuCtxEnablePeerAccess(owner, flags)
-		       ?: place_of_context(owner, &theirs) ? grant(theirs.card, ours.card)
-							   : CUDA_SUCCESS;
+	result = driver.cuCtxEnablePeerAccess(owner, flags);
+	if ((result && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) ||
+	    !place_of_context(owner, &theirs))
+		return result;
+	bit = (uint64_t)1 << ours.card;
+	if (!(atomic_fetch_or(&cards[theirs.card].peers_asked, bit) & bit))
+		result = CUDA_SUCCESS;
+	return grant(theirs.card, ours.card) ?: result;
 }
 
 /* The card whose default pool it is, or -1. */
@@ -300,7 +324,7 @@ static int card_of_pool(CUmemoryPool pool)
 {
 	CUmemoryPool usual;
 
-	for (int i = 0; i < MAX_CARDS && !driver.cuDeviceGetDefaultMemPool(&usual, i); i++)
+	for (int i = 0; i < MAX_CARDS && !RELAXED(driver.cuDeviceGetDefaultMemPool(&usual, i)); i++)
 		if (usual == pool)
 			return i;
 	return -1;

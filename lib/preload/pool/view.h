@@ -5,6 +5,8 @@
 
 #include "preload/layer.h"
 
+#define POOL_ALIGN 256 /* of every block */
+
 struct view {
 	CUdeviceptr start;
 	size_t size;

@@ -106,3 +106,10 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *base, size_t *size, CUdeviceptr pt
 		*size = range->size;
 	return CUDA_SUCCESS;
 }
+
+/* There is no network card to give it to. */
+CUresult cuMemGetHandleForAddressRange(void *handle, CUdeviceptr ptr, size_t size,
+				       CUmemRangeHandleType type, unsigned long long flags)
+{
+	return CUDA_ERROR_NOT_SUPPORTED;
+}

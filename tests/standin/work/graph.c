@@ -146,6 +146,7 @@ CUresult cuGraphLaunch(CUgraphExec exec, CUstream s)
 		if (node->run == mark_allocated)
 			REQUIRE(exec->frees_on_launch || ((struct range *)node->object)->freed);
 	TRY(upload(exec));
+	TRY(stacks_grow(s->handle.ctx));
 	for (const struct work *node = exec->first; node; node = node->next)
 		if (node->run == mark_allocated || node->run == mark_freed)
 			node->run(node);

@@ -17,6 +17,19 @@ static void run_kernel(const struct work *work)
 	}
 }
 
+/* They last as long as the context. */
+CUresult stacks_grow(CUcontext ctx)
+{
+	struct handle *stacks;
+
+	if (!standin.stack_bytes)
+		return CUDA_SUCCESS;
+	TRY(card_charge(ctx->card, standin.stack_bytes));
+	stacks = handle_new(sizeof(*stacks), ctx);
+	stacks->bytes = atomic_exchange(&standin.stack_bytes, 0);
+	return CUDA_SUCCESS;
+}
+
 CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int grid_y,
 			unsigned int grid_z, unsigned int block_x, unsigned int block_y,
 			unsigned int block_z, unsigned int shared, CUstream s, void **arguments,
@@ -29,6 +42,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int g
 	ENTER();
 	TRY(stream_use(&s));
 	REQUIRE(threads && !shared && arguments && !extra);
+	TRY(stacks_grow(s->handle.ctx));
 	stream_submit(s, (struct work){ .run = run_kernel,
 					.dst = *(CUdeviceptr *)arguments[0],
 					.src = *(uint64_t *)arguments[1],
