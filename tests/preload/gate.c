@@ -347,7 +347,24 @@ static void move_to_new_block(struct worker *worker, bool ordered)
 	else
 		worker->ptr = allocate(size);
 	CU(cuMemcpyAsync(worker->ptr, old, WORDS * sizeof(uint64_t), worker->stream));
-	CU(cuMemFreeAsync(old, worker->stream));
+	if (ordered || rand_r(&worker->seed) % 2) {
+		CU(cuMemFreeAsync(old, worker->stream));
+		return;
+	}
+	CU(cuStreamSynchronize(worker->stream));
+	CU(cuMemFree_v2(old));
+}
+
+static void copy_through_pinned(struct worker *worker)
+{
+	size_t size = WORDS * sizeof(uint64_t);
+	void *pinned;
+
+	CU(cuMemHostAlloc(&pinned, size, 0));
+	CU(cuMemcpyDtoHAsync_v2(pinned, worker->ptr, size, worker->stream));
+	CU(cuMemsetD8Async(worker->ptr, 0, size, worker->stream));
+	CU(cuMemcpyHtoDAsync_v2(worker->ptr, pinned, size, worker->stream));
+	CU(cuMemFreeHost(pinned));
 }
 
 /* A capture would have the driver serve allocations, and be ruined by frees that wait. */
@@ -383,6 +400,11 @@ static void take_step(struct worker *worker)
 			ck_abort_msg("the bytes are wrong after step %u", worker->steps);
 		return;
 	case 3:
+		pthread_rwlock_rdlock(&capturing);
+		copy_through_pinned(worker);
+		pthread_rwlock_unlock(&capturing);
+		return;
+	case 4:
 		mix_by_graph(worker, value);
 		break;
 	default:
@@ -404,7 +426,9 @@ static void *work(void *data)
 TEST_LOOP(threads_that_are_suspended_at_random_get_the_same_bytes, 2)
 {
 	struct worker workers[THREADS] = { 0 };
-	unsigned int seed = _i;
+	unsigned int seed = configure_seed(_i);
+	time_t end = time(NULL) + soak_seconds();
+	uint64_t trimmed;
 
 	begin_with_block();
 	for (struct worker *worker = workers; worker < workers + THREADS; worker++) {
@@ -416,14 +440,18 @@ TEST_LOOP(threads_that_are_suspended_at_random_get_the_same_bytes, 2)
 	}
 	for (int i = 0; i < THREADS; i++)
 		OK(pthread_create(&workers[i].thread, NULL, work, &workers[i]));
-	for (int round = 0; round < affordable(25); round++) {
+	for (int round = 0; round < affordable(25) || time(NULL) < end; round++) {
 		const struct worker *watched = &workers[rand_r(&seed) % THREADS];
 
 		for (unsigned int until = watched->steps + 1 + rand_r(&seed) % 20;
 		     watched->steps < until;)
 			usleep(100);
 		suspend();
+		if (round % 4 == 3)
+			OK(cumoor_process_trim(getpid(), &trimmed));
 		resume();
+		if (round % 4 == 1)
+			OK(cumoor_process_trim(getpid(), &trimmed));
 	}
 	ending = true;
 	for (int i = 0; i < THREADS; i++)

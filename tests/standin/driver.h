@@ -36,6 +36,9 @@ static inline size_t round_up(size_t size, size_t unit)
 extern atomic_bool initialised;
 extern pthread_mutex_t lock;
 
+/* In each call that makes or queues something, before it has any effect. */
+CUresult failure_if_due(void);
+
 static inline void unlock(const int *unused)
 {
 	pthread_mutex_unlock(&lock);

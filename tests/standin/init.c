@@ -42,6 +42,15 @@ CUresult cuInit(unsigned int flags)
 	return CUDA_SUCCESS;
 }
 
+CUresult failure_if_due(void)
+{
+	if (!standin.calls_to_failure || --standin.calls_to_failure)
+		return CUDA_SUCCESS;
+	standin.calls_to_failure = standin.failure_lasts;
+	standin.failures++;
+	return standin.failure;
+}
+
 CUresult cuDriverGetVersion(int *version)
 {
 	*version = STANDIN_VERSION;

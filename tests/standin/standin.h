@@ -38,9 +38,15 @@ struct standin {
 	atomic_bool too_many_peers;
 	_Atomic uint64_t stack_bytes; /* that the next launch must take of its card */
 
+	/* Of the calls that make or queue something: the one that takes this to 0 gives `failure`.
+	 */
+	atomic_int calls_to_failure, failure;
+	atomic_bool failure_lasts; /* then the count stays at 1, and all later ones fail too */
+
 	/* Read these. They are this process's, also where CUMOOR_HOST_CARDS shares the cards. */
 	_Atomic uint64_t used_bytes[STANDIN_CARDS];
 	_Atomic uint64_t pinned_bytes;
+	atomic_uint failures;
 	atomic_uint stale_uses; /* of destroyed handles, which may crash the real driver */
 };
 

@@ -39,6 +39,14 @@ static int block_free(struct record *record, CUstream s)
 	return err;
 }
 
+/* Where nobody could try again. A free for all streams needs no event, which may be what failed. */
+static void block_drop(struct record *record, CUstream s)
+{
+	if (block_free(record, s))
+		block_free(record, CUMOOR_STREAM_ALL);
+	record->owner = NULL;
+}
+
 static uint64_t device_bytes(const struct record *record)
 {
 	return record->kind == POOLED_PINNED ? 0 : round_up(record->size, DEVICE_ALIGN);
@@ -48,7 +56,7 @@ static uint64_t device_bytes(const struct record *record)
 static void end_block(struct record *record)
 {
 	if (record->owner)
-		block_free(record, CUMOOR_STREAM_LEGACY);
+		block_drop(record, CUMOOR_STREAM_LEGACY);
 	cards[record->card].pooled -= device_bytes(record);
 }
 
@@ -98,7 +106,7 @@ static CUresult serve(struct record like, size_t align, CUstream s, uintptr_t *s
 			return CUDA_SUCCESS;
 	}
 	if (record->owner)
-		block_free(record, s);
+		block_drop(record, s);
 	record_free(record);
 	return PASS;
 }
@@ -123,7 +131,7 @@ static CUresult serve_for_all(struct record like, size_t align, const struct car
 	result = driver.cuStreamSynchronize(card->quiet);
 	record = result ? table_take(&addresses, *start, KIND(like.kind)) : NULL;
 	if (record) {
-		block_free(record, card->quiet);
+		block_drop(record, card->quiet);
 		record_free(record);
 	}
 	return result;
@@ -241,8 +249,9 @@ static CUresult wait_for_other_cards(int own)
 /* Once the process is exiting, or where its card has no context, the block just stays. */
 static CUresult free_when_idle(struct record *record, CUstream s)
 {
-	if (!card_borrow(record->card) || block_free(record, s ? s : cards[record->card].quiet))
-		record->owner = NULL;
+	if (card_borrow(record->card))
+		block_drop(record, s ? s : cards[record->card].quiet);
+	record->owner = NULL;
 	return CUDA_SUCCESS;
 }
 

@@ -10,6 +10,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *ptr, size_t size)
 	struct range range = { .kind = PLAIN, .size = size };
 
 	ENTER_CONTEXT();
+	TRY(failure_if_due());
 	REQUIRE(ptr && size);
 	TRY(capture_check_unsafe());
 	range.ctx = ctx;
@@ -38,6 +39,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *ptr, size_t size, unsigned int flags)
 	struct range range = { .kind = MANAGED, .size = size };
 
 	ENTER_CONTEXT();
+	TRY(failure_if_due());
 	REQUIRE(ptr && size);
 	TRY(capture_check_unsafe());
 	range.ctx = ctx;
@@ -93,6 +95,7 @@ static CUresult pin(CUcontext ctx, enum kind kind, void **ptr, size_t size)
 CUresult cuMemHostAlloc(void **ptr, size_t size, unsigned int flags)
 {
 	ENTER_CONTEXT();
+	TRY(failure_if_due());
 	REQUIRE(ptr && flags < 2 * CU_MEMHOSTALLOC_WRITECOMBINED);
 	*ptr = NULL;
 	return size ? pin(ctx, PINNED, ptr, size) : CUDA_SUCCESS;
@@ -121,6 +124,7 @@ CUresult cuMemHostRegister_v2(void *ptr, size_t size, unsigned int flags)
 	CUdeviceptr base = (CUdeviceptr)ptr;
 
 	ENTER_CONTEXT();
+	TRY(failure_if_due());
 	REQUIRE(ptr && size);
 	for (const struct range *range = ranges; range; range = range->next)
 		if (base - range->base < range->size || range->base - base < size)
@@ -174,6 +178,7 @@ static CUresult array_new(void **array, const CUDA_ARRAY3D_DESCRIPTOR *shape, un
 	size_t bytes = 0;
 
 	ENTER_CONTEXT();
+	TRY(failure_if_due());
 	REQUIRE(array && shape && shape->Width && levels);
 	TRY(capture_check_unsafe());
 	for (unsigned int i = 0; i < levels; i++)

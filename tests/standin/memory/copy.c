@@ -95,6 +95,7 @@ CUresult copy(CUdeviceptr dst, CUdeviceptr src, size_t size, CUstream s, bool sy
 	uintptr_t ends;
 
 	ENTER();
+	TRY(failure_if_due());
 	TRY(stream_use(&s));
 	if (!size)
 		return CUDA_SUCCESS;
@@ -188,6 +189,7 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr dst, CUcontext to, CUdeviceptr src, CUcon
 CUresult cuMemsetD8Async(CUdeviceptr dst, unsigned char value, size_t size, CUstream s)
 {
 	ENTER();
+	TRY(failure_if_due());
 	TRY(stream_use(&s));
 	REQUIRE(range_find(dst) && is_valid(dst, size, ANY_CARD));
 	stream_submit(s,

@@ -85,12 +85,14 @@ static CUresult allocate(CUdeviceptr *ptr, size_t size, CUmemoryPool pool, CUstr
 CUresult cuMemAllocAsync(CUdeviceptr *ptr, size_t size, CUstream s)
 {
 	ENTER();
+	TRY(failure_if_due());
 	return allocate(ptr, size, NULL, s);
 }
 
 CUresult cuMemAllocFromPoolAsync(CUdeviceptr *ptr, size_t size, CUmemoryPool pool, CUstream s)
 {
 	ENTER();
+	TRY(failure_if_due());
 	REQUIRE(pool);
 	TRY(handle_check(pool));
 	return allocate(ptr, size, pool, s);

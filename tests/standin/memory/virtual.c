@@ -23,6 +23,7 @@ CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
 			     unsigned long long flags)
 {
 	ENTER();
+	TRY(failure_if_due());
 	REQUIRE(size && size % GRANULE == 0 && alignment <= GRANULE);
 	*ptr = range_add((struct range){ .kind = RESERVED, .size = size })->base;
 	return CUDA_SUCCESS;
@@ -55,6 +56,7 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
 	int card = HOST;
 
 	ENTER();
+	TRY(failure_if_due());
 	REQUIRE(handle && prop && size && size % GRANULE == 0);
 	if (prop->location.type == CU_MEM_LOCATION_TYPE_DEVICE) {
 		card = prop->location.id;
@@ -78,6 +80,7 @@ CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void 
 	const struct range *range;
 
 	ENTER();
+	TRY(failure_if_due());
 	range = range_find((CUdeviceptr)ptr);
 	REQUIRE(range && range->kind == MAPPED);
 	range->backing->refs++;
@@ -91,6 +94,7 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
 	struct range range = { .kind = MAPPED, .base = ptr, .size = size };
 
 	ENTER();
+	TRY(failure_if_due());
 	range.backing = backing_of(handle);
 	REQUIRE(handle && ptr % GRANULE == 0 && !any_is_mapped(ptr, size));
 	REQUIRE(reservation_find(ptr) && reservation_find(ptr + size - 1));
@@ -119,6 +123,7 @@ static bool is_tiled(CUdeviceptr ptr, size_t size)
 CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *access, size_t count)
 {
 	ENTER();
+	TRY(failure_if_due());
 	REQUIRE(is_tiled(ptr, size));
 	for (size_t i = 0; i < count; i++) {
 		unsigned int bit;
@@ -154,6 +159,7 @@ CUresult cuMemExportToShareableHandle(void *fd, CUmemGenericAllocationHandle han
 	const struct backing *backing = backing_of(handle);
 
 	ENTER();
+	TRY(failure_if_due());
 	REQUIRE(handle && type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
 	fchmod(backing->fd, S_IRUSR | S_IWUSR | (backing->card - HOST));
 	*(int *)fd = fcntl(backing->fd, F_DUPFD_CLOEXEC, 0);
@@ -168,6 +174,7 @@ CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, vo
 	struct stat status;
 
 	ENTER();
+	TRY(failure_if_due());
 	REQUIRE(type == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR && !fstat(fd, &status));
 	card = (int)(status.st_mode & S_IRWXO) + HOST;
 	REQUIRE(!status.st_nlink && status.st_size && card < STANDIN_CARDS);

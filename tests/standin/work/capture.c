@@ -86,6 +86,7 @@ CUresult cuStreamBeginCapture_v2(CUstream s, CUstreamCaptureMode mode)
 	CUgraph capture;
 
 	ENTER();
+	TRY(failure_if_due());
 	TRY(stream_get(&s));
 	if (s == s->handle.ctx->legacy)
 		return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;

@@ -17,6 +17,7 @@ struct CUevent_st {
 CUresult cuEventCreate(CUevent *event, unsigned int flags)
 {
 	ENTER_CONTEXT();
+	TRY(failure_if_due());
 	*event = handle_new(sizeof(**event), ctx);
 	(*event)->timed = !(flags & CU_EVENT_DISABLE_TIMING);
 	return CUDA_SUCCESS;
@@ -54,6 +55,7 @@ static CUresult record(CUevent event, CUstream s)
 CUresult cuEventRecord(CUevent event, CUstream s)
 {
 	ENTER();
+	TRY(failure_if_due());
 	TRY(stream_use(&s));
 	return record(event, s);
 }
@@ -61,6 +63,7 @@ CUresult cuEventRecord(CUevent event, CUstream s)
 CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event)
 {
 	ENTER();
+	TRY(failure_if_due());
 	TRY(handle_check(ctx));
 	TRY(standin.fault);
 	TRY(capture_check_context(ctx));
@@ -118,6 +121,7 @@ CUresult cuEventElapsedTime(float *ms, CUevent from, CUevent to)
 CUresult cuStreamWaitEvent(CUstream s, CUevent event, unsigned int flags)
 {
 	ENTER();
+	TRY(failure_if_due());
 	TRY(stream_use(&s));
 	TRY(handle_check(event));
 	if (!event->stream)

@@ -130,6 +130,7 @@ CUresult cuGraphInstantiateWithFlags(CUgraphExec *exec, CUgraph graph, unsigned 
 CUresult cuGraphUpload(CUgraphExec exec, CUstream s)
 {
 	ENTER();
+	TRY(failure_if_due());
 	TRY(stream_use(&s));
 	TRY(handle_check(exec));
 	TRY(capture_ruin(s->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));
@@ -139,6 +140,7 @@ CUresult cuGraphUpload(CUgraphExec exec, CUstream s)
 CUresult cuGraphLaunch(CUgraphExec exec, CUstream s)
 {
 	ENTER();
+	TRY(failure_if_due());
 	TRY(stream_use(&s));
 	TRY(handle_check(exec));
 	TRY(capture_ruin(s->capture, CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED));

@@ -40,6 +40,7 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int g
 	if (function != STANDIN_KERNEL)
 		return CUDA_ERROR_INVALID_HANDLE;
 	ENTER();
+	TRY(failure_if_due());
 	TRY(stream_use(&s));
 	REQUIRE(threads && !shared && arguments && !extra);
 	TRY(stacks_grow(s->handle.ctx));

@@ -81,6 +81,7 @@ void stream_submit(CUstream s, struct work work)
 CUresult cuStreamCreate(CUstream *s, unsigned int flags)
 {
 	ENTER_CONTEXT();
+	TRY(failure_if_due());
 	*s = stream_new(ctx, !(flags & CU_STREAM_NON_BLOCKING));
 	return CUDA_SUCCESS;
 }
@@ -160,6 +161,7 @@ static void run_function(const struct work *work)
 CUresult cuLaunchHostFunc(CUstream s, CUhostFn function, void *data)
 {
 	ENTER();
+	TRY(failure_if_due());
 	TRY(stream_use(&s));
 	stream_submit(s,
 		      (struct work){ .run = run_function, .function = function, .object = data });
