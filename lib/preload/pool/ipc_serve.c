@@ -73,12 +73,15 @@ static CUresult export_page(char *start, int *fd)
 	return result;
 }
 
+/* Pages outlast their card's context. */
 static bool send_page(int client, int card, char *start)
 {
+	CUcontext context = card_primary(card);
 	bool sent;
 	int fd;
 
-	if (IN_CONTEXT(card_primary(card), RELAXED(export_page(start, &fd))))
+	if (context ? IN_CONTEXT(context, RELAXED(export_page(start, &fd)))
+		    : RELAXED(export_page(start, &fd)))
 		return false;
 	fcntl(fd, F_SETFD, FD_CLOEXEC);
 	sent = send_descriptor(client, fd);
