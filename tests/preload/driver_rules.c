@@ -87,6 +87,21 @@ TEST(a_free_waits_for_every_stream)
 	ck_assert(stall_is_over(held));
 }
 
+/* During a capture, that is how the layer waits. */
+TEST_LOOP(a_free_of_one_byte_waits_too_on_the_card_or_pinned, 2)
+{
+	struct stall *held;
+	CUdeviceptr ptr;
+	void *pinned;
+
+	begin(LAYER_OFF);
+	ptr = allocate(1);
+	CU(cuMemHostAlloc(&pinned, 1, 0));
+	held = stall_briefly(create_stream(CU_STREAM_NON_BLOCKING));
+	CU(_i ? cuMemFreeHost(pinned) : cuMemFree_v2(ptr));
+	ck_assert(stall_is_over(held));
+}
+
 TEST(an_event_of_the_context_covers_every_stream_and_ruins_captures)
 {
 	CUcontext ctx = begin(LAYER_OFF);
