@@ -113,11 +113,18 @@ int cumoor_stream_call(struct cumoor_device *dev, cumoor_stream s, void (*fn)(vo
 	return err ? err : device_call(dev, stream_call, s, fn, data);
 }
 
+/*
+ * On a busy card the driver may call a stream finished before the event that was last recorded on
+ * it. A function that waits for that event must run all the same.
+ */
 static int sync_one(struct cumoor_device *dev, cumoor_stream s)
 {
-	int err = device_refuse_capture(dev, s, "cumoor_sync");
+	int err = device_refuse_capture(dev, s, "cumoor_sync") ?: device_call(dev, stream_sync, s);
+	struct fence fence;
 
-	return err ? err : device_call(dev, stream_sync, s);
+	if (err || !dev->gc || !dev->gc->deferred)
+		return err;
+	return fence_record(dev, s, &fence) ?: fence_wait(fence);
 }
 
 static int sync_all(struct cumoor_device *dev)

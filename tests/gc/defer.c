@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT
 #include "rig/kernel.h"
+#include "rig/spy.h"
 
 static char ran[8];
 
@@ -31,6 +32,20 @@ TEST(deferred_functions_run_in_order_once_their_stream_is_there)
 	OK(cumoor_sync(dev, s));
 	OK(cumoor_poll(dev));
 	ck_assert_str_eq(ran, "cab");
+}
+
+TEST_LOOP(a_sync_runs_them_though_their_event_lags_behind_the_stream, 2)
+{
+	cumoor_stream s;
+
+	spy_install();
+	start();
+	s = new_stream(_i);
+	spy.event_query.error = -EAGAIN;
+	spy.event_query.fail_always = true;
+	OK(cumoor_defer(dev, s, note, "a"));
+	OK(cumoor_sync(dev, s));
+	ck_assert_str_eq(ran, "a");
 }
 
 TEST(a_warm_allocation_runs_them_too)
