@@ -100,6 +100,9 @@ TEST_LOOP(the_names_go_at_once_and_the_blocks_at_the_latest_with_the_process, 4)
 	ck_assert_uint_eq(count_files("f/{*,.cumoor*}"), 1 + _i % 2);
 	ck_assert_uint_gt(used(), 2 * SIZE);
 	kill_and_wait(child);
+	/* The kernel may release a process's mappings a moment after it has reported its end. */
+	for (int ms = 0; ms < 10000 && used() >= SIZE + MIB; ms++)
+		usleep(1000);
 	ck_assert_uint_lt(used(), SIZE + MIB);
 }
 

@@ -2,6 +2,7 @@
 """safetensors and torch.load() onto the GPU: the same with cumoor's reads as without."""
 
 import contextlib
+import gc
 import inspect
 import io
 import os
@@ -482,6 +483,7 @@ def scene_a_model_that_is_moved_comes_from_its_file_unless_it_has_changed():
     def refuse_a_buffer(model):
         model.model.embed_tokens.register_buffer("absent", torch.empty(1, device="meta"))
 
+    gc.collect()  # write_on_the_way() leaves its model in a cycle
     with pytest.raises(NotImplementedError) as caught:
         moved(refuse_a_buffer)()
     assert caught.tb and pool_used() == head  # only what had moved by then

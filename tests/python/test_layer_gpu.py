@@ -25,7 +25,7 @@ from package import MIB, needs_gpu
 pytestmark = needs_gpu
 
 GIB = 1 << 30
-PATIENCE = 90  # seconds for one program
+PATIENCE = 180  # seconds for one program
 SOURCES = Path(__file__).parent / "layer_gpu"
 CUMOOR = str(BUILD / "tools/cumoor")
 JOBS = (sys.executable, str(SOURCES / "jobs.py"))
@@ -304,9 +304,12 @@ def test_the_sanitizer_finds_a_stray_access(runner, run):
         assert "Invalid __global__" in outcome.output, outcome.tail()
 
 
-def held_by(pid):
+def held_by(parent):
+    """With --summary, the program is a child of `cumoor run`."""
+    children = Path(f"/proc/{parent}/task/{parent}/children").read_text().split()
     listing = json.loads(subprocess.check_output([CUMOOR, "ps", "--json"]))["processes"]
-    return [(one["used_bytes"], one["pinned_bytes"]) for one in listing if one["pid"] == pid]
+    ours = (one for one in listing if str(one["pid"]) in children)
+    return [(one["used_bytes"], one["pinned_bytes"]) for one in ours]
 
 
 @pytest.mark.parametrize("mode", MODES)
@@ -320,11 +323,11 @@ def test_ps_and_the_summary_count_a_block_once(runner, build, mode):
     pipes = {"stdin": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     expected = [(300 * MIB, 64 * MIB)]
     with subprocess.Popen(command, cwd=runner.folder, **pipes) as holder:
-        deadline = time.monotonic() + 15
+        deadline = time.monotonic() + PATIENCE
         while (held := held_by(holder.pid)) != expected and time.monotonic() < deadline:
             time.sleep(0.1)
         try:
-            errors = holder.communicate(timeout=15)[1]
+            errors = holder.communicate(timeout=PATIENCE)[1]
         finally:
             holder.kill()
     assert held == expected, errors

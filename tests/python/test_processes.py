@@ -294,6 +294,7 @@ def test_what_nvml_cannot_tell_is_unknown_and_never_a_number(cumoor, spawn, nvml
 
 def test_ps_and_top_show_cards_limits_and_enough_of_each_command(cumoor, spawn):
     env = {"CUMOOR_HOST_PCI": "0000:2c:00.0", "CUMOOR_HOST_MEMORY": "40G"}
+    env["CUMOOR_PLATFORM"] = "host"
     free, _ = spawn(HOLDER, "--lr", "1\n\x1b[2J", **env)
     limited, _ = spawn(HOLDER, "--lr", "2", CUMOOR_DEVICE_LIMIT="8G", **env)
     while not all(listed(cumoor)[pid]["used_bytes"] == 12 * MIB for pid in (free, limited)):

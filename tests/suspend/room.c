@@ -138,6 +138,7 @@ TEST(it_pins_only_staging_and_a_resume_gives_the_hosts_memory_back)
 {
 	size_t before, pinned;
 
+	configure("CUMOOR_IO_THREADS", "1"); /* or the suspend might be the first to need a slot */
 	start_with_limit("128M");
 	for (int i = 0; i < 4; i++)
 		filled_new(NULL, SIZE);
