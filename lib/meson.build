@@ -80,9 +80,12 @@ if wheel
 endif
 cumoor = cumoor_shared
 
-install_headers('include/cumoor.h')
+# Fortran's module files suit only the compiler that made them, so the module comes as source.
+install_headers('include/cumoor.h', 'include/cumoor.hpp', 'include/cumoor.F90')
+install_subdir('include/cumoor', install_dir: get_option('includedir'), exclude_files: '.clang-format')
 import('pkgconfig').generate(
   name: 'cumoor',
   description: 'GPU memory from disk to device',
   libraries: ['-L${libdir}', '-lcumoor'],
+  variables: ['fortran_source=${includedir}/cumoor.F90'],
 )

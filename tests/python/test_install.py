@@ -68,14 +68,36 @@ def need(program):
         pytest.skip(f"{program} is not installed")
 
 
-def test_c_and_cuda_programs_build_with_cmake(prefix, tmp_path):
+@pytest.mark.parametrize(
+    "compiler, command",
+    [
+        ("c++", 'c++ -std=c++17 "$0.cpp"'),
+        (
+            "gfortran",
+            'gfortran $(pkg-config --define-prefix --variable=fortran_source cumoor) "$0.f90"',
+        ),
+    ],
+    ids=["cxx", "fortran"],
+)
+def test_cxx_and_fortran_build_with_pkg_config(prefix, tmp_path, monkeypatch, compiler, command):
+    need(compiler)
+    monkeypatch.chdir(tmp_path)
+    script = f"{command} $(pkg-config --define-prefix --cflags --libs cumoor) && ./a.out"
+    env = {"PKG_CONFIG_PATH": f"{prefix}/lib/pkgconfig", "LD_LIBRARY_PATH": f"{prefix}/lib"}
+    source = ROOT / "tests/consumer/round-trip"
+    assert output("sh", "-c", script, source, CUMOOR_PLATFORM="host", **env) == "moored\n"
+
+
+def test_programs_in_each_language_build_with_cmake(prefix, tmp_path):
     need("cmake")
     source, built = shutil.copytree(ROOT / "tests/consumer", tmp_path / "source"), tmp_path / "b"
     nvcc = shutil.which("nvcc")
     cuda = [f"-DCMAKE_CUDA_COMPILER={nvcc}", "-DCMAKE_CUDA_ARCHITECTURES=80"] if nvcc else []
-    output("cmake", "-S", source, "-B", built, f"-DCMAKE_PREFIX_PATH={prefix}", *cuda)
+    fortran = ["-DCMAKE_Fortran_COMPILER=gfortran"] if shutil.which("gfortran") else []
+    output("cmake", "-S", source, "-B", built, f"-DCMAKE_PREFIX_PATH={prefix}", *cuda, *fortran)
     output("cmake", "--build", built)
-    assert output(built / "from-c", CUMOOR_PLATFORM="host") == "moored\n"
+    for language in ["c", "cxx", "fortran"] if fortran else ["c", "cxx"]:
+        assert output(built / f"from-{language}", CUMOOR_PLATFORM="host") == "moored\n"
     need("nvcc")
     assert f"{prefix}/lib/libcumoor.so" in output("ldd", built / "from-cuda")
 
