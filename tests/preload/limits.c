@@ -214,6 +214,17 @@ TEST_LOOP(a_launch_has_the_memory_that_was_freed_and_runs_once, (2 * MODES))
 	ck_assert_uint_eq(word, standin_mix(0, value));
 }
 
+TEST_MODES(managed_memory_has_the_room_that_was_freed)
+{
+	struct standin *card = need_standin("other suites use a real card at the same time");
+	CUdeviceptr ptr;
+
+	begin(_i);
+	CU(cuMemFree_v2(allocate(3 * GIB)));
+	CU(cuMemAllocManaged(&ptr, 2 * GIB, CU_MEM_ATTACH_GLOBAL));
+	ck_assert_uint_ge(STANDIN_CARD_BYTES - card->used_bytes[0], 2 * GIB);
+}
+
 /* The context takes memory through no call. That is nobody's block, but it is not free either. */
 TEST_LOOP(what_contexts_take_is_not_hidden, (2 * MODES))
 {

@@ -52,14 +52,26 @@ CUresult linear_alloc_pitched(CUdeviceptr *ptr, size_t *pitch, size_t width, siz
 	return finish(record, result, ptr, result ? 0 : *pitch * height);
 }
 
+/* On a full card no call would fail. The pages would only keep pushing each other out. */
+static void make_room_for_managed(int card, size_t size)
+{
+	size_t available, total;
+
+	if (pooled_idle_bytes(card) && !RELAXED(driver.cuMemGetInfo_v2(&available, &total)) &&
+	    size > available)
+		claim_from_pool(card);
+}
+
 CUresult linear_alloc_managed(CUdeviceptr *ptr, size_t size, unsigned int flags)
 {
 	struct record *record;
 	CUresult result = claim_begin(DRIVER_DEVICE, CUMOOR_CHARGE_MANAGED, "cuMemAllocManaged",
 				      size, &record);
 
-	return result ? result
-		      : finish(record, driver.cuMemAllocManaged(ptr, size, flags), ptr, size);
+	if (result)
+		return result;
+	make_room_for_managed(record->card, size);
+	return finish(record, driver.cuMemAllocManaged(ptr, size, flags), ptr, size);
 }
 
 CUresult linear_free(CUdeviceptr ptr)
