@@ -24,12 +24,13 @@ try {
 	thrust::sequence(cumoor::par(s), numbers.begin(), numbers.end(), count, -1);
 	thrust::sort(cumoor::par(s), numbers.begin(), numbers.end());
 	cumoor::with_scratch(dev, s, [&](void *scratch, size_t &bytes) {
-		return cub::DeviceReduce::Sum(scratch, bytes, numbers.begin(), sum.data(), count, s);
+		return cub::DeviceReduce::Sum(scratch, bytes, numbers.begin(), sum.data(), count,
+					      s);
 	});
 	cumoor::copy(dev, &total, sum.data(), 1, s);
 
-	std::cout << numbers.front() << " to " << numbers.back() << " add up to " << total << ", with "
-		  << dev.stats().allocations << " blocks from the pool\n";
+	std::cout << numbers.front() << " to " << numbers.back() << " add up to " << total
+		  << ", with " << dev.stats().allocations << " blocks from the pool\n";
 } catch (const std::exception &e) {
 	std::cerr << e.what() << '\n';
 	return 1;

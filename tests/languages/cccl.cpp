@@ -8,6 +8,7 @@
 
 #include <cstdio>
 #include <cumoor/thrust.hpp>
+#include <thrust/sort.h>
 
 using cuda::mr::device_accessible;
 using cuda::mr::host_accessible;
@@ -56,12 +57,30 @@ static bool vectors_come_from_the_pool(cumoor::device dev)
 	return false;
 }
 
+static bool temporaries_come_from_the_pool(cumoor::device dev)
+{
+	cumoor::device_vector<char> letters(100);
+	uint64_t before = dev.stats().allocations;
+#ifdef __CUDACC__
+	cumoor::stream s(dev);
+	auto policy = cumoor::par_nosync(s);
+#else
+	auto policy = thrust::device(
+		cumoor::detail::temporary_allocator{ cumoor::device_resource(dev), nullptr });
+#endif
+
+	letters[0] = 'a';
+	thrust::stable_sort(policy, letters.begin(), letters.end());
+	dev.sync(CUMOOR_STREAM_ALL);
+	return letters[99] == 'a' && dev.stats().allocations > before;
+}
+
 int main()
 {
 	cumoor::device dev = cumoor::current_device();
 
 	if (!serves_through_a_reference(dev) || !vectors_come_from_the_pool(dev) ||
-	    dev.stats().blocks)
+	    !temporaries_come_from_the_pool(dev) || dev.stats().blocks)
 		return 1;
 	std::puts("all passed");
 }

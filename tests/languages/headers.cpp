@@ -6,7 +6,6 @@
 #include <cumoor.hpp>
 #include <fcntl.h>
 #include <numeric>
-#include <thread>
 #include <unistd.h>
 
 #define EXPECT(condition) expect(condition, #condition, __LINE__)
@@ -38,6 +37,8 @@ static_assert(std::is_convertible_v<cumoor::out_of_memory *, std::bad_alloc *>);
 static_assert(std::is_convertible_v<cumoor::out_of_memory *, std::exception *>);
 static_assert(std::is_nothrow_copy_constructible_v<cumoor::out_of_memory>);
 
+static_assert(std::string_view(cumoor::dtype<int16_t>) == "I16");
+
 static void expect(bool condition, const char *what, int line)
 {
 	if (!condition) {
@@ -62,22 +63,21 @@ static floats fetch(device dev, const cumoor::device_array<float> &array)
 	return values;
 }
 
-/* It holds up a stream until it is opened. */
-struct gate {
-	std::atomic<bool> open{ false }, passed{ false };
+/* It holds up a stream for a while. Tests stay right however short that turns out to be. */
+struct busy_stream {
+	device dev;
+	cumoor::stream s{ dev };
+	std::atomic<bool> passed{ false };
 
-	gate(device dev, cumoor_stream s)
-	{
-		cumoor::check(cumoor_stream_call(dev.get(), s, hold, this));
-	}
+	explicit busy_stream(device on) : dev(on) {}
+	~busy_stream() { cumoor_sync(dev.get(), s); }
+
+	void begin() { cumoor::check(cumoor_stream_call(dev.get(), s, hold, this)); }
 
 	static void hold(void *data)
 	{
-		gate *self = static_cast<gate *>(data);
-
-		while (!self->open)
-			usleep(100);
-		self->passed = true;
+		usleep(50000);
+		static_cast<busy_stream *>(data)->passed = true;
 	}
 };
 
@@ -147,58 +147,40 @@ static void resources_align(device dev)
 	THROWS(cumoor::out_of_memory, ENOMEM, "more than any", pool.allocate_sync(SIZE_MAX, 512));
 }
 
-static void memory_is_not_reused_under_a_busy_stream(device dev)
+static void pinned_memory_waits_for_every_stream(device dev)
 {
-	constexpr size_t size = 1 << 20;
-	cumoor::device_resource pool(dev);
-	cumoor::pinned_array<char> pinned(dev, size), spare(dev, size);
-	cumoor::stream s(dev);
-	void *first = pool.allocate_sync(size), *second;
-	const char *pinned_block = pinned.data();
+	cumoor::pinned_array<char> pinned(dev, 1 << 20);
+	const char *block = pinned.data();
+	busy_stream busy(dev);
 
-	spare = {};
-	dev.sync(CUMOOR_STREAM_ALL);
-
-	gate busy(dev, s);
-	std::thread opener([&] {
-		usleep(50000);
-		busy.open = true;
-	});
-
+	busy.begin();
 	pinned = {};
-	pool.deallocate_sync(first, size);
-	pinned = cumoor::pinned_array<char>(dev, size);
-	EXPECT(pinned.data() != pinned_block || busy.passed);
-	second = pool.allocate_sync(size);
-	EXPECT(second != first || busy.passed);
-	pool.deallocate(s, second, size);
-	opener.join();
-	dev.sync(s);
+	pinned = cumoor::pinned_array<char>(dev, 1 << 20);
+	EXPECT(pinned.data() != block || busy.passed);
 }
 
-/* At the limit the only room is a block that a busy stream has freed. */
+/* At the limit, the only room is a block that a busy stream may still be using. */
 static void a_synchronous_block_is_ready(device dev)
 {
 	constexpr size_t size = 32 << 20;
 	uint64_t limit = dev.stats().limit_bytes;
 	cumoor::device_resource pool(dev);
-	cumoor::stream s(dev);
 
 	cumoor::check(cumoor_trim(dev.get(), 0));
 	cumoor::check(cumoor_limit_set(dev.get(), size));
+	for (bool on_its_stream : { true, false }) {
+		void *block = pool.allocate_sync(size);
+		busy_stream busy(dev);
 
-	void *block = pool.allocate(s, size);
-	gate busy(dev, s);
-	std::thread opener([&] {
-		usleep(50000);
-		busy.open = true;
-	});
-
-	pool.deallocate(s, block, size);
-	block = pool.allocate_sync(size);
-	EXPECT(busy.passed);
-	pool.deallocate_sync(block, size);
-	opener.join();
+		busy.begin();
+		if (on_its_stream)
+			pool.deallocate(busy.s, block, size);
+		else
+			pool.deallocate_sync(block, size);
+		block = pool.allocate_sync(size);
+		EXPECT(busy.passed);
+		pool.deallocate_sync(block, size);
+	}
 	cumoor::check(cumoor_limit_set(dev.get(), limit));
 }
 
@@ -346,6 +328,7 @@ static void ranks_save_slices(device dev)
 {
 	floats left = { -1, 0, 1, -1, -1, 3, 4, -1 }, few(5);
 	cumoor::buffer<float> right(2);
+	int negative = -1;
 	cumoor::save_options options;
 
 	{
@@ -369,6 +352,7 @@ static void ranks_save_slices(device dev)
 	EXPECT(fetch(dev, cumoor::model("cxx").load<float>(dev, "w")) == counting(6));
 	REFUSED(EINVAL, "index 5, but its memory has 5",
 		cumoor::model("cxx").load(dev, { { "w", few, { 2, 3 } } }));
+	REFUSED(EINVAL, "past any memory", cumoor::slice("w", few, { negative, 3 }).get());
 	REFUSED(EINVAL, "its start has 1", cumoor::slice("w", few, { 2, 3 }).box({ 0 }, { 1, 1 }));
 }
 
@@ -379,7 +363,7 @@ try {
 	for (auto test :
 	     { arrays_own_their_blocks, files_are_read_and_written,
 	       resources_align<cumoor::device_resource>, resources_align<cumoor::pinned_resource>,
-	       memory_is_not_reused_under_a_busy_stream, a_synchronous_block_is_ready,
+	       pinned_memory_waits_for_every_stream, a_synchronous_block_is_ready,
 	       scratch_is_never_null, buffers_are_released_with_their_scope, tasks_may_throw,
 	       a_freeze_passes_an_exception_on, checkpoints_come_back, ranks_save_slices }) {
 		test(dev);

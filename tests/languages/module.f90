@@ -159,7 +159,7 @@ contains
     call expect(same(back, wanted), 'sections are copied as they are assigned')
 
     ! While its pages are away, a copy that the compiler made of the section would crash.
-    call expect(suspend(dev%handle, c_null_ptr, 0) == 0, 'it suspends')
+    call expect(suspend(dev%handle, c_null_ptr, 0_c_int) == 0, 'it suspends')
     call cumoor_copy(dev, back(1, :), u(1, :), stat=stat, errmsg=why)
     call refused(EBUSY, 'suspended')
     call cumoor_save(dev, 'away', [cumoor_slice('u', u(1:6:2, :))], stat=stat, errmsg=why)

@@ -38,7 +38,7 @@ def run(*command, status=0, **options):
 
 
 def test_the_cxx_headers():
-    run("g++", *CXX, "-pthread", TESTS / "headers.cpp", *LINK)
+    run("g++", *CXX, TESTS / "headers.cpp", *LINK)
     assert run("./a.out") == "all passed\n"
     stored = load_file("cxx.safetensors")
     np.testing.assert_array_equal(stored["w"], np.arange(6, dtype="f4").reshape(2, 3), strict=True)
@@ -53,7 +53,7 @@ def test_the_cxx_example_goes_on_from_its_checkpoint():
 
 def test_the_resources_serve_cuda_mr_and_thrust():
     if ON_GPU:
-        run("nvcc", "-std=c++17", f"-I{INCLUDE}", "-xcu", TESTS / "cccl.cpp", *LINK)
+        run("nvcc", "-std=c++17", f"-I{INCLUDE}", "-x", "cu", TESTS / "cccl.cpp", *LINK)
     else:
         include = Path(os.environ.get("CUDA_HOME") or "/usr/local/cuda") / "include"
         if not [*include.glob("thrust"), *include.glob("cccl/thrust")]:
@@ -100,6 +100,11 @@ def test_the_fortran_module(fortran):
     assert stored.keys() == wanted.keys()
     for name, array in wanted.items():
         np.testing.assert_array_equal(stored[name], array, strict=True)
+
+
+def test_the_fortran_module_compiles_with_wider_default_kinds():
+    wider = ["-fdefault-integer-8", "-fdefault-real-8"]
+    assert run(*FORTRAN, *wider, "-fsyntax-only", INCLUDE / "cumoor.F90") == ""
 
 
 def test_the_fortran_example_goes_on_from_its_checkpoint(fortran):

@@ -80,9 +80,9 @@ public:
 	{
 		const cumoor_tensor &stored = tensor_of(name, dtype<T>);
 		device_array<T> array(dev, stored.bytes / sizeof(T), s);
+		std::vector<uint64_t> shape(stored.shape, stored.shape + stored.dims);
 
-		load(dev, { slice(name, array, extents(stored.shape, stored.shape + stored.dims)) },
-		     s);
+		load(dev, { slice(name, array, shape) }, s);
 		return array;
 	}
 

@@ -221,8 +221,8 @@ contains
       if (rank < 0 .or. rank >= ranks) &
         call fail(status, CUMOOR_EINVAL, 'rank= must be from 0 to one less than ranks=')
       c_stamp = transfer(trim(stamp)//c_null_char, [c_null_char])
-      options%rank = rank
-      options%ranks = ranks
+      options%rank = int(rank, c_int)
+      options%ranks = int(ranks, c_int)
       options%stamp = c_loc(c_stamp)
     else if (present(rank) .or. present(ranks) .or. present(stamp)) then
       call fail(status, CUMOOR_EINVAL, 'give rank=, ranks= and stamp= together')

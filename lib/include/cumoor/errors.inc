@@ -53,13 +53,13 @@ contains
 
   subroutine fail_with_c_text(status, errno, prefix, text)
     type(outcome), intent(inout) :: status
-    integer, intent(in) :: errno
+    integer(c_int), intent(in) :: errno
     character(*), intent(in) :: prefix
     type(c_ptr), intent(in) :: text
     character(kind=c_char), pointer :: letters(:)
 
     call c_f_pointer(text, letters, [c_strlen(text)])
-    call fail(status, errno, prefix//transfer(letters, repeat(' ', size(letters))))
+    call fail(status, int(errno), prefix//transfer(letters, repeat(' ', size(letters))))
   end subroutine
 
   subroutine report(status, stat, errmsg)

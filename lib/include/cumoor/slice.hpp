@@ -21,12 +21,11 @@ constexpr const char *integer_dtype()
 {
 	static_assert(std::is_integral_v<T> && sizeof(T) <= 8,
 		      "safetensors has no name for this type: specialise cumoor::dtype");
-	if (std::is_signed_v<T>)
-		return sizeof(T) == 1	? "I8"
-		       : sizeof(T) == 2 ? "I16"
-		       : sizeof(T) == 4 ? "I32"
-					: "I64";
-	return sizeof(T) == 1 ? "U8" : sizeof(T) == 2 ? "U16" : sizeof(T) == 4 ? "U32" : "U64";
+	constexpr const char *names[][2] = {
+		{ "U8", "I8" }, { "U16", "I16" }, { "U32", "I32" }, { "U64", "I64" }
+	};
+
+	return names[sizeof(T) == 8 ? 3 : sizeof(T) / 2][std::is_signed_v<T>];
 }
 
 } // namespace detail
@@ -44,7 +43,15 @@ template <> inline constexpr const char *dtype<std::complex<double>> = "C128";
 // clang-format on
 
 /* A number for each dimension. Neighbours in memory differ in the last. */
-using extents = std::vector<uint64_t>;
+struct extents : std::vector<uint64_t> {
+	extents(std::vector<uint64_t> numbers) : vector(std::move(numbers)) {}
+
+	/* Braces would refuse to turn an int into a vector's uint64_t. */
+	template <class... N, class = std::enable_if_t<(std::is_integral_v<N> && ...)>>
+	extents(N... numbers) : vector{ static_cast<uint64_t>(numbers)... }
+	{
+	}
+};
 
 /* It owns none of the memory. Until box() says otherwise it is the whole array, dense. */
 class slice
