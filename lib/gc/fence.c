@@ -32,9 +32,13 @@ int fence_after(struct cumoor_device *dev, cumoor_stream s, struct fence *fence)
 	if (s != CUMOOR_STREAM_ALL)
 		return fence_record(dev, s, fence);
 	err = device_fence_check(dev) ?: gc_get(dev, &gc);
-	if (!err)
-		*fence = device_fence(gc);
-	return err;
+	if (err)
+		return err;
+	/* Issued, so that it gets its event before a capture rules that out. */
+	spin_lock(&gc->all->lock);
+	*fence = (struct fence){ gc->all, timeline_issue(gc->all) };
+	spin_unlock(&gc->all->lock);
+	return 0;
 }
 
 static int poll_own_timeline(struct fence fence, struct fence *end)

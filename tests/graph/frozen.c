@@ -380,6 +380,24 @@ TEST(what_is_written_as_a_capture_begins_can_be_read_during_it)
 	assert_intact(older);
 }
 
+TEST(so_can_what_was_wrapped_behind_every_stream)
+{
+	struct cumoor_pool *pool;
+	cumoor_stream origin, reader;
+	void *block;
+
+	graph_start();
+	origin = new_stream(false);
+	reader = new_stream(false);
+	paint(block = alloc(SIZE, origin), SIZE, 1, origin);
+	OK(cumoor_buffer_wrap(dev, block, SIZE, CUMOOR_STREAM_ALL, &input));
+	OK(cumoor_pool_create(dev, 0, &pool));
+	OK(cumoor_capture_begin(dev, origin, pool));
+	read_buffer(dev, input, 1, reader);
+	OK(cumoor_capture_end(dev, origin));
+	assert_intact(reader);
+}
+
 TEST(it_is_refused_while_suspended_and_right_afterwards)
 {
 	build(by_scratch);
