@@ -4,7 +4,8 @@
 #include "checkpoint/checkpoint.h"
 #include "rig/kernel.h"
 
-#define UNIT (3 * MIB)
+#define UNIT (512 * KIB)
+#define LARGE_UNIT (3 * MIB)
 
 static struct cumoor_request *save_later(const char *path, const struct checkpoint *checkpoint,
 					 uint64_t shard_bytes)
@@ -90,7 +91,7 @@ TEST_LOOP(what_exceeds_the_pinned_limit_is_streamed, 12)
 	capture_log();
 	if (_i & 1)
 		start();
-	checkpoint = checkpoint_new(1, UNIT);
+	checkpoint = checkpoint_new(1, LARGE_UNIT);
 	request = save_later("m", checkpoint, _i & 2 ? 7 * MIB : 0);
 	ck_assert(_i / 4 == 2 || count_files("{.,m}/{m,*.json,.cumoor*/*/[0-9]}"));
 	spoil(checkpoint, true);
@@ -168,7 +169,7 @@ static void save_and_exit(void)
 
 static void save_from_the_host_and_exit(void)
 {
-	never_ended = save_later("m", checkpoint_new(2, UNIT), 0);
+	never_ended = save_later("m", checkpoint_new(2, LARGE_UNIT), 0);
 }
 
 TEST_LOOP(exit_finishes_it, 2)
@@ -204,7 +205,7 @@ TEST(exit_gives_up_on_a_stream_that_hangs)
 
 TEST(a_forked_child_neither_waits_for_it_nor_harms_it)
 {
-	struct cumoor_request *request = save_later("m", checkpoint_new(1, 4 * UNIT), 0);
+	struct cumoor_request *request = save_later("m", checkpoint_new(1, LARGE_UNIT), 0);
 	pid_t child = fork();
 	int status;
 

@@ -10,7 +10,8 @@
 #include "rig/heap.h"
 #include "rig/spy.h"
 
-#define UNIT (150 * KIB)
+/* Four of these are a transfer for the workers, and two are one for the caller. */
+#define UNIT (66 * KIB)
 
 enum form {
 	ONE_FILE,
@@ -205,7 +206,7 @@ TEST(a_commit_that_failed_can_be_repeated)
 
 TEST_LOOP(a_disk_that_is_really_full_leaves_the_previous_checkpoint, 4)
 {
-	mount_small("f", "size=2m");
+	mount_small("f", "size=1m");
 	capture_log();
 	start();
 	OK(save(checkpoint_new(1, UNIT), _i));

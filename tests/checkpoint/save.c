@@ -5,6 +5,7 @@
 #include <sys/wait.h>
 
 #include "checkpoint/checkpoint.h"
+#include "rig/heap.h"
 #include "rig/spy.h"
 
 /* Turns 2 and 3 are sharded, and the odd ones have no device. */
@@ -16,9 +17,9 @@ TEST_LOOP(what_is_saved_can_be_opened, 4)
 	configure("CUMOOR_HOST_SEED", "1");
 	if (_i % 2 == 0)
 		start();
-	checkpoint = checkpoint_new(1, 3 * MIB);
+	checkpoint = checkpoint_new(1, MIB);
 	OK(cumoor_save(dev, _i < 2 ? "m" : "a/b/m", checkpoint->entries, TENSORS,
-		       _i < 2 ? NULL : OPTIONS(.shard_bytes = 7 * MIB), NULL));
+		       _i < 2 ? NULL : OPTIONS(.shard_bytes = 5 * MIB / 2), NULL));
 	ck_assert_uint_eq(version_at(_i < 2 ? "m" : "a/b/m"), 1);
 	ck_assert_uint_eq(count_files("a/b/m/model-0000[123]-of-00003.cumoor-*.safetensors"),
 			  _i < 2 ? 0 : 3);
@@ -129,6 +130,8 @@ TEST(a_save_needs_little_host_memory)
 	long before;
 	void *block;
 
+	if (sanitized())
+		skip("a sanitizer's own memory would be measured too");
 	start();
 	block = alloc(64 * MIB, NULL);
 	OK(PLATFORM(fill, block, 1, 64 * MIB, NULL));

@@ -6,7 +6,7 @@
 #include "rig/files.h"
 #include "rig/spy.h"
 
-#define FILE_SIZE (24 * MIB + 123)
+#define FILE_SIZE (11 * MIB + 123)
 
 static const char *const engines[][2] = {
 	{ "auto", "auto" },
@@ -235,7 +235,7 @@ TEST(bad_reads_are_refused)
 	block = alloc(MIB, NULL);
 	OK(pipe(pipe_ends));
 	OK(cumoor_read(dev, NULL, 0, -1, 0, NULL));
-	FAILS(-ENODATA, "data-0: the read ends at byte 25,165,948 but the file has 25,165,947",
+	FAILS(-ENODATA, "data-0: the read ends at byte 11,534,460 but the file has 11,534,459",
 	      cumoor_read(dev, block, 2, fd, FILE_SIZE - 1, NULL));
 	FAILS(-EINVAL, "beyond any file", cumoor_read(dev, block, 2, fd, UINT64_MAX, NULL));
 	FAILS(-EBADF, "not open", cumoor_read(dev, block, 1, 999, 0, NULL));

@@ -10,7 +10,7 @@
 #include "rig/kernel.h"
 #include "rig/spy.h"
 
-#define SIZE (10 * MIB + 123)
+#define SIZE (6 * MIB + 123)
 
 static const char *const engines[][2] = {
 	{ "auto", "auto" },
