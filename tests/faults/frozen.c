@@ -78,8 +78,4 @@ static void check(int err)
 	cumoor_buffer_unref(result);
 }
 
-/* It makes no file calls, which are every third way. */
-TEST_LOOP(a_freeze_is_right_or_can_be_repeated, 3 * 2)
-{
-	sweep(&(struct scene){ set_up, build, attempt, check }, _i + _i / 2);
-}
+SWEEP_WITHOUT_FILES(a_freeze_is_right_or_can_be_repeated, set_up, build, attempt, check)

@@ -13,6 +13,7 @@ static bool built;
 
 static void set_up(void)
 {
+	leave_out_cgroups();
 	start_with_limit("2M");
 	bytes = random_bytes(SIZE, 1);
 	expected = random_bytes(SIZE, 1);

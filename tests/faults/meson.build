@@ -1,9 +1,12 @@
 test_sources += files(
   'backward.c',
+  'cached.c',
   'frozen.c',
   'graph.c',
   'load.c',
+  'moves.c',
   'read.c',
+  'recall.c',
   'ring.c',
   'save.c',
   'slices.c',

@@ -57,3 +57,33 @@ static void check(int err)
 
 SWEEP(a_save_is_whole_or_leaves_the_previous_checkpoint, set_up, before, save_now, check)
 SWEEP(so_is_one_in_the_background, set_up, before, save_in_background, check)
+
+/* It is large enough to be freed on another thread. Being a hole, it takes no time to write. */
+static void before_large(void)
+{
+	write_text("m", "");
+	OK(truncate("m", 16 * MIB));
+}
+
+static int save_over_large(void)
+{
+	static const uint64_t size = 3;
+
+	return cumoor_save(NULL, "m", &(struct cumoor_entry){ "a", "U8", &size, 1, "abc" }, 1, NULL,
+			   NULL);
+}
+
+static void check_large(int err)
+{
+	struct stat st;
+
+	HOLDS(!stat("m", &st) && (err || st.st_size < (off_t)MIB));
+	while (count_threads("cumoor-delete"))
+		usleep(100);
+	HOLDS(!strstr(read_text("/proc/self/maps"), "/m (deleted)"));
+}
+
+TEST_LOOP(a_large_file_that_is_replaced_is_let_go, 2)
+{
+	sweep(&(struct scene){ set_up, before_large, save_over_large, check_large }, 2 * _i);
+}

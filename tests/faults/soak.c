@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT
-/* Loads, saves, spills and graphs at once, on threads and streams that come and go. */
+/* Every kind of work at once, on threads and streams that come and go. */
 
 #include <sys/stat.h>
 #include <time.h>
@@ -10,8 +10,10 @@
 #include "rig/spy.h"
 
 #define SIZE (700 * KIB)
-#define BUFFERS 24
-#define LEAST_ROUNDS 8 /* in each part of the run */
+#define SMALL (40 * KIB)
+#define LIMIT (14 * MIB)
+#define BUFFERS 28
+#define LEAST_ROUNDS 4 /* in each part of the run */
 #define PARTS 10
 #define MANY_STREAMS 100
 #define REST_US 100000 /* between the rounds of a long soak */
@@ -118,7 +120,115 @@ static void run(cumoor_stream s)
 	cumoor_buffer_unref(result);
 }
 
-static void (*const jobs[])(cumoor_stream s) = { load, save, spill, run };
+/* Two ranks save the halves of an array's rows, and a column of both comes back. */
+static void save_slices(cumoor_stream s)
+{
+	static const uint64_t shape[] = { 2, SMALL }, row[] = { 1, SMALL }, column[] = { 2, 1 };
+	uint64_t start[] = { 0, 0 }, at = round_number % SMALL;
+	struct cumoor_slice slice = { "z", "U8", shape, 2, start, row, .ptr = alloc(SMALL, s) };
+	struct cumoor_model *model;
+	char stamp[16];
+
+	snprintf(stamp, sizeof(stamp), "%u", round_number);
+	for (unsigned int rank = 0; rank < 2; rank++) {
+		start[0] = rank;
+		OK(cumoor_copy(dev, slice.ptr, bytes + rank, SMALL, s));
+		OK(cumoor_save_slices(dev, "slices", &slice, 1,
+				      OPTIONS(.rank = rank, .ranks = 2, .stamp = stamp), s));
+	}
+	OK(cumoor_save_commit("slices", stamp, 2));
+	OK(cumoor_model_open("slices", &model));
+	slice.start = (uint64_t[]){ 0, at };
+	slice.count = column;
+	OK(cumoor_load_slices(dev, model, &slice, 1, NULL, NULL, s));
+	ck_assert(!cumoor_model_tensor(model, 0)->unchecked);
+	cumoor_model_close(model);
+	assert_holds(slice.ptr, bytes + at, 2, s);
+	release(slice.ptr, s);
+}
+
+/* A stream of buffers takes turns in one slot, each on a stream that has not written it. */
+static void move(cumoor_stream s)
+{
+	struct cumoor_buffer *buffers[3];
+	cumoor_stream writer = new_stream(true);
+
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++) {
+		buffers[i] = new_buffer(SMALL);
+		OK(cumoor_copy(dev, acquire(dev, buffers[i], CUMOOR_OVERWRITE, writer), bytes + i,
+			       SMALL, writer));
+		let_go(dev, buffers[i], CUMOOR_OVERWRITE, writer);
+		OK(cumoor_buffer_expect(buffers[i], 1 + i));
+		if (i)
+			OK(cumoor_evict(dev, buffers[i]));
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++) {
+		OK(i ? cumoor_prefetch_over(dev, buffers[i], buffers[i - 1])
+		     : cumoor_prefetch_after(dev, buffers[i], s));
+		assert_holds(acquire(dev, buffers[i], CUMOOR_READ, s), bytes + i, SMALL, s);
+		let_go(dev, buffers[i], CUMOOR_READ, s);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(buffers); i++)
+		cumoor_buffer_unref(buffers[i]);
+	OK(cumoor_stream_destroy(dev, writer));
+}
+
+/* As a framework does beside other allocators. Its blocks are large enough to have places. */
+static void cache_and_charge(cumoor_stream s)
+{
+	struct cumoor_charge *charge;
+
+	OK(cumoor_place_set(round_number % 2 ? "given" : NULL));
+	for (size_t i = 0; i < 2; i++) {
+		void *block = alloc(MIB, s);
+
+		OK(cumoor_copy(dev, block, bytes + i, SMALL, s));
+		assert_holds(block, bytes + i, SMALL, s);
+		OK(i ? cumoor_free(dev, block, CUMOOR_STREAM_ALL) : cumoor_free_cached(dev, block));
+	}
+	OK(cumoor_charge_create(CUMOOR_CHARGE_DEVICE, 0, "theirs", SMALL, &charge));
+	OK(cumoor_charge_set(charge, SMALL, SMALL));
+	cumoor_charge_destroy(charge);
+	OK(cumoor_trim(dev, LIMIT / 2));
+}
+
+static void suspend(cumoor_stream s)
+{
+	void *block;
+	int err;
+
+	OK(cumoor_tag_set("asleep"));
+	block = alloc(2 * MIB, s);
+	OK(cumoor_tag_set(NULL));
+	OK(cumoor_copy(dev, block, bytes, SMALL, s));
+	/* Another thread may be freezing its graph. */
+	while ((err = cumoor_suspend(dev, "asleep", 0)) == -EBUSY)
+		usleep(1000);
+	OK(err);
+	OK(cumoor_resume(dev, "asleep", UINT64_MAX));
+	assert_holds(block, bytes, SMALL, s);
+	release(block, s);
+}
+
+static void (*const jobs[])(cumoor_stream s) = {
+	load, save, spill, run, save_slices, move, cache_and_charge, suspend
+};
+
+/* With no gate, nothing else may be at work meanwhile. */
+static void recall(void)
+{
+	void *filler, *block;
+	uint64_t moved;
+
+	filler = alloc(LIMIT - 2 * MIB, NULL);
+	block = alloc(2 * MIB, NULL);
+	OK(cumoor_copy(dev, block, bytes, SMALL, NULL));
+	release(filler, NULL);
+	OK(cumoor_overflow_recall(dev, &moved));
+	ck_assert(moved);
+	assert_holds(block, bytes, SMALL, NULL);
+	release(block, NULL);
+}
 
 /* Each job has each kind of stream in turn: unattached, attached, and the thread's own. */
 static void *work(void *data)
@@ -143,6 +253,8 @@ static void run_rounds(unsigned int seconds)
 			OK(pthread_create(&threads[job], NULL, work, (void *)job));
 		for (size_t job = 0; job < ARRAY_SIZE(jobs); job++)
 			OK(pthread_join(threads[job], NULL));
+		if (round_number % LEAST_ROUNDS == 0)
+			recall();
 		usleep(seconds ? REST_US : 0);
 	}
 }
@@ -187,7 +299,8 @@ TEST(threads_descriptors_and_memory_stay_flat)
 	configure("CUMOOR_PINNED_LIMIT", "8M");
 	configure("CUMOOR_IO_THREADS", "2");
 	capture_log();
-	start_with_limit("8M");
+	configure("CUMOOR_OVERFLOW", "8M");
+	start_with_limit("14M");
 	bytes = random_bytes(SIZE + BUFFERS, 1);
 	write_safetensors("model.safetensors",
 			  "{'a':{'dtype':'U8','shape':[716800],'data_offsets':[0,716800]}}", bytes,

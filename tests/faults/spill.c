@@ -4,23 +4,14 @@
 #include "faults/sweep.h"
 #include "rig/buffers.h"
 
-#define SIZE (680 * KIB)
-#define COUNT 7
+#define SIZE (260 * KIB) /* too large to be copied without the workers */
+#define COUNT 8
 
 static struct cumoor_buffer *buffers[COUNT];
 static unsigned char *bytes, *found;
+static void *ballast, *pinned_ballast;
 static size_t written;
 static struct cumoor_access held; /* acquired, until its release succeeds */
-
-/*
- * Whenever the pinned pool is full, its message reads the limit of every cgroup above this process.
- * Those same calls would be most of the turns, and the other scenes fail them already.
- */
-static void leave_out_cgroups(void)
-{
-	write_text("root/proc/meminfo", "MemTotal: 16777216 kB\n");
-	configure("CUMOOR_SYSROOT", "root");
-}
 
 static void set_up(void)
 {
@@ -29,6 +20,18 @@ static void set_up(void)
 	start_with_limit("2M");
 	bytes = random_bytes(SIZE + COUNT, 1);
 	found = random_bytes(SIZE, 2);
+}
+
+/*
+ * Nothing touches it, so it is cheaper than larger buffers. It leaves room for two on the device,
+ * and for two beside the staging slots, which need the pinned pool to be one region.
+ */
+static void add_ballast(void)
+{
+	ballast = alloc(2 * MIB - 2 * SIZE, NULL);
+	OK(cumoor_pinned_alloc_near(dev, 4 * MIB, &pinned_ballast));
+	OK(cumoor_pinned_free(pinned_ballast));
+	OK(cumoor_pinned_alloc_near(dev, MIB, &pinned_ballast));
 }
 
 static int let_go_of_held(void)
@@ -70,6 +73,8 @@ static void check(int err)
 	if (err)
 		return;
 	HOLDS(moved(dev, CUMOOR_DEVICE_TO_FILE) + moved(NULL, CUMOOR_HOST_TO_FILE));
+	release(ballast, NULL);
+	OK(cumoor_pinned_free(pinned_ballast));
 	for (written = COUNT; written; buffers[written] = NULL) {
 		written--;
 		HOLDS(buffer_is(buffers[written], bytes + written));
@@ -77,4 +82,4 @@ static void check(int err)
 	}
 }
 
-SWEEP(a_spill_loses_no_buffer, set_up, NULL, attempt, check)
+SWEEP(a_spill_loses_no_buffer, set_up, add_ballast, attempt, check)

@@ -51,6 +51,12 @@ bool buffer_is(struct cumoor_buffer *buffer, const void *bytes)
 	return same;
 }
 
+void leave_out_cgroups(void)
+{
+	write_text("root/proc/meminfo", "MemTotal: 16777216 kB\n");
+	configure("CUMOOR_SYSROOT", "root");
+}
+
 /* The spill file stays open, and so do rings, memfds, the module, and whatever a driver opens. */
 static bool should_be_closed(const char *path)
 {

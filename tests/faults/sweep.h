@@ -20,7 +20,21 @@ struct scene {
 		sweep(&(struct scene){ __VA_ARGS__ }, _i); \
 	}
 
+/* For work that makes no file calls, which are every third way. */
+#define SWEEP_WITHOUT_FILES(name, ...)                              \
+	TEST_LOOP(name, 3 * 2)                                      \
+	{                                                           \
+		sweep(&(struct scene){ __VA_ARGS__ }, _i + _i / 2); \
+	}
+
 void sweep(const struct scene *scene, int way);
+
+/*
+ * Within set_up(). To learn how much memory there is, the library reads the limit of every cgroup
+ * above this process. Those same calls would be most of the turns, and load.c fails them already.
+ * This hides the rest of /proc too, which a save needs.
+ */
+void leave_out_cgroups(void);
 
 /* Within attempt(): return if the call fails. */
 #define TRY(call)                    \
