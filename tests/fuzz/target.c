@@ -27,18 +27,27 @@ static void remove_folder(void)
 	nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS);
 }
 
-const char *put_file(const char *name, const void *bytes, size_t size)
+const char *own_folder(void)
 {
-	static char path[2 * sizeof(folder)];
-	int fd;
-
 	if (!*folder) {
 		const char *tmp = getenv("TMPDIR");
 
 		snprintf(folder, sizeof(folder), "%s/cumoor-fuzz-XXXXXX", tmp ? tmp : "/dev/shm");
 		REQUIRE(mkdtemp(folder) && !atexit(remove_folder));
 	}
-	snprintf(path, sizeof(path), "%s/%s", folder, name);
+	return folder;
+}
+
+const char *put_file(const char *name, const void *bytes, size_t size)
+{
+	static char path[2 * sizeof(folder)];
+	int fd;
+
+	for (const char *slash = strchr(name, '/'); slash; slash = strchr(slash + 1, '/')) {
+		snprintf(path, sizeof(path), "%s/%.*s", own_folder(), (int)(slash - name), name);
+		mkdir(path, 0700);
+	}
+	snprintf(path, sizeof(path), "%s/%s", own_folder(), name);
 	fd = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
 	REQUIRE(fd >= 0 && write(fd, bytes, size) == (ssize_t)size);
 	/* Opening a file that has only just been written waits for the clock. */

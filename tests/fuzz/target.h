@@ -12,7 +12,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 #define REQUIRE(condition) ((condition) ? (void)0 : broken(#condition, __FILE__, __LINE__))
 __attribute__((noreturn)) void broken(const char *condition, const char *file, int line);
 
-/* Write a file into a folder of the process's own. The path is good until the next call. */
+/* It is removed at exit. */
+const char *own_folder(void);
+
+/* Write a file into that, with the folders on the way. The path is good until the next call. */
 const char *put_file(const char *name, const void *bytes, size_t size);
 
 /* The model at @path must be refused with a message that names it, or else be sound. */
