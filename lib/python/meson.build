@@ -14,7 +14,7 @@ install_data('hook/sitecustomize.py', 'hook/_cumoor_hook.py',
 
 if wheel
   install_subdir('cumoor', install_dir: site_dir)
-  install_data('../include/cumoor.h', install_dir: package_dir / 'include')
+  install_subdir('../include', install_dir: package_dir, exclude_files: 'cumoor/.clang-format')
   # A wheel takes each source file only once, hence the copy.
   hook = configure_file(input: 'hook/_cumoor_hook.py', output: '@PLAINNAME@', copy: true)
   install_data('hook/cumoor.pth', hook, install_dir: site_dir)

@@ -71,7 +71,9 @@ def test_one_wheel_has_everything_for_every_python(wheel):
     assert "-py3-none-linux_" in wheel.name
     names = {name.partition("/purelib/")[2] for name in zipfile.ZipFile(wheel).namelist()}
     files = run("git", "ls-files", "-co", "--exclude-standard", "cumoor", cwd=ROOT / "lib/python")
-    assert {*files.split(), "cumoor/include/cumoor.h", "cumoor/py.typed"} <= names
+    assert {*files.split(), "cumoor/py.typed"} <= names
+    headers = (ROOT / "lib").glob("include/**/[!.]*.*")
+    assert {f"cumoor/{path.relative_to(ROOT / 'lib')}" for path in headers} <= names
 
 
 def test_it_needs_no_library_but_the_c_library(top, installed):

@@ -90,7 +90,7 @@ if _numbers(loaded_version) < _numbers(VERSION):
 
 
 def include_dir() -> Path:
-    """The folder that holds cumoor.h."""
+    """The folder that holds cumoor.h, cumoor.hpp and cumoor.F90."""
     return _PACKAGE / "include"
 
 
