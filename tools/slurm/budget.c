@@ -1,21 +1,22 @@
 // SPDX-License-Identifier: MIT
 #include "budget.h"
 
-#include <string.h>
+#include <fcntl.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
 
-struct search {
-	const char *cgroup;
-	uint64_t bytes;
-	bool bounded; /* by that or less, already */
-};
+#include "cumoor_ioctl.h"
 
-static int note_bound(const char *cgroup, uint64_t limit, uint64_t used, void *data)
+/* By the cgroup's id, since in a container its path is not the one that the module lists. */
+static bool pins_are_bounded(const struct job *job, uint64_t bytes)
 {
-	struct search *search = data;
+	struct cumoor_ioc_budget_next next = { .cgroup_id = job->cgroup_id - 1 };
+	int module = open(CUMOOR_DEVICE_PATH, O_RDWR | O_CLOEXEC);
+	bool listed = module >= 0 && !ioctl(module, CUMOOR_IOC_BUDGET_NEXT, &next);
 
-	if (!strcmp(cgroup, search->cgroup) && limit <= search->bytes)
-		search->bounded = true;
-	return 0;
+	if (module >= 0)
+		close(module);
+	return listed && next.cgroup_id == job->cgroup_id && next.limit_bytes <= bytes;
 }
 
 /*
@@ -24,10 +25,7 @@ static int note_bound(const char *cgroup, uint64_t limit, uint64_t used, void *d
  */
 const char *budget_impose_on_pins(const struct job *job, uint64_t bytes)
 {
-	struct search search = { job->cgroup, bytes, false };
-
-	if (cumoor_budgets_walk(note_bound, &search) ||
-	    (!search.bounded && cumoor_budget_set(job->folder, bytes)))
+	if (!pins_are_bounded(job, bytes) && cumoor_budget_set(job->folder, bytes))
 		return cumoor_error();
 	return NULL;
 }

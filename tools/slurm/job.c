@@ -80,11 +80,8 @@ static bool cut_to_job(struct job *job)
 
 const char *job_find(uint32_t id, struct job *job)
 {
-	const char *root = cgroup_mount();
-
 	job->id = id;
-	job->cgroup = job->folder + strlen(root);
-	if (own_cgroup(root, job->folder, sizeof(job->folder)) && cut_to_job(job))
+	if (own_cgroup(cgroup_mount(), job->folder, sizeof(job->folder)) && cut_to_job(job))
 		return NULL;
 	return "the task is not in a cgroup v2 of its job's own: budgets need "
 	       "ProctrackType=proctrack/cgroup";

@@ -9,7 +9,6 @@
 struct job {
 	uint32_t id;
 	char folder[PATH_MAX];
-	const char *cgroup; /* the end of that: its name from the root of the hierarchy */
 	uint64_t cgroup_id; /* another each time that Slurm makes the job's cgroup anew */
 };
 
