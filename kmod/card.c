@@ -86,24 +86,17 @@ struct cumoor_ioc_limit cumoor_card_limit(const char *name, u64 size_bytes)
 	return limit;
 }
 
-static struct cumoor_card *card_create(const char *name)
-{
-	struct cumoor_card *card = kzalloc(sizeof(*card), GFP_KERNEL_ACCOUNT);
-
-	if (!card)
-		return NULL;
-	card_init(card, name);
-	list_add_tail(&card->link, &cards);
-	return card;
-}
-
-static int use_enter(struct cumoor_card_use *use, const char *name)
+/* If the card is new, this takes @spare for it, and leaves NULL there. */
+static int use_enter(struct cumoor_card_use *use, const char *name, struct cumoor_card **spare)
 {
 	if (!cumoor_account_may_join(use->account))
 		return -ENOSPC;
-	use->card = card_find(name) ?: card_create(name);
-	if (!use->card)
-		return -ENOMEM;
+	use->card = card_find(name);
+	if (!use->card) {
+		swap(use->card, *spare);
+		card_init(use->card, name);
+		list_add_tail(&use->card->link, &cards);
+	}
 	list_add_tail(&use->card_link, &use->card->uses);
 	use->account->card_count++;
 	return 0;
@@ -113,20 +106,20 @@ static struct cumoor_card_use *use_create(struct cumoor_account *account,
 					  const struct cumoor_ioc_card_join *join)
 {
 	struct cumoor_card_use *use = kzalloc(sizeof(*use), GFP_KERNEL_ACCOUNT);
-	int err;
+	struct cumoor_card *spare = kzalloc(sizeof(*spare), GFP_KERNEL_ACCOUNT);
+	int err = -ENOMEM;
 
-	if (!use)
-		return ERR_PTR(-ENOMEM);
+	if (use && spare) {
+		use->account = account;
+		INIT_LIST_HEAD(&use->account_link);
+		use->number = join->card;
+		use->size_bytes = join->size_bytes;
 
-	use->account = account;
-	INIT_LIST_HEAD(&use->account_link);
-	use->number = join->card;
-	use->size_bytes = join->size_bytes;
-
-	mutex_lock(&cumoor_ledger_lock);
-	err = use_enter(use, join->name);
-	mutex_unlock(&cumoor_ledger_lock);
-
+		mutex_lock(&cumoor_ledger_lock);
+		err = use_enter(use, join->name, &spare);
+		mutex_unlock(&cumoor_ledger_lock);
+	}
+	kfree(spare);
 	if (!err)
 		return use;
 	kfree(use);
