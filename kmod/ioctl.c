@@ -108,10 +108,11 @@ static int ioctl_charge(struct cumoor_client *client, unsigned int cmd, void __u
 	return cumoor_account_return(&client->account, NULL, holding);
 }
 
-static int ioctl_limit(struct cumoor_client *client, void __user *arg)
+static int ioctl_limit(struct cumoor_account *account, void __user *arg)
 {
-	struct cumoor_ioc_limit limit = cumoor_account_limit(&client->account);
+	struct cumoor_ioc_limit limit;
 
+	limit = account ? cumoor_account_limit(account) : cumoor_caller_limit();
 	return reply(arg, &limit, sizeof(limit));
 }
 
@@ -321,7 +322,9 @@ static int dispatch(struct file *file, unsigned int cmd, void __user *arg)
 	case CUMOOR_IOC_UNCHARGE:
 		return no_client ?: ioctl_charge(client, cmd, arg);
 	case CUMOOR_IOC_LIMIT:
-		return no_client ?: ioctl_limit(client, arg);
+		if (no_client == -ENOTCONN)
+			return ioctl_limit(NULL, arg);
+		return no_client ?: ioctl_limit(&client->account, arg);
 	case CUMOOR_IOC_SHOW_DEVICE:
 		return no_client ?: ioctl_show_device(client, arg);
 	case CUMOOR_IOC_PCI_NODE:

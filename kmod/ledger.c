@@ -180,6 +180,16 @@ static int check_arrival(struct cumoor_account *account)
 	return cumoor_host_bytes(account->held) ? cumoor_budget_check(account->cgroup, NULL, 0) : 0;
 }
 
+/* What it brings along may be a peak for any budget of its new cgroup. */
+static void note_arrival(struct cumoor_account *account)
+{
+	struct cumoor_card_use *use;
+
+	list_for_each_entry(use, &account->cards, account_link)
+		cumoor_budget_note_peaks(account->cgroup, use);
+	cumoor_budget_note_peaks(account->cgroup, NULL);
+}
+
 int cumoor_account_open(struct cumoor_account *account, const struct cumoor_stats_area *claims)
 {
 	int err = 0;
@@ -242,8 +252,11 @@ int cumoor_account_take(struct cumoor_account *account, struct cumoor_card_use *
 	mutex_lock(&cumoor_ledger_lock);
 	swap(account->cgroup, cgroup);
 	err = use ? check_card(use, more.device_bytes) : check_host(account, more);
-	if (!err && account->cgroup != cgroup)
+	if (!err && account->cgroup != cgroup) {
 		err = check_arrival(account);
+		if (!err)
+			note_arrival(account);
+	}
 	if (err)
 		swap(account->cgroup, cgroup);
 	else
@@ -294,6 +307,14 @@ struct cumoor_ioc_limit cumoor_account_limit(struct cumoor_account *account)
 
 	cgroup_put(cgroup);
 	return limit;
+}
+
+/* The same for a process that has no account. */
+struct cumoor_ioc_limit cumoor_caller_limit(void)
+{
+	struct cumoor_account unopened = { .payer = current_payer() };
+
+	return cumoor_account_limit(&unopened);
 }
 
 struct cumoor_holding cumoor_account_held(const struct cumoor_account *account)

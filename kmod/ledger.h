@@ -15,8 +15,8 @@ struct cumoor_card_use;
 
 /*
  * Guards all accounts and cards, and the figures of budgets and records. sysfs readers take it, so
- * it is never held while a directory is removed; nor while user memory is touched, which a user
- * can stall.
+ * it is never held while a directory is removed. Nor is it held while user memory is touched or
+ * memory is allocated: one user can stall either, the latter in a cgroup that is at its limit.
  */
 extern struct mutex cumoor_ledger_lock;
 
@@ -59,6 +59,7 @@ int cumoor_account_return(struct cumoor_account *account, struct cumoor_card_use
 			  struct cumoor_holding less);
 
 struct cumoor_ioc_limit cumoor_account_limit(struct cumoor_account *account);
+struct cumoor_ioc_limit cumoor_caller_limit(void);
 struct cumoor_holding cumoor_account_held(const struct cumoor_account *account);
 void cumoor_account_cgroup_path(const struct cumoor_account *account, char *path, size_t size);
 

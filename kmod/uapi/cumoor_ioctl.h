@@ -152,11 +152,14 @@ struct cumoor_ioc_charge {
 #define CUMOOR_LIMIT_BUDGET 2
 
 /**
- * struct cumoor_ioc_limit - CUMOOR_IOC_LIMIT (client): what bounds the caller's next pin
+ * struct cumoor_ioc_limit - CUMOOR_IOC_LIMIT: what bounds the caller's next pin
  * @limit_bytes: out: the limit; of several budgets, the one with the least room
  * @used_bytes: out: what counts against it, in all processes. It may be above the limit.
  * @kind: out: CUMOOR_LIMIT_*
  * @pad: out: 0
+ *
+ * The descriptor need not be attached, except for version 0.1 of the module. EACCES if another
+ * address space attached it.
  */
 struct cumoor_ioc_limit {
 	__aligned_u64 limit_bytes;
@@ -290,7 +293,7 @@ struct cumoor_ioc_card_charge {
  * struct cumoor_ioc_card_limit - CUMOOR_IOC_CARD_LIMIT: what would bound the caller's charges on a
  *	card. The caller need not be a client.
  * @name: as for CUMOOR_IOC_CARD_JOIN; or "", to learn only whether any card has a budget for it
- * @size_bytes: as for CUMOOR_IOC_CARD_JOIN
+ * @size_bytes: the card's memory, to turn a budget's share into bytes; may be 0
  * @flags: 0
  * @pad: 0
  * @limit: out: of kind CUMOOR_LIMIT_BUDGET, or all zero if no budget applies

@@ -340,7 +340,8 @@ bool module_pin_budget_peek(void)
 
 	if (module < 0)
 		return false;
-	if (!ioctl(module, CUMOOR_IOC_ATTACH, &attach))
+	/* An older module answers only a client. */
+	if (ioctl(module, CUMOOR_IOC_LIMIT, &limit) && !ioctl(module, CUMOOR_IOC_ATTACH, &attach))
 		ioctl(module, CUMOOR_IOC_LIMIT, &limit);
 	close(module);
 	return limit.kind == CUMOOR_LIMIT_BUDGET;

@@ -76,7 +76,7 @@ bool module_card_budget(int card, uint64_t *limit, uint64_t *used);
 /* The same without making this process a client. A NULL @name asks whether any card has one. */
 bool module_card_budget_peek(const char *name, uint64_t size, uint64_t *limit, uint64_t *used);
 
-/* Whether pins have a budget. This process is a client only for the moment of the question. */
+/* Likewise, whether pins have a budget. */
 bool module_pin_budget_peek(void);
 
 /*

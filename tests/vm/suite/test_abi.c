@@ -21,6 +21,16 @@ _Static_assert(CUMOOR_IOC_NODE == 0xc010c709, "ABI");
 _Static_assert(CUMOOR_IOC_BUDGET_SET == 0x4010c70a, "ABI");
 _Static_assert(CUMOOR_IOC_BUDGET_REMOVE == 0x4010c70b, "ABI");
 _Static_assert(CUMOOR_IOC_BUDGET_NEXT == 0xd020c70c, "ABI");
+_Static_assert(CUMOOR_IOC_CARD_JOIN == 0xc050c70d, "ABI");
+_Static_assert(CUMOOR_IOC_CARD_LIMIT == 0xc068c70e, "ABI");
+_Static_assert(CUMOOR_IOC_CARD_FULL == 0x4008c70f, "ABI");
+_Static_assert(CUMOOR_IOC_SIGNALS == 0x8008c710, "ABI");
+_Static_assert(CUMOOR_IOC_CARD_BUDGET_SET == 0x4058c711, "ABI");
+_Static_assert(CUMOOR_IOC_CARD_BUDGET_REMOVE == 0x4058c712, "ABI");
+_Static_assert(CUMOOR_IOC_RECORD == 0xc060c713, "ABI");
+_Static_assert(CUMOOR_IOC_CARD_CHARGE == 0x4010c714, "ABI");
+_Static_assert(CUMOOR_IOC_CARD_UNCHARGE == 0x4010c715, "ABI");
+_Static_assert(sizeof(struct cumoor_stats_place) == 152, "ABI");
 _Static_assert(sizeof(struct cumoor_stats_device) == 2048, "ABI");
 _Static_assert(offsetof(struct cumoor_stats_area, devices) == 256, "ABI");
 
@@ -62,7 +72,10 @@ START_TEST(client_calls_need_a_client)
 	ck_assert_int_eq(charge(fd, PAGE), -ENOTCONN);
 	ck_assert_int_eq(uncharge(fd, PAGE), -ENOTCONN);
 	ck_assert_int_eq(show_device(fd, 0), -ENOTCONN);
-	ck_assert_int_eq(call(fd, CUMOOR_IOC_LIMIT, &(struct cumoor_ioc_limit){ 0 }), -ENOTCONN);
+	ck_assert_int_eq(card_charge(fd, 1, 1), -ENOTCONN);
+	ck_assert_int_eq(card_uncharge(fd, 1, 1), -ENOTCONN);
+	ck_assert_int_eq(card_full(fd, 1, 0), -ENOTCONN);
+	ck_assert_int_eq(take_signals(fd), -ENOTCONN);
 	ck_assert_int_eq(mmap_error(fd, PAGE, PROT_READ, MAP_SHARED, CUMOOR_MMAP_STATS), ENOTCONN);
 }
 END_TEST
@@ -122,6 +135,93 @@ START_TEST(budget_calls_check_flags_and_padding)
 }
 END_TEST
 
+START_TEST(card_calls_check_flags_and_padding)
+{
+	int cgroup = cgroup_make("job"), card = card_join(client.fd, "a", MIB);
+
+	assert_refused(CUMOOR_IOC_CARD_JOIN, cumoor_ioc_card_join, "a", MIB, .flags = 1);
+	assert_refused(CUMOOR_IOC_CARD_JOIN, cumoor_ioc_card_join, "a",
+		       .size_bytes = CUMOOR_MAX_CARD_BYTES + 1);
+	assert_refused(CUMOOR_IOC_CARD_CHARGE, cumoor_ioc_card_charge, card, 1, .bytes = 1);
+	assert_refused(CUMOOR_IOC_CARD_CHARGE, cumoor_ioc_card_charge, card, .bytes = 0);
+	assert_refused(CUMOOR_IOC_CARD_UNCHARGE, cumoor_ioc_card_charge, card, 1, .bytes = 1);
+	assert_refused(CUMOOR_IOC_CARD_LIMIT, cumoor_ioc_card_limit, .flags = 1);
+	assert_refused(CUMOOR_IOC_CARD_LIMIT, cumoor_ioc_card_limit, .pad = 1);
+	assert_refused(CUMOOR_IOC_CARD_FULL, cumoor_ioc_card_full, card, .flags = 2);
+	assert_refused(CUMOOR_IOC_CARD_BUDGET_SET, cumoor_ioc_card_budget, cgroup, 2, .card = "a");
+	assert_refused(CUMOOR_IOC_CARD_BUDGET_SET, cumoor_ioc_card_budget, cgroup, .pad = 1, "a");
+	assert_refused(CUMOOR_IOC_CARD_BUDGET_REMOVE, cumoor_ioc_card_budget, cgroup,
+		       CUMOOR_BUDGET_KEEP_LOWER, .card = "a");
+	assert_refused(CUMOOR_IOC_RECORD, cumoor_ioc_record, cgroup, .flags = 1);
+}
+END_TEST
+
+static const unsigned long every_call[] = {
+	CUMOOR_IOC_INFO,
+	CUMOOR_IOC_ATTACH,
+	CUMOOR_IOC_PIN,
+	CUMOOR_IOC_UNPIN,
+	CUMOOR_IOC_CHARGE,
+	CUMOOR_IOC_UNCHARGE,
+	CUMOOR_IOC_LIMIT,
+	CUMOOR_IOC_SHOW_DEVICE,
+	CUMOOR_IOC_PCI_NODE,
+	CUMOOR_IOC_NODE,
+	CUMOOR_IOC_BUDGET_SET,
+	CUMOOR_IOC_BUDGET_REMOVE,
+	CUMOOR_IOC_BUDGET_NEXT,
+	CUMOOR_IOC_CARD_JOIN,
+	CUMOOR_IOC_CARD_LIMIT,
+	CUMOOR_IOC_CARD_FULL,
+	CUMOOR_IOC_SIGNALS,
+	CUMOOR_IOC_CARD_BUDGET_SET,
+	CUMOOR_IOC_CARD_BUDGET_REMOVE,
+	CUMOOR_IOC_RECORD,
+	CUMOOR_IOC_CARD_CHARGE,
+	CUMOOR_IOC_CARD_UNCHARGE,
+};
+
+static bool is_documented(int err)
+{
+	static const int errors[] = { 0,       EBADF,		EDQUOT, EFAULT, EINVAL,
+				      EISCONN, ENODEV,		ENOENT, ENOMEM, EOVERFLOW,
+				      EPERM,   EPROTONOSUPPORT, ERANGE, ENOSPC };
+
+	for (size_t i = 0; i < ARRAY_SIZE(errors); i++)
+		if (err == -errors[i])
+			return true;
+	return false;
+}
+
+/* Most words are zero, or hardly any call would get past its flags. */
+START_TEST(every_call_survives_odd_arguments)
+{
+	uint64_t cgroup = cgroup_make("job"), pages = (uintptr_t)memory(MIB);
+	const uint64_t odd[] = { 1,	    1,	   cgroup, cgroup,
+				 pages,	    PAGE,  '*',	   CUMOOR_MAX_CARD_BYTES,
+				 -PAGE,	    -1ULL, -1U,	   1ULL << 32,
+				 1ULL << 63 };
+	uint64_t words[sizeof(struct cumoor_ioc_budget_next) / sizeof(uint64_t)] = { 0 };
+	unsigned int seed = strtoul(getenv("VM_SEED") ?: "1", NULL, 10);
+
+	cgroup_enter("job");
+	for (size_t i = 0; i < 200 * ARRAY_SIZE(every_call); i++) {
+		unsigned long cmd = every_call[i % ARRAY_SIZE(every_call)];
+		int err;
+
+		for (size_t j = 0; j < sizeof(struct cumoor_ioc_pin) / sizeof(uint64_t); j++)
+			words[j] = rand_r(&seed) % 2 ? 0 : odd[rand_r(&seed) % ARRAY_SIZE(odd)];
+		err = call(client.fd, cmd, words);
+		if (!is_documented(err))
+			ck_abort_msg("call %#lx gave %d", cmd, err);
+	}
+	for (size_t i = 0; i < ARRAY_SIZE(every_call); i++)
+		ck_assert_int_eq(call(client.fd, every_call[i], NULL), -EFAULT);
+	client_close(&client);
+	assert_nothing_pinned();
+}
+END_TEST
+
 START_TEST(a_result_that_cannot_be_written_changes_nothing)
 {
 	struct {
@@ -155,7 +255,7 @@ START_TEST(the_states_are_read_only)
 }
 END_TEST
 
-START_TEST(only_the_two_areas_can_be_mapped)
+START_TEST(only_the_areas_can_be_mapped)
 {
 	int fd = client.fd;
 
@@ -163,6 +263,7 @@ START_TEST(only_the_two_areas_can_be_mapped)
 	ck_assert_int_eq(mmap_error(fd, PAGE, PROT_READ, MAP_SHARED, PAGE), EINVAL);
 	ck_assert_int_eq(mmap_error(fd, MIB, PROT_READ, MAP_SHARED, CUMOOR_MMAP_STATS), EINVAL);
 	ck_assert_int_eq(mmap_error(fd, MIB, PROT_READ, MAP_SHARED, CUMOOR_MMAP_STATES), EINVAL);
+	ck_assert_int_eq(mmap_error(fd, MIB, PROT_READ, MAP_SHARED, CUMOOR_MMAP_PLACES), EINVAL);
 	ck_assert_ptr_eq(mremap((void *)client.states, STATES_SIZE, MIB, MREMAP_MAYMOVE),
 			 MAP_FAILED);
 }
@@ -190,8 +291,10 @@ void abi_tests(struct cases *cases)
 	add_for_all(cases, unknown_flags_are_refused);
 	add_for_all(cases, padding_and_bad_values_are_refused);
 	add_for_root(cases, budget_calls_check_flags_and_padding);
+	add_for_root(cases, card_calls_check_flags_and_padding);
+	add_for_root(cases, every_call_survives_odd_arguments);
 	add_for_all(cases, a_result_that_cannot_be_written_changes_nothing);
 	add_for_all(cases, the_states_are_read_only);
-	add_for_all(cases, only_the_two_areas_can_be_mapped);
+	add_for_all(cases, only_the_areas_can_be_mapped);
 	add_for_all(cases, a_pci_device_has_its_node);
 }

@@ -92,6 +92,7 @@ START_TEST(a_budget_is_shared_by_its_subtree_and_replaces_memlock)
 	ck_assert_int_eq(pin_new(2 * MIB), -EDQUOT);
 	ck_assert_int_eq(pin_new(MIB), 0);
 	assert_limit(client.fd, CUMOOR_LIMIT_BUDGET, 4 * MIB, 4 * MIB);
+	assert_limit(device_open(), CUMOOR_LIMIT_BUDGET, 4 * MIB, 4 * MIB);
 }
 END_TEST
 

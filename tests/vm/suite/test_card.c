@@ -209,6 +209,20 @@ START_TEST(charges_follow_their_process_only_where_they_fit)
 }
 END_TEST
 
+START_TEST(what_a_process_brings_along_is_in_its_new_budgets_peaks)
+{
+	int job = budget_on_new("job", CARD, 9 * MIB), id = budget_id();
+
+	ck_assert_int_eq(budget_set(client.fd, job, 9 * MIB), 0);
+	ck_assert_int_eq(take(CARD, 2 * MIB), 0);
+	ck_assert_int_eq(charge(client.fd, MIB), 0);
+	cgroup_enter("job");
+	ck_assert_int_eq(take(OTHER_CARD, 1), 0);
+	ck_assert_uint_eq(sysfs_number("budgets/%d/peak_bytes", id), 2 * MIB);
+	ck_assert_uint_eq(sysfs_number("budgets/%d/peak_bytes", id + 1), MIB);
+}
+END_TEST
+
 static void user_works_in_a_step(void)
 {
 	other_user_takes_3_mib_in_a_step();
@@ -275,6 +289,7 @@ void card_tests(struct cases *cases)
 	add_for_root(cases, a_budget_can_be_lowered_and_removed);
 	add_for_root(cases, a_user_neither_manages_nor_reads_budgets_and_records);
 	add_for_root(cases, charges_follow_their_process_only_where_they_fit);
+	add_for_root(cases, what_a_process_brings_along_is_in_its_new_budgets_peaks);
 	add_for_root(cases, a_record_has_what_was_unaccounted_at_a_kill);
 	add_for_root(cases, a_record_outlives_the_jobs_processes);
 }

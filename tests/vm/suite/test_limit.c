@@ -92,6 +92,7 @@ START_TEST(memlock_spans_a_users_processes_and_no_others)
 	peer_start(other_user_pins_4_mib);
 	become(USER, 4 * MIB);
 	assert_limit(client.fd, CUMOOR_LIMIT_MEMLOCK, 4 * MIB, 3 * MIB);
+	assert_limit(device_open(), CUMOOR_LIMIT_MEMLOCK, 4 * MIB, 3 * MIB);
 	ck_assert_int_eq(pin(client.fd, pages, 2 * MIB), -EPERM);
 	must_pin(pages, MIB);
 	peer_kill(sibling);
