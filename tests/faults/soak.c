@@ -173,11 +173,15 @@ static void move(cumoor_stream s)
 	OK(cumoor_stream_destroy(dev, writer));
 }
 
-/* As a framework does beside other allocators. Its blocks are large enough to have places. */
-static void cache_and_charge(cumoor_stream s)
+/*
+ * As a framework does, with blocks that are large enough to have places. It keeps to one stream,
+ * since nothing that is freed there can go to another while a graph is being frozen.
+ */
+static void cache(void)
 {
-	struct cumoor_charge *charge;
+	static cumoor_stream s;
 
+	s = s ? s : new_stream(true);
 	OK(cumoor_place_set(round_number % 2 ? "given" : NULL));
 	for (size_t i = 0; i < 2; i++) {
 		void *block = alloc(MIB, s);
@@ -186,7 +190,19 @@ static void cache_and_charge(cumoor_stream s)
 		assert_holds(block, bytes + i, SMALL, s);
 		OK(i ? cumoor_free(dev, block, CUMOOR_STREAM_ALL) : cumoor_free_cached(dev, block));
 	}
-	OK(cumoor_charge_create(CUMOOR_CHARGE_DEVICE, 0, "theirs", SMALL, &charge));
+}
+
+static void cache_and_charge(cumoor_stream unused)
+{
+	struct cumoor_charge *charge;
+	int err, tries = 0;
+
+	cache();
+	/* The other threads may take the room that is made for it. */
+	do
+		err = cumoor_charge_create(CUMOOR_CHARGE_DEVICE, 0, "theirs", SMALL, &charge);
+	while (err == -ENOMEM && ++tries < 100);
+	OK(err);
 	OK(cumoor_charge_set(charge, SMALL, SMALL));
 	cumoor_charge_destroy(charge);
 	OK(cumoor_trim(dev, LIMIT / 2));
@@ -317,7 +333,7 @@ TEST(threads_descriptors_and_memory_stay_flat)
 		run_rounds(soak_seconds() / PARTS);
 		later = measure();
 		/* A worker, or a stream of `host`, may start late or still be ending. */
-		ck_assert_uint_le(later.threads, first.threads + 6);
+		ck_assert_uint_le(later.threads, first.threads + 2 + ARRAY_SIZE(jobs));
 		ck_assert_uint_le(later.descriptors, first.descriptors + 4);
 		ck_assert_uint_le(later.heap, first.heap + HEAP_SLACK);
 		stood_still |= later.heap <= heap_before + HEAP_NOISE;
