@@ -186,6 +186,8 @@ TEST(what_could_not_be_opened_again_is_refused)
 	const struct cumoor_entry entry = { "a", "U8", shape, count, NULL };
 	char(*keys)[8] = calloc(count, sizeof(*keys));
 
+	if (under_tsan())
+		skip("it has one thread, and millions of small steps");
 	for (size_t i = 0; i < count; i++) {
 		snprintf(keys[i], sizeof(*keys), "%zu", i);
 		metadata[2 * i] = keys[i];
