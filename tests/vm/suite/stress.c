@@ -6,9 +6,11 @@
  * allows, and at the end all must be given back. With "faults", the kernel fails allocations and
  * user copies within the module's calls. The seed fixes each thread's choices, not their timing.
  */
+#include <dirent.h>
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -37,7 +39,7 @@ static atomic_long newest_id;
 static char *arena;
 static long steps;
 static bool faults;
-static atomic_int pins, refusals, faults_seen, surprises;
+static atomic_int pins, refusals, files_read, faults_seen, surprises;
 
 static unsigned int pick(struct worker *w, unsigned int bound)
 {
@@ -124,12 +126,16 @@ static const char *any_card(struct worker *w)
 /* EINVAL: the client has not joined that many cards, or has just been replaced. */
 static void do_card(struct worker *w)
 {
+	struct cumoor_ioc_card_limit limit = { .size_bytes = 16 * MIB };
 	int fd = any_client(w), card = 1 + (int)pick(w, 3);
 
+	snprintf(limit.name, sizeof(limit.name), "%s", any_card(w));
+	try_call(w, call(fd, CUMOOR_IOC_CARD_LIMIT, &limit), 0);
 	try_call(w, card_join(fd, any_card(w), 16 * MIB), 0);
 	try_call(w, card_charge(fd, card, 1 + pick(w, MIB)), EDQUOT, EINVAL);
 	try_call(w, card_uncharge(fd, card, 1 + pick(w, MIB)), ERANGE, EINVAL);
 	try_call(w, card_full(fd, card, pick(w, 2)), EINPROGRESS, EINVAL);
+	poll(&(struct pollfd){ any_client(w), POLLIN, 0 }, 1, 1);
 	try_call(w, take_signals(any_client(w)), 0);
 }
 
@@ -144,6 +150,21 @@ static void do_card_budget(struct worker *w)
 	else
 		try_call(w, card_budget_remove(any_client(w), cgroup, card), ENOENT);
 	try_call(w, call(any_client(w), CUMOOR_IOC_RECORD, &record), 0);
+}
+
+/* The module frees this cgroup's budgets and record by itself, while other threads read them. */
+static void do_short_job(struct worker *w)
+{
+	struct cumoor_ioc_record record = { 0 };
+	char path[64];
+
+	snprintf(path, sizeof(path), CGROUP "/%d", gettid());
+	record.cgroup_fd = mkdir(path, 0755) ? -1 : open(path, O_RDONLY | O_DIRECTORY);
+	try_call(w, budget_set(any_client(w), record.cgroup_fd, MIB), 0);
+	try_call(w, card_budget_set(any_client(w), record.cgroup_fd, any_card(w), MIB, 1), 0);
+	try_call(w, call(any_client(w), CUMOOR_IOC_RECORD, &record), 0);
+	if (close(record.cgroup_fd) || rmdir(path))
+		err(1, "%s", path);
 }
 
 static void do_change_memory(struct worker *w)
@@ -181,19 +202,41 @@ static void do_budget(struct worker *w)
 	try_call(w, call(any_client(w), CUMOOR_IOC_LIMIT, &limit), 0);
 }
 
+/* Add one of the directory's entries to @path, and return its type. DT_UNKNOWN if it has none. */
+static int descend(struct worker *w, char path[PAGE])
+{
+	DIR *dir = opendir(path);
+	size_t length = strlen(path);
+	unsigned int seen = 0;
+	int type = DT_UNKNOWN;
+
+	if (!dir)
+		return type;
+	for (const struct dirent *entry; (entry = readdir(dir));) {
+		if (*entry->d_name == '.' || pick(w, ++seen))
+			continue;
+		snprintf(path + length, PAGE - length, "/%s", entry->d_name);
+		type = entry->d_type;
+	}
+	closedir(dir);
+	return type;
+}
+
 static void do_read_sysfs(struct worker *w)
 {
-	static const char *const files[] = {
-		"cgroup",	"job",		 "pinned_bytes",	 "pins/0/stale",
-		"pins/1/nodes", "devices/0/pci", "cards/1/budget_bytes",
-	};
-	char path[128], text[PAGE];
+	static const char *const parts[] = { "", "/pins", "/cards", "/devices" };
+	char path[PAGE] = CUMOOR_SYSFS_PATH "/budgets", text[PAGE];
+	int type = DT_DIR;
 
-	snprintf(path, sizeof(path), "%s/clients/%ld/%s", CUMOOR_SYSFS_PATH,
-		 newest_id - pick(w, CLIENTS), files[pick(w, ARRAY_SIZE(files))]);
+	if (pick(w, 4))
+		snprintf(path, sizeof(path), "%s/clients/%ld%s", CUMOOR_SYSFS_PATH,
+			 newest_id - pick(w, CLIENTS), parts[pick(w, ARRAY_SIZE(parts))]);
+	while (type == DT_DIR)
+		type = descend(w, path);
+	if (type != DT_REG)
+		return;
 	judge(path, read_text(path, text), (const int[]){ ENOENT, ENODEV, 0 });
-	snprintf(path, sizeof(path), "%s/budgets/%u/used_bytes", CUMOOR_SYSFS_PATH, pick(w, 32));
-	judge(path, read_text(path, text), (const int[]){ ENOENT, ENODEV, 0 });
+	files_read++;
 }
 
 static void do_show_device(struct worker *w)
@@ -246,9 +289,10 @@ static const struct {
 	unsigned int percent;
 	void (*run)(struct worker *w);
 } actions[] = {
-	{ 22, do_pin },		  { 22, do_unpin },	 { 6, do_card },   { 3, do_card_budget },
+	{ 22, do_pin },		  { 21, do_unpin },	 { 6, do_card },   { 3, do_card_budget },
 	{ 13, do_change_memory }, { 14, do_read_sysfs }, { 9, do_charge }, { 5, do_budget },
 	{ 3, do_replace_client }, { 1, do_show_device }, { 1, do_move },   { 1, do_fork },
+	{ 1, do_short_job },
 };
 
 static void *work(void *arg)
@@ -321,7 +365,7 @@ int main(int argc, char **argv)
 		pthread_join(workers[i].thread, NULL);
 
 	clean = all_given_back();
-	good = clean && !surprises && pins && refusals && (faults_seen || !faults);
+	good = clean && !surprises && pins && refusals && files_read && (faults_seen || !faults);
 	printf("seed %s: %d pins, %d refused by a budget, %d out of memory, %d wrong results; %s\n",
 	       argv[1], pins, refusals, faults_seen, surprises,
 	       clean ? "all given back" : "something is still held");

@@ -100,6 +100,76 @@ static void check_join(bool succeeded)
 	client = client_new();
 }
 
+static int try_card_budget(void)
+{
+	return card_budget_set(client.fd, target_fd, CUMOOR_EACH_CARD, MIB, 1);
+}
+
+static void check_card_budget(bool succeeded)
+{
+	ck_assert_int_eq(card_budget_remove(client.fd, target_fd, CUMOOR_EACH_CARD),
+			 succeeded ? 0 : -ENOENT);
+}
+
+static int try_record(void)
+{
+	struct cumoor_ioc_record record = { .cgroup_fd = target_fd };
+
+	return call(client.fd, CUMOOR_IOC_RECORD, &record);
+}
+
+/* Whatever became of the first call, the next has a record. The next attempt needs a new cgroup. */
+static void check_record(bool succeeded)
+{
+	(void)succeeded;
+	ck_assert_int_eq(try_record(), 0);
+	close(target_fd);
+	cgroup_remove("job");
+	target_fd = cgroup_make("job");
+}
+
+/* The calls that only copy, or allocate no more than a copy. */
+static int try_the_rest(void)
+{
+	struct cumoor_ioc_card_limit card = { .name = "card", .size_bytes = MIB };
+	struct cumoor_ioc_budget_next next = { 0 };
+	struct cumoor_ioc_limit limit;
+	int fd = client.fd, err = call(fd, CUMOOR_IOC_CARD_LIMIT, &card);
+
+	err = err ?: call(fd, CUMOOR_IOC_LIMIT, &limit);
+	err = err ?: call(fd, CUMOOR_IOC_BUDGET_NEXT, &next);
+	err = err ?: card_full(fd, 1, 0);
+	err = err ?: (int)take_signals(fd);
+	return err ?: card_charge(fd, 1, PAGE);
+}
+
+static void check_the_rest(bool succeeded)
+{
+	ck_assert_int_eq(card_uncharge(client.fd, 1, PAGE), succeeded ? 0 : -ERANGE);
+}
+
+START_TEST(setting_a_cards_budget)
+{
+	target_fd = cgroup_make("job");
+	fail_each(try_card_budget, check_card_budget);
+}
+END_TEST
+
+START_TEST(beginning_a_record)
+{
+	target_fd = cgroup_make("job");
+	fail_each(try_record, check_record);
+}
+END_TEST
+
+START_TEST(asking_signalling_and_charging)
+{
+	ck_assert_int_eq(budget_set(client.fd, cgroup_make("job"), MIB), 0);
+	ck_assert_int_eq(card_join(client.fd, "card", MIB), 1);
+	fail_each(try_the_rest, check_the_rest);
+}
+END_TEST
+
 START_TEST(joining_a_card)
 {
 	fail_each(try_join, check_join);
@@ -140,4 +210,7 @@ void faults_tests(struct cases *cases)
 	add_for_root(cases, showing_a_device);
 	add_for_root(cases, joining_a_card);
 	add_for_root(cases, setting_a_budget);
+	add_for_root(cases, setting_a_cards_budget);
+	add_for_root(cases, beginning_a_record);
+	add_for_root(cases, asking_signalling_and_charging);
 }

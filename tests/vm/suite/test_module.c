@@ -41,6 +41,19 @@ START_TEST(it_stays_until_the_last_budget_has_gone)
 }
 END_TEST
 
+START_TEST(it_stays_until_a_records_cgroup_has_gone)
+{
+	struct cumoor_ioc_record record = { .cgroup_fd = cgroup_make("job") };
+
+	ck_assert_int_eq(call(client.fd, CUMOOR_IOC_RECORD, &record), 0);
+	client_close(&client);
+	ck_assert_int_eq(module_unload(), -EWOULDBLOCK);
+	cgroup_remove("job");
+	await(!module_unload());
+	ck_assert_int_eq(module_load(), 0);
+}
+END_TEST
+
 START_TEST(a_hundred_cycles_leave_no_pin)
 {
 	int cgroup = cgroup_make("job");
@@ -65,5 +78,6 @@ void module_tests(struct cases *cases)
 {
 	add_for_root(cases, it_stays_while_it_is_open_or_mapped);
 	add_for_root(cases, it_stays_until_the_last_budget_has_gone);
+	add_for_root(cases, it_stays_until_a_records_cgroup_has_gone);
 	add_for_root(cases, a_hundred_cycles_leave_no_pin);
 }

@@ -16,6 +16,12 @@ static void assert_locked_out(int fd)
 	ck_assert_int_eq(charge(fd, PAGE), -EACCES);
 	ck_assert_int_eq(uncharge(fd, PAGE), -EACCES);
 	ck_assert_int_eq(show_device(fd, 0), -EACCES);
+	ck_assert_int_eq(call(fd, CUMOOR_IOC_LIMIT, &(struct cumoor_ioc_limit){ 0 }), -EACCES);
+	ck_assert_int_eq(card_join(fd, "card", MIB), -EACCES);
+	ck_assert_int_eq(card_charge(fd, 1, 1), -EACCES);
+	ck_assert_int_eq(card_uncharge(fd, 1, 1), -EACCES);
+	ck_assert_int_eq(card_full(fd, 1, 0), -EACCES);
+	ck_assert_int_eq(take_signals(fd), -EACCES);
 	ck_assert_int_eq(attach(fd), -EISCONN);
 	ck_assert(map_stats(fd) == MAP_FAILED && errno == EACCES);
 	ck_assert(map_states(fd) == MAP_FAILED && errno == EACCES);

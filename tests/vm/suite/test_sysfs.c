@@ -57,9 +57,19 @@ static void *read_until_done(void *unused)
 	return unused;
 }
 
+static struct cumoor_stats_places *map_places(void)
+{
+	void *places = mmap(NULL, sizeof(struct cumoor_stats_places), PROT_READ | PROT_WRITE,
+			    MAP_SHARED, client.fd, CUMOOR_MMAP_PLACES);
+
+	ck_assert_ptr_ne(places, MAP_FAILED);
+	return places;
+}
+
 static void hold_pins(void)
 {
 	client = client_new();
+	ck_assert_int_eq(card_join(client.fd, "card", MIB), 1);
 	for (int i = 0; i < 4; i++)
 		must_pin(memory(PAGE), PAGE);
 }
@@ -104,6 +114,7 @@ END_TEST
 
 START_TEST(a_device_is_shown_once_it_is_asked_for)
 {
+	map_places()->devices[15][15] = (struct cumoor_stats_place){ 16, 17, 18, "train.py:42" };
 	client.stats->devices[15] = (struct cumoor_stats_device){
 		.pci = "0000:81:00.0",
 		.used_bytes = 1,
@@ -113,6 +124,10 @@ START_TEST(a_device_is_shown_once_it_is_asked_for)
 		.limit_bytes = UINT64_MAX,
 		.overflow_bytes = 6,
 		.managed_bytes = 11,
+		.card_bytes = 12,
+		.suspended_bytes = 13,
+		.suspended_host_bytes = 14,
+		.suspended_disk_bytes = 15,
 		.traffic[CUMOOR_STATS_PEER_TO_DEVICE] = { 9, 10 },
 		.tags[15] = { 7, "kv-cache" },
 		.blocks[7] = { 8, 0, "weights" },
@@ -130,6 +145,14 @@ START_TEST(a_device_is_shown_once_it_is_asked_for)
 	ck_assert_uint_eq(client_number("devices/15/limit_bytes"), UINT64_MAX);
 	ck_assert_uint_eq(client_number("devices/15/overflow_bytes"), 6);
 	ck_assert_uint_eq(client_number("devices/15/managed_bytes"), 11);
+	ck_assert_uint_eq(client_number("devices/15/card_bytes"), 12);
+	ck_assert_uint_eq(client_number("devices/15/suspended_bytes"), 13);
+	ck_assert_uint_eq(client_number("devices/15/suspended_host_bytes"), 14);
+	ck_assert_uint_eq(client_number("devices/15/suspended_disk_bytes"), 15);
+	ck_assert_uint_eq(client_number("devices/15/places/15/bytes"), 16);
+	ck_assert_uint_eq(client_number("devices/15/places/15/blocks"), 17);
+	ck_assert_uint_eq(client_number("devices/15/places/15/block_mask"), 18);
+	ck_assert_str_eq(client_text("devices/15/places/15/name"), "train.py:42");
 	ck_assert_uint_eq(client_number("devices/15/peer_to_device_bytes"), 9);
 	ck_assert_uint_eq(client_number("devices/15/peer_to_device_ns"), 10);
 	ck_assert_uint_eq(client_number("devices/15/tags/15/bytes"), 7);
@@ -170,6 +193,7 @@ START_TEST(an_area_full_of_rubbish_stays_text)
 {
 	ck_assert_int_eq(show_device(client.fd, 15), 0);
 	memset(client.stats, 0xff, sizeof(*client.stats));
+	memset(map_places(), 0xff, sizeof(struct cumoor_stats_places));
 	read_all_clients();
 	ck_assert_int_gt(files_read, 2 * CUMOOR_STATS_TAGS + 3 * CUMOOR_STATS_BLOCKS);
 	ck_assert_int_eq(bad_reads, 0);
