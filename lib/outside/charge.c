@@ -8,6 +8,7 @@
 #include "place/place.h"
 #include "pool/alloc.h"
 #include "pool/lane.h"
+#include "pool/reclaim.h"
 #include "stats/observer.h"
 #include "sys/size.h"
 
@@ -66,7 +67,8 @@ static bool hold(struct cumoor_charge *charge, uint64_t bytes)
 
 /*
  * With the memory locked: let the charge reserve @bytes, if there is room once the pools have given
- * back what they can. The lock is let go meanwhile. What it has already is never refused.
+ * back what they can. The lock is let go while they wait, but not between their giving and its
+ * taking. What it has already is never refused.
  */
 static bool make_room(struct cumoor_charge *charge, uint64_t bytes)
 {
@@ -85,9 +87,9 @@ static bool make_room(struct cumoor_charge *charge, uint64_t bytes)
 	missing = max_u64(missing,
 			  excess(bytes - charge->held, holding_bound(&memory->holding).room));
 	if (missing && missing <= pooled && account_over(memory)) {
-		mutex_unlock(&memory->lock);
-		cumoor_trim(memory->dev, pooled - missing);
-		mutex_lock(&memory->lock);
+		account_trim(account_over(memory), pooled - missing);
+		if (!memory->dev)
+			registry_shed_cache();
 	}
 	return !over_own_limit(charge, bytes) && hold(charge, bytes);
 }

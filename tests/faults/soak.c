@@ -198,7 +198,7 @@ static void cache_and_charge(cumoor_stream unused)
 	int err, tries = 0;
 
 	cache();
-	/* The other threads may take the room that is made for it. */
+	/* For a moment every page may have a block of another thread, and then none can go. */
 	do
 		err = cumoor_charge_create(CUMOOR_CHARGE_DEVICE, 0, "theirs", SMALL, &charge);
 	while (err == -ENOMEM && ++tries < 100);
