@@ -22,7 +22,7 @@ int cumoor_gate_set(const struct cumoor_gate *theirs)
 
 	if (err)
 		return err;
-	if (!given.close || !given.open)
+	if (!given.close || !given.open || !given.hold || !given.release)
 		return fail_null();
 	mutex_lock(&lock);
 	if (has_gate)

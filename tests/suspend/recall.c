@@ -28,9 +28,13 @@ static void open_gate(void)
 	pthread_mutex_unlock(&launching);
 }
 
-static const struct cumoor_gate gate = { .struct_size = sizeof(gate),
-					 .close = close_gate,
-					 .open = open_gate };
+static int hold_gate(uint64_t patience_ns, bool step, const char **why)
+{
+	return close_gate(patience_ns, why);
+}
+
+static const struct cumoor_gate gate = { sizeof(gate), close_gate, open_gate, hold_gate,
+					 open_gate };
 
 /* Returns a block that is all in overflow. @filler gets the one that fills the device. */
 static struct filled start_overflowing(void **filler)
@@ -140,10 +144,13 @@ TEST(any_call_that_fails_leaves_the_block_whole)
 
 TEST(a_call_closes_the_gate_only_if_something_can_move)
 {
+	struct cumoor_gate partial = gate;
 	void *filler;
 
+	partial.hold = NULL;
 	start_overflowing(&filler);
 	refusing = true; /* also the library's own thread, which must not get there first */
+	FAILS(-EINVAL, "NULL", cumoor_gate_set(&partial));
 	OK(cumoor_gate_set(&gate));
 	FAILS(-EEXIST, "a gate already", cumoor_gate_set(&gate));
 	ck_assert(!recall() && !closes);
