@@ -32,7 +32,10 @@
 extern "C" {
 #endif
 
-/* A CUstream or cudaStream_t. NULL is the device's legacy default stream. */
+/*
+ * A CUstream or cudaStream_t. NULL is the device's legacy default stream. "The work on" a stream is
+ * what cuStreamSynchronize() would wait for.
+ */
 typedef struct CUstream_st *cumoor_stream;
 
 #define CUMOOR_STREAM_LEGACY ((cumoor_stream)0x1)

@@ -88,18 +88,15 @@ static bool is_worth_starting(size_t size)
 	return cpus > 1;
 }
 
-/* Only what is queued on a stream is sure to take its turn with the legacy stream, so an event is.
+/*
+ * Only real work takes its turn with the legacy stream: a wait for an idle stream returns at once,
+ * even after an event was recorded there. So the driver copies one byte from @on_card.
  */
-static CUresult wait_for_turn(CUstream s)
+static CUresult wait_for_turn(CUdeviceptr on_card, CUstream s)
 {
-	CUevent event;
-	CUresult result = driver.cuEventCreate(&event, CU_EVENT_DISABLE_TIMING);
+	char byte;
 
-	if (result)
-		return result;
-	result = driver.cuEventRecord(event, s) ?: driver.cuStreamSynchronize(s);
-	driver.cuEventDestroy_v2(event);
-	return result;
+	return driver.cuMemcpyDtoHAsync_v2(&byte, on_card, 1, s) ?: driver.cuStreamSynchronize(s);
 }
 
 /*
@@ -107,12 +104,14 @@ static CUresult wait_for_turn(CUstream s)
  * stream is left alone, since a capture may begin that its use would ruin, and the copy is over on
  * return. If anything fails, the driver does it all again, and has its own error to give.
  */
-static CUresult stage(CUdeviceptr dst, CUdeviceptr src, size_t size, struct place place, CUstream s)
+static CUresult stage(CUdeviceptr dst, CUdeviceptr src, size_t size, bool inward,
+		      struct place place, CUstream s)
 {
 	struct card *card = card_borrow_at(place);
 	int err;
 
-	if (!card || card->copies_directly || RELAXED(IN_CONTEXT(place.context, wait_for_turn(s))))
+	if (!card || card->copies_directly ||
+	    RELAXED(IN_CONTEXT(place.context, wait_for_turn(inward ? dst : src, s))))
 		return PASS;
 	pthread_rwlock_rdlock(&primaries_lock);
 	err = cumoor.copy(card->dev, (void *)dst, (const void *)src, size, card->quiet);
@@ -155,11 +154,16 @@ static CUresult copy_between_cards(CUdeviceptr dst, CUdeviceptr src, size_t size
 CUresult copy(CUdeviceptr dst, CUdeviceptr src, size_t size, enum ways ways, CUstream s)
 {
 	struct place place;
+	bool inward;
 
-	if (size >= WORTH_STAGING && ways && !captures && place_of_stream(s, &place) &&
-	    ((ways & INWARD && is_pageable(src, size) && is_on_card(dst, size, place.card)) ||
-	     (ways & OUTWARD && is_pageable(dst, size) && is_on_card(src, size, place.card))))
-		return is_worth_starting(size) ? stage(dst, src, size, place, s) : PASS;
+	if (size >= WORTH_STAGING && ways && !captures && place_of_stream(s, &place)) {
+		inward = ways & INWARD && is_pageable(src, size) &&
+			 is_on_card(dst, size, place.card);
+		if (inward ||
+		    (ways & OUTWARD && is_pageable(dst, size) && is_on_card(src, size, place.card)))
+			return is_worth_starting(size) ? stage(dst, src, size, inward, place, s)
+						       : PASS;
+	}
 	if (layer_mode == LAYER_POOL && cards_active > 1 && ways != INWARD && ways != OUTWARD)
 		return copy_between_cards(dst, src, size, s);
 	return PASS;

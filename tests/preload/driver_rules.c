@@ -75,6 +75,26 @@ TEST(the_legacy_stream_waits_only_for_streams_that_block)
 	assert_filled(ptr, 2, KIB);
 }
 
+TEST_LOOP(an_event_on_a_stream_that_blocks_comes_after_the_legacy_stream, 2)
+{
+	struct stall *held;
+	CUdeviceptr ptr;
+	CUstream s, other;
+	CUevent event;
+
+	begin(LAYER_OFF);
+	ptr = allocate(KIB);
+	s = create_stream(CU_STREAM_DEFAULT);
+	other = create_stream(CU_STREAM_NON_BLOCKING);
+	CU(cuEventCreate(&event, CU_EVENT_DISABLE_TIMING));
+	held = stall_briefly(NULL);
+	CU(cuMemsetD8Async(ptr, 1, KIB, NULL));
+	CU(cuEventRecord(event, s));
+	CU(_i ? cuStreamWaitEvent(other, event, 0) ?: cuStreamSynchronize(other)
+	      : cuEventSynchronize(event));
+	ck_assert(stall_is_over(held));
+}
+
 TEST(a_free_waits_for_every_stream)
 {
 	struct stall *held;

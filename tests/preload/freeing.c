@@ -158,6 +158,24 @@ TEST_MODES(a_free_on_a_stream_does_not_wait_and_no_other_stream_has_the_memory_e
 	assert_filled(ptr, 2, SIZE);
 }
 
+TEST_MODES(a_free_on_a_stream_that_blocks_comes_after_the_legacy_stream)
+{
+	CUstream blocking, other;
+	CUdeviceptr ptr;
+
+	begin(_i);
+	blocking = create_stream(CU_STREAM_DEFAULT);
+	other = create_stream(CU_STREAM_NON_BLOCKING);
+	CU(cuMemAllocAsync(&ptr, SIZE, blocking));
+	stall_briefly(NULL);
+	CU(cuMemsetD8Async(ptr, 1, SIZE, NULL));
+	CU(cuMemFreeAsync(ptr, blocking));
+	CU(cuMemAllocAsync(&ptr, SIZE, other));
+	CU(cuMemsetD8Async(ptr, 2, SIZE, other));
+	CU(cuCtxSynchronize());
+	assert_filled(ptr, 2, SIZE);
+}
+
 /* What cuMemAlloc gives is at once for every stream, though the legacy stream has just freed it. */
 TEST_MODES(a_plain_allocation_is_not_still_in_use_on_a_stream)
 {

@@ -38,6 +38,19 @@ static void run_stamp(const struct work *work)
 	event->ms = (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
 }
 
+/* An event takes its turn with the legacy stream, but its own stream does not wait for that. */
+static CUstream carrier_of(CUstream s)
+{
+	CUstream legacy = s->handle.ctx->legacy, carrier;
+
+	if (s->capture || !s->blocking || s == legacy || legacy->done == legacy->queued)
+		return s;
+	carrier = stream_new(s->handle.ctx, false);
+	queue_add_wait(carrier, s, s->queued);
+	queue_add_wait(carrier, legacy, legacy->queued);
+	return carrier;
+}
+
 static CUresult record(CUevent event, CUstream s)
 {
 	TRY(handle_check(event));
@@ -57,7 +70,7 @@ CUresult cuEventRecord(CUevent event, CUstream s)
 	ENTER();
 	TRY(failure_if_due());
 	TRY(stream_use(&s));
-	return record(event, s);
+	return record(event, carrier_of(s));
 }
 
 CUresult cuCtxRecordEvent(CUcontext ctx, CUevent event)
