@@ -9,23 +9,23 @@
 #include <iostream>
 #include <numeric>
 
-constexpr size_t count = 1000;
+constexpr size_t length = 1000;
 constexpr const char *path = "values.safetensors";
 
 /* Move each value one place down, and put the sum of the first and the last at the end. */
 static cumoor::graph make_step(cumoor::device dev, cumoor::buffer<double> &values)
 {
 	cumoor::graph graph;
-	auto shifted = graph.add_temporary<double>(count);
+	auto shifted = graph.add_temporary<double>(length);
 
 	/* On a device a task queues its work, such as a kernel, on the stream that it is given. */
 	auto shift = [dev](cumoor_stream s, double *to, const double *from) {
-		cumoor::copy(dev, to, from + 1, count - 1, s);
-		cumoor::copy(dev, to + count - 1, from, 1, s);
+		cumoor::copy(dev, to, from + 1, length - 1, s);
+		cumoor::copy(dev, to + length - 1, from, 1, s);
 	};
 	auto add = [](cumoor_stream, double *to, const double *from) {
-		std::copy(from, from + count, to);
-		to[count - 1] += from[count - 2];
+		std::copy(from, from + length, to);
+		to[length - 1] += from[length - 2];
 	};
 
 	graph.add("shift", dev, shift, shifted.overwrite(), values.read());
@@ -36,9 +36,9 @@ static cumoor::graph make_step(cumoor::device dev, cumoor::buffer<double> &value
 int main()
 try {
 	cumoor::device dev(cumoor::rank_info().device);
-	cumoor::buffer<double> values(count);
+	cumoor::buffer<double> values(length);
 	int64_t step = 0;
-	std::vector<cumoor::slice> state = { { "values", values, { count } },
+	std::vector<cumoor::slice> state = { { "values", values, { length } },
 					     { "step", &step, {} } };
 
 	if (auto last = cumoor::model::open_if_exists(path)) {
@@ -46,7 +46,7 @@ try {
 	} else {
 		auto [first] = cumoor::acquire(cumoor::host, values.overwrite());
 
-		std::iota(first, first + count, 1);
+		std::iota(first, first + length, 1);
 	}
 
 	cumoor::graph graph = make_step(dev, values);
@@ -57,7 +57,7 @@ try {
 
 	auto [result] = cumoor::acquire(cumoor::host, values.read());
 
-	std::cout << "step " << step << ": the last value is " << result[count - 1] << '\n';
+	std::cout << "step " << step << ": the last value is " << result[length - 1] << '\n';
 } catch (const std::exception &e) {
 	std::cerr << e.what() << '\n';
 	return 1;
