@@ -10,6 +10,7 @@
 #include <unistd.h>
 
 #include "sys/error.h"
+#include "sys/process.h"
 #include "sys/sysfile.h"
 
 /* Locks may not reach across machines, so another's draft must also have lain still this long. */
@@ -187,6 +188,7 @@ int draft_open(struct draft *draft, const char *folder)
 
 	if (err)
 		return fail_errno(err, "cannot find the folder %s", folder);
+	process_plug_streams();
 	if (!sysfile_read(&boot, BOOT_ID) && errno == ENOMEM)
 		return fail_no_memory();
 	snprintf(draft->machine, sizeof(draft->machine), "%.36s", boot.text);
@@ -213,6 +215,7 @@ void draft_close(struct draft *draft)
 
 int draft_create(const struct draft *draft, const char *name, int *fd)
 {
+	process_plug_streams();
 	*fd = open(PATH("%s/%s", draft->path.s, name), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC,
 		   0666);
 	return *fd < 0 ? fail_last_errno("cannot create a file in %s", draft->home.s) : 0;

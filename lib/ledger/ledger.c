@@ -12,6 +12,7 @@
 #include <unistd.h>
 
 #include "sys/error.h"
+#include "sys/process.h"
 
 /* The number is the table's version: a library with another layout does not find this ledger. */
 #define NAME "cumoor-ledger-1-%016" PRIx64
@@ -78,18 +79,6 @@ static bool link_is_of(const struct ledger *ledger, const char *path)
 	return readlink(path, target, sizeof(target) - 1) > 0 && !strcmp(target, wanted);
 }
 
-/* Not in the place of a standard stream that is closed, or the program would print into it. */
-static int open_high(const char *path)
-{
-	int low = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY), fd;
-
-	if (low < 0 || low > STDERR_FILENO)
-		return low;
-	fd = fcntl(low, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-	close(low);
-	return fd;
-}
-
 /* Unlike dup(), this gives an open file of its own, and so locks of its own. */
 static int open_through(const struct ledger *ledger, const char *process, int number)
 {
@@ -98,7 +87,10 @@ static int open_through(const struct ledger *ledger, const char *process, int nu
 	int fd;
 
 	snprintf(path, sizeof(path), "/proc/%.16s/fd/%d", process, number);
-	fd = link_is_of(ledger, path) ? open_high(path) : -1;
+	if (!link_is_of(ledger, path))
+		return -ENOENT;
+	process_plug_streams();
+	fd = open(path, O_RDWR | O_CLOEXEC | O_NOCTTY);
 	if (fd < 0)
 		return -ENOENT;
 	/* That process may have put another file there meanwhile. */

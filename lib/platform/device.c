@@ -45,6 +45,7 @@ static int start(enum settings_use use)
 	assert_held(&lock);
 	if (err)
 		return err;
+	process_plug_streams();
 	if (!platform) {
 		topology_load();
 		err = platform_choose(&ops) ?: devices_map(ops);

@@ -14,6 +14,7 @@
 #include "stage/cache/page_cache.h"
 #include "sys/error.h"
 #include "sys/log.h"
+#include "sys/process.h"
 #include "sys/settings.h"
 #include "sys/size.h"
 
@@ -178,6 +179,7 @@ static int reopen(struct io_file *file)
 
 	if (file->reopened != NOT_YET)
 		return file->reopened;
+	process_plug_streams();
 	mutex_lock(&file->lock);
 	snprintf(path, sizeof(path), "/proc/self/fd/%d", file->fd);
 	if (file->reopened == NOT_YET)

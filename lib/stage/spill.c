@@ -8,6 +8,7 @@
 #include "sys/containers/array.h"
 #include "sys/error.h"
 #include "sys/lock.h"
+#include "sys/process.h"
 #include "sys/settings.h"
 
 #define SMALLEST_LOG2 12
@@ -47,8 +48,10 @@ static int open_and_unlink(void)
 
 static int file_open(void)
 {
-	int fd = open(settings.spill_dir, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
+	int fd;
 
+	process_plug_streams();
+	fd = open(settings.spill_dir, O_TMPFILE | O_EXCL | O_RDWR | O_CLOEXEC, 0600);
 	if (fd < 0)
 		fd = errno == EOPNOTSUPP || errno == EISDIR ? open_and_unlink() : last_errno();
 	if (fd < 0)

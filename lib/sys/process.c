@@ -1,6 +1,9 @@
 // SPDX-License-Identifier: MIT
 #include "sys/process.h"
 
+#include <fcntl.h>
+#include <unistd.h>
+
 #include "cumoor.h"
 #include "sys/error.h"
 #include "sys/observer.h"
@@ -43,6 +46,16 @@ void process_watch(void)
 void process_at_exit(enum exit_step step, void (*fn)(void))
 {
 	exit_handlers[step] = fn;
+}
+
+void process_plug_streams(void)
+{
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+		int plug = fcntl(fd, F_GETFD) < 0 ? open("/dev/null", O_PATH | O_CLOEXEC) : -1;
+
+		if (plug > STDERR_FILENO) /* another thread came first */
+			close(plug);
+	}
 }
 
 int process_check(void)

@@ -36,6 +36,12 @@ enum exit_step {
 /* Run @fn at exit, while the driver is still there, and never in a forked child. */
 void process_at_exit(enum exit_step step, void (*fn)(void));
 
+/*
+ * Call before opening a file that must stay whole. It would take the number of a standard stream
+ * that is closed, and the program would print into it. Reading or writing a plug fails as before.
+ */
+void process_plug_streams(void);
+
 /* 0, or why the driver must not be called. */
 int process_check(void);
 

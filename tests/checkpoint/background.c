@@ -217,3 +217,21 @@ TEST(a_forked_child_neither_waits_for_it_nor_harms_it)
 	OK(cumoor_request_wait(request, NULL));
 	ck_assert_uint_eq(version_at("m"), 1);
 }
+
+TEST(what_is_printed_to_a_closed_stream_does_not_land_in_it)
+{
+	const struct checkpoint *checkpoint = prepare();
+	struct gate *gate = gate_close(NULL);
+	struct cumoor_request *request;
+
+	for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+		close(fd);
+	request = save_later("m", checkpoint, 0);
+	gate_open(gate);
+	while (cumoor_request_poll(request, NULL) == -EINPROGRESS)
+		for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++)
+			if (write(fd, "step", 4) >= 0)
+				ck_abort_msg("descriptor %d is a file of the library's", fd);
+	OK(cumoor_request_wait(request, NULL));
+	ck_assert_uint_eq(version_at("m"), 2);
+}

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT
 /* Fork and exit: a child, or a destructor, must not call into a driver that is not there. */
 
+#include <fcntl.h>
+
 #include "rig/files.h"
 #include "rig/kernel.h"
 
@@ -32,6 +34,17 @@ TEST(a_forked_child_fails_cleanly_and_the_parent_goes_on)
 	ck_assert_int_eq(run_in_child(use_everything_in_child), 0);
 	OK(cumoor_copy(dev, block, bytes, 4 * MIB, NULL));
 	assert_holds(block, bytes, 4 * MIB, NULL);
+}
+
+TEST(a_closed_standard_stream_stays_closed_to_the_program)
+{
+	close(STDIN_FILENO);
+	close(STDOUT_FILENO);
+	start();
+	block = alloc(MIB, NULL);
+	ck_assert(write(STDOUT_FILENO, "x", 1) < 0 && errno == EBADF);
+	ck_assert(read(STDIN_FILENO, &(char){ 0 }, 1) < 0 && errno == EBADF);
+	ck_assert_int_gt(open("/dev/null", O_WRONLY), STDERR_FILENO);
 }
 
 static void late_destructor(void)
