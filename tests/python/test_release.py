@@ -7,9 +7,8 @@ import struct
 import zlib
 from pathlib import Path
 
-import pytest
-
 import cumoor as package
+import pytest
 
 STORED = Path(__file__).with_name("release-0.1")
 TENSORS = {

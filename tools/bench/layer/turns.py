@@ -54,7 +54,7 @@ class Process:
                 self.fail(f'it ended at "{request}"')
             else:
                 try:
-                    return float(line)
+                    return float(line.lstrip(b"\0"))  # Open MPI ends a warning with one
                 except ValueError:
                     os.write(self.errors, line)  # UCX writes its warnings to standard output
         return None
