@@ -13,6 +13,15 @@ static void begin_with_two_cards(enum mode mode)
 	first = begin(mode);
 }
 
+static CUdeviceptr allocate_ones(void)
+{
+	CUdeviceptr ptr = allocate(SIZE);
+
+	CU(cuMemsetD8_v2(ptr, 1, SIZE));
+	CU(cuCtxSynchronize());
+	return ptr;
+}
+
 /* The pool does not serve this, so the layer need never have used that card. */
 static CUdeviceptr enter_second_and_allocate(void)
 {
@@ -29,9 +38,7 @@ TEST_MODES(a_copy_arrives_on_a_card_that_has_no_pool)
 	CUdeviceptr here, there;
 
 	begin_with_two_cards(_i);
-	here = allocate(SIZE);
-	CU(cuMemsetD8_v2(here, 1, SIZE));
-	CU(cuCtxSynchronize());
+	here = allocate_ones();
 	there = enter_second_and_allocate();
 	CU(cuMemcpyDtoD_v2(there, here, SIZE));
 	assert_filled(there, 1, SIZE);
@@ -78,9 +85,7 @@ TEST_MODES(peer_access_that_was_enabled_unseen_covers_the_pool)
 	CUdeviceptr here, there;
 
 	begin_with_two_cards(_i);
-	here = allocate(SIZE);
-	CU(cuMemsetD8_v2(here, 1, SIZE));
-	CU(cuCtxSynchronize());
+	here = allocate_ones();
 	there = enter_second_and_allocate();
 	CU(DRIVER(cuCtxEnablePeerAccess)(first, 0));
 	cuCtxEnablePeerAccess(first, 0);
