@@ -47,11 +47,23 @@ static uint64_t client_number(const char *name)
 	return strtoull(client_text(name), NULL, 10);
 }
 
-/* What the process claims is published a moment later. The test's timeout bounds this. */
+/*
+ * What the process claims is published a moment later, and a device's files appear one by one. The
+ * test's timeout bounds these.
+ */
 static void await_claim(const char *name, uint64_t value)
 {
 	while (client_number(name) != value)
 		usleep(10000);
+}
+
+static const char *awaited_text(const char *name)
+{
+	const char *text;
+
+	while (!*(text = client_text(name)))
+		usleep(10000);
+	return text;
 }
 
 static void *pin(size_t size)
@@ -103,9 +115,9 @@ TEST(a_devices_blocks_show_in_sysfs)
 	alloc(4 * MIB, NULL);
 	await_claim("devices/0/tags/0/bytes", 7 * MIB);
 	await_claim("devices/0/used_bytes", 12 * MIB);
-	ck_assert_str_eq(client_text("devices/0/tags/0/name"), "kv-cache\n");
-	ck_assert_str_eq(client_text("devices/0/blocks/0/tag"), "weights\n");
-	ck_assert_uint_eq(client_number("devices/0/blocks/2/bytes"), 3 * MIB);
+	await_claim("devices/0/blocks/2/bytes", 3 * MIB);
+	ck_assert_str_eq(awaited_text("devices/0/tags/0/name"), "kv-cache\n");
+	ck_assert_str_eq(awaited_text("devices/0/blocks/0/tag"), "weights\n");
 	ck_assert(client_number("job") == 4411 && client_number("rank") == 3);
 }
 
