@@ -240,12 +240,12 @@ struct nvml_memory_v2;
 #define LOOKUP_CALLS(X)                                                                         \
 	X(cuGetProcAddress, (const char *name, void **function, int version, cuuint64_t flags), \
 	  (name, function, version, flags),                                                     \
-	  lookup_replace(original(name, function, version, flags), name, function))             \
+	  lookup_replace(original(name, function, version, flags), function))                   \
 	X(cuGetProcAddress_v2,                                                                  \
 	  (const char *name, void **function, int version, cuuint64_t flags,                    \
 	   CUdriverProcAddressQueryResult *status),                                             \
 	  (name, function, version, flags, status),                                             \
-	  lookup_replace(original(name, function, version, flags, status), name, function))
+	  lookup_replace(original(name, function, version, flags, status), function))
 
 /* NVML's results are numbers too, with 0 for success. */
 #define NVML_CALLS(X)                                                                            \

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "preload/gate/newer.h"
 #include "preload/hooks.h"
 #include "preload/symbols.h"
 
@@ -126,7 +127,8 @@ static struct verdict judge(void *handle, const struct hook *hook, const void *c
 	if (handle == RTLD_NEXT)
 		return judge_next(hook, caller);
 	found = dlsym_of_program()(handle, hook->name);
-	if (found == hook->export) {
+	/* A caller's own scope may have the driver, and the layer exports no newer call. */
+	if (found == hook->export || (!found && handle == RTLD_DEFAULT)) {
 		found = hook_destination(hook);
 		return found ? give(found) : absent(hook);
 	}
@@ -141,12 +143,19 @@ before_sanitizers static bool may_be_hooked(const char *name)
 	return name[0] == 'n' && name[1] == 'v' && name[2] == 'm' && name[3] == 'l';
 }
 
+static const struct hook *find_hook(const char *name, const void *caller)
+{
+	const struct hook *hook = hook_named(name);
+
+	return hook || !driver_find() || driver_contains(caller) ? hook : newer_named(name);
+}
+
 struct verdict dlsym_judge(void *handle, const char *name, const void *caller);
 
 before_sanitizers __attribute__((used)) struct verdict dlsym_judge(void *handle, const char *name,
 								   const void *caller)
 {
-	const struct hook *hook = may_be_hooked(name) ? hook_named(name) : NULL;
+	const struct hook *hook = may_be_hooked(name) ? find_hook(name, caller) : NULL;
 
 	return hook ? judge(handle, hook, caller) : (struct verdict){ NULL, dlsym_of_program() };
 }

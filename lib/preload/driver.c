@@ -2,7 +2,6 @@
 #include "preload/driver.h"
 
 #include <dlfcn.h>
-#include <link.h>
 
 #include "preload/symbols.h"
 #include "preload/util.h"
@@ -13,7 +12,8 @@
 struct driver driver;
 struct nvml nvml;
 
-static const void *_Atomic driver_object;
+static const struct link_map *_Atomic driver_map;
+static const void *_Atomic driver_base;
 
 static const char *const driver_names[] = { DRIVER_CALLS(NAME_OF) DRIVER_HELPERS(NAME_OF)
 						    GATED_CALLS(NAME_OF_GATED) };
@@ -35,7 +35,8 @@ bool driver_find(void)
 	struct link_map *map;
 
 	if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map)) {
-		driver_object = object_of(map->l_ld);
+		driver_base = object_of(map->l_ld);
+		driver_map = map;
 		symbols_take(&symbols, handle);
 	}
 	return symbols.found;
@@ -51,7 +52,12 @@ bool nvml_find(void)
 	return symbols.found;
 }
 
+const struct link_map *driver_object(void)
+{
+	return driver_map;
+}
+
 bool driver_contains(const void *code)
 {
-	return driver_object && object_of(code) == driver_object;
+	return driver_map && object_of(code) == driver_base;
 }

@@ -3,6 +3,7 @@
 #ifndef CUMOOR_PRELOAD_DRIVER_H
 #define CUMOOR_PRELOAD_DRIVER_H
 
+#include <link.h>
 #include <stdbool.h>
 
 #include "preload/calls.h"
@@ -31,6 +32,7 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 	X(cuDeviceGetGraphMemAttribute)   \
 	X(cuDeviceGetMemPool)             \
 	X(cuDevicePrimaryCtxGetState)     \
+	X(cuDriverGetVersion)             \
 	X(cuEventCreate)                  \
 	X(cuEventDestroy_v2)              \
 	X(cuEventQuery)                   \
@@ -71,7 +73,8 @@ extern struct nvml nvml;
 bool driver_find(void);
 bool nvml_find(void);
 
-/* Whether @code lies in libcuda, once that is found. */
+/* libcuda, and whether @code lies in it, once that is found. */
+const struct link_map *driver_object(void);
 bool driver_contains(const void *code);
 
 /* Make @call in @context, and leave the thread's as it was. */

@@ -11,6 +11,7 @@
 #include "preload/count/count.h"
 #include "preload/entry.h"
 #include "preload/gate/gate.h"
+#include "preload/gate/newer.h"
 #include "preload/gate/thunks.h"
 #include "preload/layer.h"
 #include "preload/limit.h"
@@ -19,7 +20,7 @@
 #include "preload/pool/pooled.h"
 #include "preload/symbols.h"
 
-static CUresult lookup_replace(CUresult result, const char *name, void **function);
+static CUresult lookup_replace(CUresult result, void **function);
 
 /* Set during the library's own calls, which the hooks pass on. */
 static _Thread_local bool in_library __attribute__((tls_model("initial-exec")));
@@ -103,18 +104,25 @@ static size_t driver_hooks(void)
 }
 
 /* One name has many signatures, so only the driver's own answer says which this is. */
-static CUresult lookup_replace(CUresult result, const char *name, void **function)
+static const struct hook *hook_for(const void *function)
 {
-	if (result || !*function)
-		return result;
-	for (size_t i = 0; i < driver_hooks(); i++) {
-		if (*hooks[i].original == *function) {
-			*function = in_library ? hooks[i].bypass : hooks[i].function;
-			return result;
-		}
-	}
-	if (!in_library)
-		*function = thunk_for(name, *function);
+	const struct hook *newer = newer_for(function);
+
+	for (size_t i = 0; i < driver_hooks(); i++)
+		if (*hooks[i].original == function)
+			return &hooks[i];
+	for (size_t i = 0; i < thunk_count; i++)
+		if (*thunks[i].original == function)
+			return &thunks[i];
+	return newer;
+}
+
+static CUresult lookup_replace(CUresult result, void **function)
+{
+	const struct hook *hook = result || !*function ? NULL : hook_for(*function);
+
+	if (hook)
+		*function = in_library ? hook->bypass ?: *function : hook->function;
 	return result;
 }
 

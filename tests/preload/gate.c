@@ -10,11 +10,11 @@
 #include <sys/wait.h>
 
 #include "preload/support/counts.h"
+#include "preload/support/processes.h"
 #include "rig/heap.h"
 
 #define SIZE (4 * MIB)
 #define WORDS ((size_t)2 * 3 * 4 * 5 * 6 * 7)
-#define PATIENCE_NS 20000000000ULL
 #define BRIEF_NS 150000000ULL
 #define THREADS 4
 
@@ -32,21 +32,16 @@ static CUdeviceptr begin_with_block(void)
 	return ptr;
 }
 
-static int try_to_suspend(uint64_t patience_ns)
-{
-	return cumoor_processes_suspend(&(int){ getpid() }, 1, patience_ns, NULL);
-}
-
 static void suspend(void)
 {
-	OK(try_to_suspend(PATIENCE_NS));
+	OK(suspend_self(PATIENCE_NS));
 	ck_assert_uint_lt(card->used_bytes[0], 3 * STANDIN_CONTEXT_BYTES);
 	ck_assert_uint_eq(card->used_bytes[0] % STANDIN_CONTEXT_BYTES, 0);
 }
 
 static void resume(void)
 {
-	OK(cumoor_processes_resume(&(int){ getpid() }, 1, 0, NULL));
+	OK(resume_self());
 }
 
 /* No two dimensions are alike, so each argument must arrive in its place. */
@@ -85,16 +80,21 @@ static void *call_once(void *data)
 	return NULL;
 }
 
-/* Linked, by dlsym(), by cuGetProcAddress(), and in a version that the layer has never heard of. */
-TEST_LOOP(a_launch_waits_for_the_resume_however_it_was_found, 4)
+/* Linked; and by dlsym() and cuGetProcAddress(), also in a version that the layer does not know. */
+TEST_LOOP(a_launch_waits_for_the_resume_however_it_was_found, 5)
 {
-	struct caller caller = { .ptr = begin_with_block(), .how = cuLaunchKernel };
+	struct caller caller = { .how = cuLaunchKernel };
+	bool later = _i > 2;
 
-	if (_i == 1)
-		caller.how = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuLaunchKernel");
-	if (_i > 1)
+	if (later)
+		setenv(STANDIN_LATER, "1", 1);
+	caller.ptr = begin_with_block();
+	if (_i % 2)
+		caller.how = dlsym(dlopen("libcuda.so.1", RTLD_NOW),
+				   later ? "cuLaunchKernel_v9" : "cuLaunchKernel");
+	else if (_i)
 		CU(cuGetProcAddress_v2("cuLaunchKernel", (void **)&caller.how,
-				       _i == 2 ? 4000 : STANDIN_FUTURE, 0, NULL));
+				       later ? STANDIN_LATER_VERSION : 4000, 0, NULL));
 	suspend();
 	OK(pthread_create(&caller.thread, NULL, call_once, &caller));
 	while (!caller.calling)
@@ -168,7 +168,7 @@ TEST(work_that_does_not_end_is_given_up_on)
 	CUdeviceptr ptr = begin_with_block();
 	struct stall *held = stall(NULL);
 
-	FAILS(-ETIMEDOUT, "a peer that has stopped", try_to_suspend(BRIEF_NS));
+	FAILS(-ETIMEDOUT, "a peer that has stopped", suspend_self(BRIEF_NS));
 	CU(launch(cuLaunchKernel, ptr, 7, NULL));
 	stall_end(held);
 	suspend();
@@ -280,7 +280,7 @@ TEST(a_load_has_as_long_to_end_as_queued_work_has)
 	OK(pthread_create(&loader, NULL, load_slowly, &part));
 	while (!loading)
 		usleep(100);
-	FAILS(-ETIMEDOUT, "gave up after 0.1 s", try_to_suspend(100000000));
+	FAILS(-ETIMEDOUT, "gave up after 0.1 s", suspend_self(100000000));
 	load_lasts_ms = 700;
 	suspend();
 	resume();
@@ -296,7 +296,7 @@ TEST(a_capture_is_left_whole_and_its_graph_runs_afterwards)
 	CUgraphExec graph;
 
 	CU(cuStreamBeginCapture_v2(s, CU_STREAM_CAPTURE_MODE_GLOBAL));
-	FAILS(-ETIMEDOUT, "capturing", try_to_suspend(BRIEF_NS));
+	FAILS(-ETIMEDOUT, "capturing", suspend_self(BRIEF_NS));
 	CU(launch(cuLaunchKernel, ptr, 7, s));
 	graph = instantiate(s);
 	suspend();
@@ -310,7 +310,7 @@ TEST(a_failed_context_is_refused)
 	begin_with_block();
 	CU(cuCtxSynchronize());
 	card->fault = CUDA_ERROR_ILLEGAL_ADDRESS;
-	FAILS(-EIO, "CUDA error 700", try_to_suspend(PATIENCE_NS));
+	FAILS(-EIO, "CUDA error 700", suspend_self(PATIENCE_NS));
 	GIVES(CUDA_ERROR_ILLEGAL_ADDRESS, cuCtxSynchronize());
 	card->fault = 0;
 }

@@ -34,6 +34,16 @@ foreach level : ['0', '2']
     override_options: ['optimization=' + level],
   )
 endforeach
+foreach way, args : {'call': [], 'address': ['-DBY_ADDRESS']}
+  programs += shared_library('linked-' + way, 'programs/linked.c',
+    c_args: cuda_args + args,
+    include_directories: '..',
+    link_args: to_driver,
+    link_depends: standin,
+  )
+endforeach
+verbs = shared_library('verbs', 'programs/verbs.c')
+programs += shared_library('provider', 'programs/provider.c', link_with: verbs)
 
 test_programs += executable('preload-tests',
   'blocks.c',
@@ -49,12 +59,14 @@ test_programs += executable('preload-tests',
   'limits.c',
   'loading.c',
   'lookup.c',
+  'newer.c',
   'patching.c',
   'process.c',
   'support/counts.c',
   'support/driver.c',
   'support/kinds.c',
   'support/processes.c',
+  'verbs.c',
   c_args: cuda_args,
   dependencies: [rig, jansson],
   export_dynamic: true,

@@ -205,7 +205,6 @@ CUresult graph_alloc(CUgraph graph, int card, size_t size, CUdeviceptr *ptr);
 CUresult graph_free(CUstream s, struct range *range);
 
 /* work/kernel.c */
-__typeof__(cuLaunchKernel) cuLaunchKernel_future;
 CUresult stacks_grow(CUcontext ctx);
 
 /* memory/copy.c */

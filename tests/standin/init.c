@@ -53,7 +53,7 @@ CUresult failure_if_due(void)
 
 CUresult cuDriverGetVersion(int *version)
 {
-	*version = STANDIN_VERSION;
+	*version = getenv(STANDIN_LATER) ? STANDIN_LATER_VERSION : STANDIN_VERSION;
 	return CUDA_SUCCESS;
 }
 

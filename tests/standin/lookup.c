@@ -2,6 +2,7 @@
 /* cuGetProcAddress(), which picks among the versions of a call. */
 
 #include "driver.h"
+#include "future.h"
 
 /* clang-format off */
 #define CALL(symbol, since) { #symbol, since, symbol, symbol }
@@ -73,7 +74,7 @@ static const struct {
 	CALL(cuIpcOpenMemHandle_v2, 11000),
 	STREAMED(cuLaunchHostFunc, 10000, _ptsz),
 	CALL(cuLaunchKernel, 4000),
-	CALL(cuLaunchKernel_future, STANDIN_FUTURE),
+	CALL(cuLaunchKernel_v9, STANDIN_LATER_VERSION),
 	CALL(cuMemAddressFree, 10020),
 	CALL(cuMemAddressReserve, 10020),
 	CALL(cuMemAlloc, 2000),
@@ -130,6 +131,7 @@ static const struct {
 	CALL(cuStreamCreateWithPriority, 5050),
 	CALL(cuStreamDestroy_v2, 4000),
 	STREAMED(cuStreamEndCapture, 10000, _ptsz),
+	CALL(cuStreamGetAge, STANDIN_LATER_VERSION),
 	CALL(cuStreamGetCaptureInfo_v2, 11030),
 	CALL(cuStreamGetCtx, 9020),
 	CALL(cuStreamGetFlags, 5050),
@@ -139,6 +141,8 @@ static const struct {
 	STREAMED(cuStreamSynchronize, 2000, _ptsz),
 	CALL(cuStreamWaitEvent, 3020),
 	CALL(cuThreadExchangeStreamCaptureMode, 10010),
+	CALL(cuWeigh, STANDIN_LATER_VERSION - 10),
+	CALL(cuWeigh_v2, STANDIN_LATER_VERSION),
 };
 
 static bool is_version_of(const char *symbol, const char *name)

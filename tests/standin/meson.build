@@ -3,6 +3,7 @@
 standin = shared_library('cuda',
   'context.c',
   'device.c',
+  'future.c',
   'handle.c',
   'init.c',
   'lookup.c',

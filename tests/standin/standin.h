@@ -29,8 +29,9 @@ static inline uint64_t standin_mix(uint64_t word, uint64_t value)
 	return word * 31 + value;
 }
 
-/* With this version, cuGetProcAddress() gives a cuLaunchKernel() that no driver exports yet. */
-#define STANDIN_FUTURE 99000
+/* This variable makes it a later driver, whose new calls are in future.h. */
+#define STANDIN_LATER "STANDIN_LATER"
+#define STANDIN_LATER_VERSION 20010
 
 struct standin {
 	/* Set these. Work on memory that has gone sets the fault too, and a reset clears it. */

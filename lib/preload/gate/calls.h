@@ -20,7 +20,7 @@
 #define LAUNCHING_CALLS(X) \
 	PTSZ(X, LaunchKernel) PTSZ(X, LaunchKernelEx) PTSZ(X, LaunchCooperativeKernel) \
 	PTSZ(X, LaunchHostFunc) PTSZ(X, StreamAddCallback) X(LaunchCooperativeKernelMultiDevice) \
-	X(Launch) X(LaunchGrid) X(LaunchGridAsync)
+	PTSZ(X, LaunchHostFunc_v2) X(Launch) X(LaunchGrid) X(LaunchGridAsync)
 
 /* The first six have later versions, which the layer answers. */
 #define OTHER_COPYING_CALLS(X) \
@@ -35,6 +35,7 @@
 	PTSZ(X, MemcpyPeerAsync) PTSZ(X, Memcpy3DPeerAsync) \
 	PTSZ(X, MemcpyBatchAsync) PTSZ(X, MemcpyBatchAsync_v2) \
 	PTSZ(X, Memcpy3DBatchAsync) PTSZ(X, Memcpy3DBatchAsync_v2) \
+	PTSZ(X, MemcpyWithAttributesAsync) PTSZ(X, Memcpy3DWithAttributesAsync) \
 	PTSZ(X, MemBatchDecompressAsync)
 
 #define FILLING_CALLS_OF(X, bits) \
@@ -69,7 +70,7 @@
 	X(TensorMapEncodeTiled) X(TensorMapEncodeIm2col) X(TensorMapEncodeIm2colWide) \
 	X(TensorMapReplaceAddress) X(TexObjectCreate) V2(X, TexRefSetAddress) \
 	V2(X, TexRefSetAddress2D) X(TexRefSetAddress2D_v3) \
-	X(MemSetAccess) X(MemGetAccess) X(MulticastBindAddr)
+	X(MemSetAccess) X(MemGetAccess) V2(X, MulticastBindAddr) V2(X, MulticastBindMem)
 
 /* These would fail while another job fills the card. */
 #define LOADING_CALLS(X) \
@@ -84,6 +85,7 @@
 #define KERNEL_CALLS(X) \
 	X(FuncGetAttribute) X(FuncSetAttribute) X(FuncSetCacheConfig) X(FuncGetParamInfo) \
 	X(KernelGetAttribute) X(KernelSetAttribute) X(KernelSetCacheConfig) X(KernelGetParamInfo) \
+	X(FuncGetParamCount) X(KernelGetParamCount) \
 	X(OccupancyMaxActiveBlocksPerMultiprocessor) X(OccupancyMaxPotentialBlockSize) \
 	X(OccupancyMaxActiveBlocksPerMultiprocessorWithFlags) \
 	X(OccupancyMaxPotentialBlockSizeWithFlags) X(OccupancyAvailableDynamicSMemPerBlock) \
@@ -95,10 +97,16 @@
 	LAUNCHING_CALLS(X) OTHER_COPYING_CALLS(X) FILLING_CALLS(X) ORDERING_CALLS(X) \
 	MIGRATING_CALLS(X) ADDRESSING_CALLS(X) LOADING_CALLS(X) KERNEL_CALLS(X)
 
-/* A later driver's calls that begin so are held back too, if they come from cuGetProcAddress(). */
+/* The lists above have been checked against all the calls of this CUDA, and have some later ones. */
+#define KNOWN_VERSION 13000
+
+/* Of the other later ones, these go straight to the driver, and these need only be held back. */
+#define HARMLESS_PREFIXES \
+	"cuCoredump", "cuDevSm", "cuDeviceGet", "cuGraphExecGet", "cuGraphGet", "cuGraphNodeGet", \
+	"cuStreamGet"
 #define GATED_PREFIXES \
 	"cuLaunch", "cuGraphLaunch", "cuMemcpy", "cuMemset", "cuMemBatch", "cuStreamWaitValue", \
-	"cuStreamWriteValue", "cuStreamBatchMemOp"
+	"cuStreamWriteValue", "cuStreamBatchMemOp", "cuFuncGet", "cuKernelGet", "cuOccupancy"
 
 /* clang-format on */
 

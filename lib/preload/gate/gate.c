@@ -12,6 +12,7 @@
 
 #include "preload/captures.h"
 #include "preload/gate/drain.h"
+#include "preload/gate/newer.h"
 
 #define NS_PER_S 1000000000ULL
 #define PAUSE_US 50
@@ -213,6 +214,7 @@ static int claim_and_wait(enum claim claim, uint64_t patience_ns, bool step, con
 {
 	int err = 0;
 
+	newer_check_links();
 	pthread_mutex_lock(&lock);
 	gate_claims |= claim;
 	if (step)

@@ -55,6 +55,11 @@ static inline void gate_go_round(void)
 	gate_thread.depth++;
 }
 
+static inline bool gate_is_inside(void)
+{
+	return gate_thread.depth;
+}
+
 /* Whether the thread's call is the program's own, and is inside no other. */
 static inline bool gate_is_outermost(void)
 {

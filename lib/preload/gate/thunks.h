@@ -9,7 +9,4 @@
 extern const struct hook thunks[];
 extern const size_t thunk_count;
 
-/* What the program gets in place of @function, which the driver has given for @name. */
-void *thunk_for(const char *name, void *function);
-
 #endif

@@ -7,8 +7,6 @@
 #include "preload/pool/view.h"
 #include "preload/records.h"
 
-#define LARGEST_HOST_PAGE (64 * KIB)
-
 #define put(to, type, value) (memcpy(to, &(type){ value }, sizeof(type)), true)
 
 static bool find_pooled_pinned(uintptr_t ptr, struct record *record)
@@ -153,23 +151,9 @@ CUresult attributes_set(const void *value, CUpointer_attribute which, CUdevicept
 	return IN_CONTEXT(card_primary(view.card), RELAXED(driver.cuCtxSetFlags(flags)));
 }
 
-static void expose_at(CUdeviceptr ptr)
-{
-	struct view view;
-	uint64_t id;
-
-	if (view_find(ptr, &view))
-		view_expose(&view, &id);
-}
-
-/* The range is in whole pages of the host's. Its block holds the middle, unless it is only one. */
 CUresult attributes_expose_range(CUdeviceptr ptr, size_t size)
 {
-	size_t step = size <= LARGEST_HOST_PAGE ? POOL_ALIGN : size / 2;
-
-	for (size_t offset = 0; offset < size; offset += smaller(step, size - offset))
-		expose_at(ptr + offset);
-	expose_at(ptr + size - 1);
+	view_expose_range(ptr, size);
 	return PASS;
 }
 

@@ -2,7 +2,10 @@
 #include "preload/pool/view.h"
 
 #include "preload/cards.h"
+#include "preload/gate/gate.h"
 #include "preload/records.h"
+
+#define LARGEST_HOST_PAGE (64 * KIB)
 
 /* The driver may not know the card of an overflow page, and then it is the thread's. */
 static int card_of(CUdeviceptr ptr)
@@ -52,4 +55,27 @@ bool view_expose(const struct view *view, uint64_t *id)
 	err = cumoor.block_expose(block_device(view->block), view->block, id);
 	*id ^= view->size;
 	return !err;
+}
+
+/* Only now is it known that the caller needs the card, and so must wait while that is given up. */
+static void expose_at(CUdeviceptr ptr)
+{
+	struct view view;
+	uint64_t id;
+
+	if (!view_find(ptr, &view))
+		return;
+	gate_enter();
+	view_expose(&view, &id);
+	gate_leave();
+}
+
+/* The range may be in whole pages of the host's. Its block holds the middle, unless it is one. */
+void view_expose_range(CUdeviceptr ptr, size_t size)
+{
+	size_t step = size <= LARGEST_HOST_PAGE ? POOL_ALIGN : size / 2;
+
+	for (size_t offset = 0; offset < size; offset += smaller(step, size - offset))
+		expose_at(ptr + offset);
+	expose_at(ptr + size - 1);
 }

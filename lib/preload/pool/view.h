@@ -21,6 +21,9 @@ bool view_find(CUdeviceptr ptr, struct view *view);
 /* Keep its pages in place, and give what stands for them. False if it cannot be exported. */
 bool view_expose(const struct view *view, uint64_t *id);
 
+/* The same for the block, if any, of a range that a network card is given. */
+void view_expose_range(CUdeviceptr ptr, size_t size);
+
 /* The device of a @block of the pool, or NULL. */
 struct cumoor_device *block_device(const void *block);
 

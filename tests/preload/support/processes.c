@@ -49,6 +49,16 @@ void capture_errors(void)
 	setbuf(stderr, NULL);
 }
 
+int suspend_self(uint64_t patience_ns)
+{
+	return cumoor_processes_suspend(&(int){ getpid() }, 1, patience_ns, NULL);
+}
+
+int resume_self(void)
+{
+	return cumoor_processes_resume(&(int){ getpid() }, 1, 0, NULL);
+}
+
 int count_occurrences(const char *text, const char *words)
 {
 	int count = 0;

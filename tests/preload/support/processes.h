@@ -15,6 +15,11 @@ const char *run_program(const char *const *argv);
 /* Send this process's standard error to the file "errors". */
 void capture_errors(void);
 
+/* Ask this process as another would, through its control channel. */
+#define PATIENCE_NS 20000000000ULL
+int suspend_self(uint64_t patience_ns);
+int resume_self(void);
+
 int count_occurrences(const char *text, const char *words);
 
 /* Run @fn in a child, which must be forked before the driver starts. Each has its end of a link. */

@@ -50,12 +50,3 @@ CUresult cuLaunchKernel(CUfunction function, unsigned int grid_x, unsigned int g
 					.amount = threads * sizeof(uint64_t) });
 	return CUDA_SUCCESS;
 }
-
-CUresult cuLaunchKernel_future(CUfunction function, unsigned int grid_x, unsigned int grid_y,
-			       unsigned int grid_z, unsigned int block_x, unsigned int block_y,
-			       unsigned int block_z, unsigned int shared, CUstream s,
-			       void **arguments, void **extra)
-{
-	return cuLaunchKernel(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
-			      s, arguments, extra);
-}

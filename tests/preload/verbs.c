@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: MIT
+/* Memory that is registered with a network card through no CUDA call. */
+
+#include "preload/programs/verbs.h"
+#include "preload/support/counts.h"
+#include "preload/support/processes.h"
+
+#define SIZE (4 * MIB)
+
+static __typeof__(&provider_register) provider;
+static CUdeviceptr block;
+static char host[SIZE];
+
+static void load_provider(int scope)
+{
+	provider = dlsym(dlopen(built("libprovider.so"), RTLD_LAZY | scope), "provider_register");
+	ck_assert_ptr_nonnull(provider);
+}
+
+static void begin_with_block(void)
+{
+	load_provider(RTLD_LOCAL);
+	begin(LAYER_POOL);
+	block = allocate(SIZE);
+}
+
+TEST_LOOP(a_registered_block_is_not_suspended, CHANGE_ACCESS)
+{
+	begin_with_block();
+	OK(provider(_i, block, SIZE));
+	FAILS(-EBUSY, "network card", suspend_self(PATIENCE_NS));
+}
+
+TEST(other_registrations_forbid_nothing)
+{
+	begin_with_block();
+	OK(provider(CHANGE_ACCESS, block, SIZE));
+	OK(provider(REGISTER_DESCRIPTOR, block, SIZE));
+	OK(provider(REGISTER, (uintptr_t)host, SIZE));
+	OK(provider(REGISTER, (uintptr_t)host, 0));
+	OK(provider(REGISTER, 0, SIZE_MAX)); /* all of the process, on demand */
+	OK(suspend_self(PATIENCE_NS));
+	OK(provider(REGISTER, (uintptr_t)host, KIB));
+	OK(resume_self());
+}
+
+TEST_LOOP(a_program_with_no_cuda_registers_as_ever, 2)
+{
+	load_provider(_i ? RTLD_GLOBAL : RTLD_LOCAL);
+	for (int i = 0; i < 2 * REGISTRATIONS; i++)
+		OK(provider(i % REGISTRATIONS, (uintptr_t)host, SIZE));
+}
+
+static atomic_bool registered;
+
+static void *register_block(void *unused)
+{
+	OK(provider(REGISTER, block, SIZE));
+	registered = true;
+	return NULL;
+}
+
+TEST(a_suspended_block_is_registered_once_it_is_back)
+{
+	pthread_t thread;
+
+	begin_with_block();
+	OK(suspend_self(PATIENCE_NS));
+	OK(pthread_create(&thread, NULL, register_block, NULL));
+	usleep(100000);
+	ck_assert(!registered);
+	OK(resume_self());
+	OK(pthread_join(thread, NULL));
+	FAILS(-EBUSY, "network card", suspend_self(PATIENCE_NS));
+}
+
+static void register_region(const struct cumoor_region *region, void *count)
+{
+	OK(provider(REGISTER, (uintptr_t)region->ptr, region->size));
+	++*(atomic_int *)count;
+}
+
+TEST(pages_that_a_hook_registers_may_still_leave)
+{
+	static atomic_int count;
+
+	begin_with_block();
+	start();
+	OK(cumoor_hook_add(dev, register_region, &count));
+	allocate(16 * SIZE);
+	ck_assert_int_gt(count, 0);
+	OK(suspend_self(PATIENCE_NS));
+	OK(resume_self());
+}
