@@ -14,6 +14,16 @@ expect() {
 	fi
 }
 
+# expect_soon WHAT WANTED COMMAND...: for what is published later, or needs another process to run.
+expect_soon() {
+	local deadline=$((SECONDS + 120)) got
+
+	while got=$("${@:3}"); [ "$got" != "$2" ] && ((SECONDS < deadline)); do
+		sleep 0.1
+	done
+	expect "$1" "$2" "$got"
+}
+
 finish() {
 	echo "$passed passed, $failed failed"
 	exit $((failed > 0))
