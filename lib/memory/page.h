@@ -11,7 +11,7 @@ struct page {
 	unsigned int references; /* one for each mapping, and one while it is on its way to one */
 	bool host;		 /* overflow */
 	struct pin pin;		 /* of an overflow page */
-	bool shared;		 /* exported or exposed, so it never moves */
+	atomic_bool shared;	 /* exported or exposed, so it never moves */
 	uint64_t mapping;	 /* its latest, numbered across the process */
 };
 

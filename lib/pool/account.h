@@ -18,8 +18,8 @@
  *                are spinlocks, so their holder must not call the driver.
  *
  * Lock order: a device's account, the pinned account, the device's set of timelines (struct gc), a
- * timeline's turn, a roster, timelines. Only lanes_lock_all() holds two timelines. Pools and lanes
- * are reused but never freed, so a stale pointer to a heap is safe.
+ * timeline's turn, a roster, timelines, an arena's regions. Only lanes_lock_all() holds two
+ * timelines. Pools and lanes are reused but never freed, so a stale pointer to a heap is safe.
  */
 #ifndef CUMOOR_POOL_ACCOUNT_H
 #define CUMOOR_POOL_ACCOUNT_H
@@ -46,6 +46,7 @@ struct arena {
 	struct list regions;
 	struct block *borders; /* all but each region's last */
 	struct heap vacant;
+	struct spinlock regions_lock; /* to change them, or to read them without the account's */
 };
 
 struct lane {

@@ -32,7 +32,9 @@ static struct block *arena_region_link(struct arena_region *region)
 	region->first.next = &region->last;
 	region->last.prev = &region->first;
 	peers_push(&arena->borders, &region->first);
+	spin_lock(&arena->regions_lock);
 	list_append(&arena->regions, &region->link);
+	spin_unlock(&arena->regions_lock);
 	arena->pool->regions++;
 
 	block->addr = region->base.addr;
@@ -86,6 +88,9 @@ void arena_region_destroy(struct arena_region *region)
 	struct block *block = arena_region_sole_block(region);
 	struct pool *pool = region->arena->pool;
 
+	spin_lock(&region->arena->regions_lock);
+	list_remove(&region->link);
+	spin_unlock(&region->arena->regions_lock);
 	region_release(&region->base);
 	if (!region->base.page_size) {
 		struct heap *heap = block_heap(block);
@@ -95,7 +100,6 @@ void arena_region_destroy(struct arena_region *region)
 		spin_unlock(&heap->timeline->lock);
 	}
 	peers_remove(&region->arena->borders, &region->first);
-	list_remove(&region->link);
 	pool->regions--;
 	block_set_heap(block, NULL);
 	spares_push(&pool->account->spares, block);
@@ -104,14 +108,16 @@ void arena_region_destroy(struct arena_region *region)
 
 struct arena_region *arena_region_of(const struct block *block)
 {
+	struct arena *arena = block_heap(block)->arena;
 	struct arena_region *region;
 
-	assert_account_locked(block_pool(block)->account);
 	if (block_pool(block)->exact)
 		return container_of(block->prev, struct arena_region, first);
-	list_for_each(region, &block_heap(block)->arena->regions, link)
+	spin_lock(&arena->regions_lock);
+	list_for_each(region, &arena->regions, link)
 		if (block->addr - region->base.addr < region->base.size)
 			break;
+	spin_unlock(&arena->regions_lock);
 	return region;
 }
 

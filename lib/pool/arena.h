@@ -46,6 +46,7 @@ static inline bool arena_region_may_be_freed(const struct account *account)
 	return !account->gc || !gc_may_have_capture(account->gc);
 }
 
+/* The account is locked, or the block is live and locked. */
 struct arena_region *arena_region_of(const struct block *block);
 
 static inline struct region *region_of(const struct block *block)

@@ -30,18 +30,27 @@ static int export_layout(const struct account *account, const struct block *bloc
 	return 0;
 }
 
+/* The block that starts at @ptr, locked. */
+static int export_lock(const struct account *account, void *ptr, struct block **block)
+{
+	*block = block_lock_at((uintptr_t)ptr);
+	if (*block && block_pool(*block)->account == account && (*block)->addr == (uintptr_t)ptr)
+		return 0;
+	if (*block)
+		block_unlock(*block);
+	return fail(-EINVAL, "%p is no block of device %d", ptr, account->dev->index);
+}
+
 static int export_locate(const struct account *account, void *ptr, struct cumoor_export *layout,
 			 struct page ***pages)
 {
-	struct block *block = block_lock_at((uintptr_t)ptr);
-	int err;
+	struct block *block;
+	int err = export_lock(account, ptr, &block);
 
-	if (block && block_pool(block)->account == account && block->addr == (uintptr_t)ptr)
-		err = export_layout(account, block, layout, pages);
-	else
-		err = fail(-EINVAL, "%p is no block of device %d", ptr, account->dev->index);
-	if (block)
-		block_unlock(block);
+	if (err)
+		return err;
+	err = export_layout(account, block, layout, pages);
+	block_unlock(block);
 	return err;
 }
 
@@ -106,35 +115,40 @@ static int expose_pages(void *ptr, const struct cumoor_export *layout, struct pa
 	return host ? fail(-ENOTSUP, "overflow pages cannot be exported") : 0;
 }
 
-static int tell_layer_of_free(void *ptr)
+static int tell_layer_of_free(struct block *block)
 {
-	struct block *block = cumoor_layer_reuse ? block_lock_at((uintptr_t)ptr) : NULL;
 	struct claims *claims;
 	int err;
 
-	if (!block)
+	if (!cumoor_layer_reuse)
 		return 0;
 	err = claims_get(block, 0, &claims);
 	if (!err)
 		claims->exposed = true;
-	block_unlock(block);
 	return err;
 }
 
+/*
+ * The layer calls this for a mere query or registration, so it must not wait for the account: that
+ * may be in a hook, which waits for the caller. A live block's pages change only in a pause.
+ */
 int cumoor_block_expose(struct cumoor_device *dev, void *ptr, uint64_t *id)
 {
 	struct cumoor_export layout;
 	struct account *account;
 	struct page **pages = NULL;
+	struct block *block;
 	int err = dev && id ? account_get(dev, &account) : fail_null();
 
 	if (err)
 		return err;
 	PAUSE_SCOPE();
-	account_lock(account);
-	err = export_locate(account, ptr, &layout, &pages);
+	err = export_lock(account, ptr, &block);
+	if (err)
+		return err;
+	err = export_layout(account, block, &layout, &pages);
 	if (!err)
-		err = tell_layer_of_free(ptr) ?: expose_pages(ptr, &layout, pages, id);
-	account_unlock(account);
+		err = tell_layer_of_free(block) ?: expose_pages(ptr, &layout, pages, id);
+	block_unlock(block);
 	return err;
 }

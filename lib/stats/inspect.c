@@ -32,26 +32,10 @@ static struct cumoor_block describe(const struct block *block)
 	};
 }
 
-/* The account cannot be locked while a block is. */
-static void *plain_region_of(const struct arena *arena, const void *ptr)
-{
-	const struct arena_region *region;
-	void *found = NULL;
-
-	account_lock(arena->pool->account);
-	list_for_each(region, &arena->regions, link)
-		if ((uintptr_t)ptr - region->base.addr < region->base.size)
-			found = (void *)region->base.addr;
-	account_unlock(arena->pool->account);
-	return found;
-}
-
 int cumoor_block_find(const void *ptr, struct cumoor_block *out)
 {
 	struct cumoor_block found;
 	struct block *block;
-	struct arena *arena;
-	bool plain;
 	int err = process_check();
 
 	if (err)
@@ -60,11 +44,9 @@ int cumoor_block_find(const void *ptr, struct cumoor_block *out)
 	if (!block)
 		return fail(-ENOENT, "%p is in no live block", ptr);
 	found = describe(block);
-	arena = block_heap(block)->arena;
-	plain = arena->pool->plain;
+	if (block_pool(block)->plain)
+		found.region = (void *)region_of(block)->addr;
 	block_unlock(block);
-	if (plain)
-		found.region = plain_region_of(arena, ptr);
 	return struct_copy_out(out, &found);
 }
 

@@ -275,3 +275,41 @@ TEST(an_exposed_blocks_id_changes_with_its_size_or_its_pages_and_with_nothing_el
 	ck_assert_uint_ne(exposed_id(block), id);
 	FAILS(-EINVAL, "no block", cumoor_block_expose(dev, (char *)block + 256, &id));
 }
+
+static void *grow_and_trim(void *done)
+{
+	for (int round = 0; round < 50; round++) {
+		void *small = alloc(KIB, NULL),
+		     *large = alloc((size_t)(40 + round % 3) * MIB, NULL);
+
+		release(small, NULL);
+		release(large, NULL);
+		OK(cumoor_trim(dev, 0));
+	}
+	*(atomic_bool *)done = true;
+	return NULL;
+}
+
+TEST_LOOP(a_block_is_found_and_exposed_while_memory_comes_and_goes_around_it, 2)
+{
+	struct cumoor_block first = { .struct_size = sizeof(first) }, found = first;
+	atomic_bool done = false;
+	pthread_t thread;
+	uint64_t id;
+	void *block;
+
+	setenv("CUMOOR_POOL", _i ? "plain" : "paged", 1);
+	start();
+	block = alloc(SIZE, NULL);
+	OK(cumoor_block_find(block, &first));
+	ck_assert(!first.region == !_i);
+	id = _i ? 0 : exposed_id(block);
+	OK(pthread_create(&thread, NULL, grow_and_trim, &done));
+	for (; !done; usleep(10)) {
+		OK(cumoor_block_find((char *)block + MIB, &found));
+		ck_assert_ptr_eq(found.region, first.region);
+		if (!_i)
+			ck_assert_uint_eq(exposed_id(block), id);
+	}
+	OK(pthread_join(thread, NULL));
+}
