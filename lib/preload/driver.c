@@ -12,6 +12,7 @@
 struct driver driver;
 struct nvml nvml;
 
+static void *_Atomic driver_handle;
 static const struct link_map *_Atomic driver_map;
 static const void *_Atomic driver_base;
 
@@ -35,6 +36,7 @@ bool driver_find(void)
 	struct link_map *map;
 
 	if (handle && !dlinfo(handle, RTLD_DI_LINKMAP, &map)) {
+		driver_handle = handle;
 		driver_base = object_of(map->l_ld);
 		driver_map = map;
 		symbols_take(&symbols, handle);
@@ -60,4 +62,12 @@ const struct link_map *driver_object(void)
 bool driver_contains(const void *code)
 {
 	return driver_map && object_of(code) == driver_base;
+}
+
+void *driver_own(const char *name)
+{
+	void *function = dlsym_of_libc()(driver_handle, name);
+
+	dlerror();
+	return function;
 }

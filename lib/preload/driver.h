@@ -32,7 +32,6 @@ CUresult cuCtxRecordEvent(CUcontext context, CUevent event);
 	X(cuDeviceGetGraphMemAttribute)   \
 	X(cuDeviceGetMemPool)             \
 	X(cuDevicePrimaryCtxGetState)     \
-	X(cuDriverGetVersion)             \
 	X(cuEventCreate)                  \
 	X(cuEventDestroy_v2)              \
 	X(cuEventQuery)                   \
@@ -76,6 +75,9 @@ bool nvml_find(void);
 /* libcuda, and whether @code lies in it, once that is found. */
 const struct link_map *driver_object(void);
 bool driver_contains(const void *code);
+
+/* Its own function, where `driver` may have another library's. This leaves no dlerror(). */
+void *driver_own(const char *name);
 
 /* Make @call in @context, and leave the thread's as it was. */
 #define IN_CONTEXT(context, call)                                   \

@@ -88,6 +88,17 @@ TEST_LOOP(another_interposer_and_the_layer_each_see_a_call_once, 8)
 	ck_assert_int_eq(count_occurrences(output, "interposed"), 2);
 }
 
+TEST(a_library_that_replaces_dlsym_may_call_it_from_its_wrappers)
+{
+	char both[2 * 4096];
+
+	snprintf(both, sizeof(both), "%s:%s", getenv("LD_PRELOAD"), built("libwrapper.so"));
+	setenv("LD_PRELOAD", both, 1);
+	choose_mode(LAYER_ON);
+	setenv("CUMOOR_DEVICE_LIMIT", LIMIT, 1);
+	ck_assert_str_eq(strstr(RUN(built("allocate")), "results") ?: "", LIMITED);
+}
+
 /* ASan wants to be the first library, and calls dlsym() before it has started. */
 TEST_MODES(a_program_with_asan_starts)
 {

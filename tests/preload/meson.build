@@ -34,6 +34,11 @@ foreach level : ['0', '2']
     override_options: ['optimization=' + level],
   )
 endforeach
+programs += shared_library('wrapper', 'programs/wrapper.c',
+  c_args: cuda_args,
+  dependencies: libdl,
+  override_options: ['b_sanitize=none', 'optimization=0'],
+)
 foreach way, args : {'call': [], 'address': ['-DBY_ADDRESS']}
   programs += shared_library('linked-' + way, 'programs/linked.c',
     c_args: cuda_args + args,
@@ -44,6 +49,7 @@ foreach way, args : {'call': [], 'address': ['-DBY_ADDRESS']}
 endforeach
 verbs = shared_library('verbs', 'programs/verbs.c')
 programs += shared_library('provider', 'programs/provider.c', link_with: verbs)
+programs += shared_library('verbs-other', 'programs/verbs.c', c_args: '-DOTHER_RELEASE')
 
 test_programs += executable('preload-tests',
   'blocks.c',

@@ -51,6 +51,30 @@ TEST_LOOP(a_program_with_no_cuda_registers_as_ever, 2)
 		OK(provider(i % REGISTRATIONS, (uintptr_t)host, SIZE));
 }
 
+TEST(a_provider_reaches_its_own_libibverbs)
+{
+	ck_assert_ptr_nonnull(dlopen(built("libverbs-other.so"), RTLD_LAZY | RTLD_GLOBAL));
+	load_provider(RTLD_LOCAL);
+	OK(provider(REGISTER, (uintptr_t)host, SIZE));
+}
+
+/* A caller may round a range out to whole pages, of any size that a host has. */
+TEST_LOOP(a_small_block_is_found_in_the_page_around_it, 2)
+{
+	size_t page = _i ? 64 * KIB : 4 * KIB, kept = 3;
+	CUdeviceptr blocks[8];
+
+	load_provider(RTLD_LOCAL);
+	begin(LAYER_POOL);
+	for (size_t i = 0; i < ARRAY_SIZE(blocks); i++)
+		blocks[i] = allocate(256);
+	for (size_t i = 0; i < ARRAY_SIZE(blocks); i++)
+		if (i != kept)
+			CU(cuMemFree_v2(blocks[i]));
+	OK(provider(REGISTER, blocks[kept] / page * page, page));
+	FAILS(-EBUSY, "network card", suspend_self(PATIENCE_NS));
+}
+
 static atomic_bool registered;
 
 static void *register_block(void *unused)
@@ -91,4 +115,34 @@ TEST(pages_that_a_hook_registers_may_still_leave)
 	ck_assert_int_gt(count, 0);
 	OK(suspend_self(PATIENCE_NS));
 	OK(resume_self());
+}
+
+static void *query_and_register(void *unused)
+{
+	unsigned long long id;
+
+	CU(cuPointerGetAttribute(&id, CU_POINTER_ATTRIBUTE_BUFFER_ID, block));
+	return register_block(NULL);
+}
+
+/* As a hook does that takes the lock of a cache, which another thread holds while it registers. */
+static void wait_for_registration(const struct cumoor_region *region, void *unused)
+{
+	pthread_t thread;
+
+	OK(pthread_create(&thread, NULL, query_and_register, NULL));
+	OK(pthread_join(thread, NULL));
+}
+
+TEST_LOOP(a_hook_may_wait_for_a_thread_that_registers, 2)
+{
+	setenv("CUMOOR_POOL", _i ? "plain" : "paged", 1);
+	load_provider(RTLD_LOCAL);
+	begin(LAYER_ON);
+	start();
+	block = (CUdeviceptr)alloc(SIZE, NULL);
+	OK(cumoor_hook_add(dev, wait_for_registration, NULL));
+	ck_assert(registered);
+	OK(cumoor_hook_remove(dev, wait_for_registration, NULL));
+	FAILS(_i ? -ENOTSUP : -EBUSY, _i ? "plain" : "network card", suspend_self(PATIENCE_NS));
 }

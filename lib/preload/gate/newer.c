@@ -40,6 +40,7 @@ struct newer_call {
 
 struct search {
 	int version; /* of the driver */
+	__typeof__(driver.cuGetProcAddress_v2) look_up;
 	size_t count;
 	struct {
 		const char *name;
@@ -52,26 +53,34 @@ static struct newer_call calls[SPARE_COUNT];
 static size_t call_count;
 static atomic_bool known;
 
-/* A call whose name does not tell may begin a capture, make a context or share memory, unseen. */
-static void enter(const struct newer_call *call)
+/*
+ * A call whose name does not tell may begin a capture, make a context or share memory, unseen. Nor
+ * is it known to be safe to repeat.
+ */
+static CUresult pass(const struct newer_call *call, ALL_PARAMETERS)
 {
+	CUresult result;
+
 	gate_enter();
-	if (!call->only_waits)
+	if (call->only_waits) {
+		result = WITH_FREED_ROOM(call->original(ALL_ARGUMENTS));
+	} else {
 		gate_condemn(call->why);
+		result = call->original(ALL_ARGUMENTS);
+	}
+	gate_leave();
+	return result;
 }
 
-#define DEFINE_SPARE(number)                                                     \
-	CUresult spare_##number(ALL_PARAMETERS), pass_##number(ALL_PARAMETERS);  \
-	DEFINE_ENTRY("spare_" #number, "pass_" #number);                         \
-                                                                                 \
-	__attribute__((used)) CUresult pass_##number(ALL_PARAMETERS)             \
-	{                                                                        \
-		CUresult result;                                                 \
-                                                                                 \
-		enter(&calls[number]);                                           \
-		result = WITH_FREED_ROOM(calls[number].original(ALL_ARGUMENTS)); \
-		gate_leave();                                                    \
-		return result;                                                   \
+#define DEFINE_SPARE(number)                                                    \
+	CUresult spare_##number(ALL_PARAMETERS), pass_##number(ALL_PARAMETERS); \
+	DEFINE_ENTRY("spare_" #number, "pass_" #number);                        \
+                                                                                \
+	__attribute__((used)) CUresult pass_##number(ALL_PARAMETERS)            \
+	{                                                                       \
+		volatile CUresult result = pass(&calls[number], ALL_ARGUMENTS); \
+                                                                                \
+		return result;                                                  \
 	}
 
 SPARES(DEFINE_SPARE)
@@ -88,24 +97,26 @@ static bool begins_with(const char *name, const char *const *prefixes)
 	return *prefixes;
 }
 
-static bool driver_gives(const char *stem, int version, const void *function)
+static bool driver_gives(const struct search *search, const char *stem, int version,
+			 const void *function)
 {
 	void *legacy = NULL, *per_thread = NULL;
 
-	driver.cuGetProcAddress_v2(stem, &legacy, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
-	driver.cuGetProcAddress_v2(stem, &per_thread, version,
-				   CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM, NULL);
+	search->look_up(stem, &legacy, version, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL);
+	search->look_up(stem, &per_thread, version, CU_GET_PROC_ADDRESS_PER_THREAD_DEFAULT_STREAM,
+			NULL);
 	return function == legacy || function == per_thread;
 }
 
-static bool is_newer(const char *name, const void *function, int version)
+static bool is_newer(const struct search *search, const char *name, const void *function)
 {
+	int version = search->version;
 	char stem[NAME_SIZE];
 
 	snprintf(stem, sizeof(stem), "%.*s", (int)strcspn(name, "_"), name);
-	if (driver_gives(stem, KNOWN_VERSION, function))
+	if (driver_gives(search, stem, KNOWN_VERSION, function))
 		return false;
-	while (version > KNOWN_VERSION && !driver_gives(stem, version, function))
+	while (version > KNOWN_VERSION && !driver_gives(search, stem, version, function))
 		version -= VERSION_STEP;
 	return version > KNOWN_VERSION;
 }
@@ -115,7 +126,7 @@ static void consider(const char *name, void *function, void *data)
 	struct search *search = data;
 
 	if (!BEGINS_WITH(name, "cu") || !isupper(name[2]) || BEGINS_WITH(name, HARMLESS_PREFIXES) ||
-	    !is_newer(name, function, search->version) || hook_named(name))
+	    !is_newer(search, name, function) || hook_named(name))
 		return;
 	if (search->count == SPARE_COUNT) {
 		gate_condemn("the NVIDIA driver has too many calls " ADVICE);
@@ -141,14 +152,17 @@ static void add_call(const char *name, void *function)
 	call_count++;
 }
 
-/* No lock is held while the driver is asked: a thread inside the loader may come here too. */
+/*
+ * No lock is held while the driver is asked: a thread inside the loader may come here too. So may
+ * another library's wrapper, which is why none is called.
+ */
 static void find_calls(void)
 {
 	static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-	struct search search = { 0 };
+	__typeof__(&cuDriverGetVersion) get_version = driver_own("cuDriverGetVersion");
+	struct search search = { .look_up = driver_own("cuGetProcAddress_v2") };
 
-	if (driver.cuDriverGetVersion && !driver.cuDriverGetVersion(&search.version) &&
-	    search.version > KNOWN_VERSION)
+	if (get_version && !get_version(&search.version) && search.version > KNOWN_VERSION)
 		exports_walk(driver_object(), consider, &search);
 	pthread_mutex_lock(&lock);
 	for (size_t i = 0; i < search.count && !known; i++)

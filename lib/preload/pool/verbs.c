@@ -43,18 +43,18 @@ static void note_registration(uintptr_t address, size_t length)
 }
 
 /*
- * What @caller would have been bound to. Its libibverbs may be in no scope but its own. The handle
- * is kept, so that the answer stays good.
+ * What @caller would have been bound to. Its libibverbs may be in no scope but its own, and not be
+ * the only one. The handle is kept, so that the answer stays good.
  */
 static command look_up(const char *name, const void *caller)
 {
-	void *found = dlsym_of_libc()(RTLD_NEXT, name);
 	Dl_info object;
 	void *handle =
 		dladdr(caller, &object) ? dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+	void *found = handle ? dlsym_of_libc()(handle, name) : NULL;
 
-	if (!found && handle)
-		found = dlsym_of_libc()(handle, name);
+	if (!found || object_of(found) == object_of(&driver))
+		found = dlsym_of_libc()(RTLD_NEXT, name);
 	dlerror();
 	return found;
 }

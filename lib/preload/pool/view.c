@@ -73,7 +73,8 @@ static void expose_at(CUdeviceptr ptr)
 /* The range may be in whole pages of the host's. Its block holds the middle, unless it is one. */
 void view_expose_range(CUdeviceptr ptr, size_t size)
 {
-	size_t step = size <= LARGEST_HOST_PAGE ? POOL_ALIGN : size / 2;
+	bool one_page = size <= LARGEST_HOST_PAGE && !((ptr | size) & (size - 1));
+	size_t step = one_page ? POOL_ALIGN : size - size / 2;
 
 	for (size_t offset = 0; offset < size; offset += smaller(step, size - offset))
 		expose_at(ptr + offset);

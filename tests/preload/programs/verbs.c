@@ -4,6 +4,9 @@
 int ibv_cmd_reg_mr(int pd, uintptr_t addr, size_t length, int iova, int access, int mr, int command,
 		   int command_size, int response, int response_size)
 {
+#ifdef OTHER_RELEASE
+	pd++;
+#endif
 	return (int)(pd + addr + length + iova + access + mr + command + command_size + response +
 		     response_size);
 }
