@@ -487,9 +487,9 @@ struct cumoor_region {
 /*
  * Tell @fn about each page or region, to register it with a network card for example. Adding
  * reports what is mapped already, and removing reports all of that as going. @fn runs with the
- * pool locked. It must not call cumoor, nor wait for a thread that does. Under the layer, that
- * includes a thread that allocates, frees, copies or asks for an IPC handle through CUDA; and while
- * a suspend or a recall moves pages, one that makes any CUDA call or registers device memory.
+ * pool locked. It must not call cumoor, nor wait for a thread that does. Under the layer, any
+ * call of CUDA or NVML may do so. Pointer queries and ibv_reg_mr() do not wait for @fn, except
+ * during a recall, and from the start of a suspend to the end of its resume.
  */
 typedef void (*cumoor_hook_fn)(const struct cumoor_region *region, void *data);
 int cumoor_hook_add(struct cumoor_device *dev, cumoor_hook_fn fn, void *data);

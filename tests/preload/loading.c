@@ -69,16 +69,20 @@ TEST(a_process_that_never_uses_cuda_loads_the_layer_and_no_more)
 }
 
 /* At -O0 and -O2; before the layer and after; going on by RTLD_NEXT and by libcuda's handle. */
-TEST_LOOP(another_interposer_and_the_layer_each_see_a_call_once, 8)
+static void preload_too(const char *library, bool first)
 {
-	const char *other = built(_i & 1 ? "libinterposer-O2.so" : "libinterposer-O0.so");
-	const char *layer = getenv("LD_PRELOAD"), *output;
-	bool other_first = _i & 2;
+	const char *other = built(library), *layer = getenv("LD_PRELOAD");
 	char both[2 * 4096];
 
-	snprintf(both, sizeof(both), "%s:%s", other_first ? other : layer,
-		 other_first ? layer : other);
+	snprintf(both, sizeof(both), "%s:%s", first ? other : layer, first ? layer : other);
 	setenv("LD_PRELOAD", both, 1);
+}
+
+TEST_LOOP(another_interposer_and_the_layer_each_see_a_call_once, 8)
+{
+	const char *output;
+
+	preload_too(_i & 1 ? "libinterposer-O2.so" : "libinterposer-O0.so", _i & 2);
 	if (_i & 4)
 		setenv("INTERPOSER_OPENS", "1", 1);
 	choose_mode(LAYER_ON);
@@ -90,13 +94,16 @@ TEST_LOOP(another_interposer_and_the_layer_each_see_a_call_once, 8)
 
 TEST(a_library_that_replaces_dlsym_may_call_it_from_its_wrappers)
 {
-	char both[2 * 4096];
-
-	snprintf(both, sizeof(both), "%s:%s", getenv("LD_PRELOAD"), built("libwrapper.so"));
-	setenv("LD_PRELOAD", both, 1);
+	preload_too("libwrapper.so", false);
 	choose_mode(LAYER_ON);
 	setenv("CUMOOR_DEVICE_LIMIT", LIMIT, 1);
 	ck_assert_str_eq(strstr(RUN(built("allocate")), "results") ?: "", LIMITED);
+}
+
+TEST_LOOP(another_interposer_sees_a_registration_once, 2)
+{
+	preload_too("libtracer.so", _i);
+	ck_assert_str_eq(RUN(built("register")), "traced\n");
 }
 
 /* ASan wants to be the first library, and calls dlsym() before it has started. */

@@ -48,7 +48,9 @@ foreach way, args : {'call': [], 'address': ['-DBY_ADDRESS']}
   )
 endforeach
 verbs = shared_library('verbs', 'programs/verbs.c')
-programs += shared_library('provider', 'programs/provider.c', link_with: verbs)
+provider = shared_library('provider', 'programs/provider.c', link_with: verbs)
+programs += executable('register', 'programs/register.c', link_with: provider)
+programs += shared_library('tracer', 'programs/tracer.c', dependencies: libdl)
 programs += shared_library('verbs-other', 'programs/verbs.c', c_args: '-DOTHER_RELEASE')
 
 test_programs += executable('preload-tests',

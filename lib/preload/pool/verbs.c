@@ -42,19 +42,28 @@ static void note_registration(uintptr_t address, size_t length)
 		view_expose_range(address, length);
 }
 
+/* @name as @handle gives it, unless that is a wrapper. None has a reason to wrap the other call. */
+static void *find_in_verbs(void *handle, const char *name)
+{
+	void *found = dlsym_of_libc()(handle, name);
+	void *landmark = dlsym_of_libc()(handle, "ibv_node_type_str");
+
+	return object_of(found) == object_of(landmark) ? found : NULL;
+}
+
 /*
- * What @caller would have been bound to. Its libibverbs may be in no scope but its own, and not be
- * the only one. The handle is kept, so that the answer stays good.
+ * What @caller would have been bound to: a later wrapper, or else its libibverbs. That may be in no
+ * scope but its own, and not be the only one. The handle is kept, so that the answer stays good.
  */
 static command look_up(const char *name, const void *caller)
 {
+	void *found = dlsym_of_libc()(RTLD_NEXT, name);
 	Dl_info object;
 	void *handle =
 		dladdr(caller, &object) ? dlopen(object.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-	void *found = handle ? dlsym_of_libc()(handle, name) : NULL;
 
-	if (!found || object_of(found) == object_of(&driver))
-		found = dlsym_of_libc()(RTLD_NEXT, name);
+	if (handle && found == find_in_verbs(RTLD_NEXT, name))
+		found = find_in_verbs(handle, name) ?: found;
 	dlerror();
 	return found;
 }

@@ -22,3 +22,8 @@ int ibv_cmd_reg_mr_ex(int pd, int mr, const struct mr_init_attr *attributes)
 {
 	return (int)(pd + mr + attributes->addr + attributes->length);
 }
+
+const char *ibv_node_type_str(int type)
+{
+	return "unknown";
+}

@@ -20,6 +20,8 @@ int ibv_cmd_rereg_mr(int mr, uint32_t flags, uintptr_t addr, size_t length, int 
 		     int pd, int command, int command_size, int response, int response_size);
 int ibv_cmd_reg_mr_ex(int pd, int mr, const struct mr_init_attr *attributes);
 
+const char *ibv_node_type_str(int type);
+
 enum registration {
 	REGISTER,
 	REGISTER_AGAIN,

@@ -5,9 +5,15 @@
 #include <dlfcn.h>
 #include <string.h>
 
+#ifdef __x86_64__
+#define FIRST_GLIBC "GLIBC_2.2.5"
+#else
+#define FIRST_GLIBC "GLIBC_2.17"
+#endif
+
 static void *next_dlsym(void *handle, const char *name)
 {
-	void *(*next)(void *handle, const char *name) = dlvsym(RTLD_NEXT, "dlsym", "GLIBC_2.34");
+	void *(*next)(void *handle, const char *name) = dlvsym(RTLD_NEXT, "dlsym", FIRST_GLIBC);
 
 	return next(handle, name);
 }
