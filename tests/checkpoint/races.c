@@ -39,13 +39,15 @@ static const char *renamed;
 /* It runs before the next rename. */
 static void (*before_rename)(void);
 
+/* Every suite's renames come here, some on several threads, so with no hook it only reads. */
 static void run_before_rename(void)
 {
 	void (*hook)(void) = before_rename;
 
+	if (!hook)
+		return;
 	before_rename = NULL;
-	if (hook)
-		hook();
+	hook();
 }
 
 /* In a child, so that its parent decides when it goes on. */
