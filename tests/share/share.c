@@ -305,7 +305,7 @@ TEST_LOOP(a_block_is_found_and_exposed_while_memory_comes_and_goes_around_it, 2)
 	ck_assert(!first.region == !_i);
 	id = _i ? 0 : exposed_id(block);
 	OK(pthread_create(&thread, NULL, grow_and_trim, &done));
-	for (; !done; usleep(10)) {
+	for (; !atomic_load(&done); usleep(10)) {
 		OK(cumoor_block_find((char *)block + MIB, &found));
 		ck_assert_ptr_eq(found.region, first.region);
 		if (!_i)

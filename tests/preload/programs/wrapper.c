@@ -28,5 +28,5 @@ static CUresult get_version(int *version)
 
 void *dlsym(void *restrict handle, const char *restrict name)
 {
-	return strcmp(name, "cuDriverGetVersion") ? next_dlsym(handle, name) : get_version;
+	return strcmp(name, "cuDriverGetVersion") ? next_dlsym(handle, name) : (void *)get_version;
 }
