@@ -4,6 +4,7 @@
 #include <sys/personality.h>
 
 #include "preload/support/processes.h"
+#include "rig/heap.h"
 
 /* With this limit, the program's second allocation fails if each is counted once. */
 #define LIMIT "96M"
@@ -94,6 +95,8 @@ TEST_LOOP(another_interposer_and_the_layer_each_see_a_call_once, 8)
 
 TEST(a_library_that_replaces_dlsym_may_call_it_from_its_wrappers)
 {
+	if (sanitized())
+		skip("a sanitizer cannot start behind that library's dlsym()");
 	preload_too("libwrapper.so", false);
 	choose_mode(LAYER_ON);
 	setenv("CUMOOR_DEVICE_LIMIT", LIMIT, 1);

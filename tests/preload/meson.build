@@ -37,7 +37,7 @@ endforeach
 programs += shared_library('wrapper', 'programs/wrapper.c',
   c_args: cuda_args,
   dependencies: libdl,
-  override_options: ['b_sanitize=none', 'optimization=0'],
+  override_options: ['optimization=0'],
 )
 foreach way, args : {'call': [], 'address': ['-DBY_ADDRESS']}
   programs += shared_library('linked-' + way, 'programs/linked.c',
