@@ -2,7 +2,8 @@
 /*
  * With nvidia-peermem, a program can register a block with a network card through no CUDA call.
  * However it has found ibv_reg_mr() or its kin, the card's provider then calls one of these three
- * in libibverbs. They are private to rdma-core, so only their first arguments are relied on.
+ * commands in libibverbs. They are private to rdma-core, so only their first arguments are relied
+ * on. DEVX sends a command of its own, but first keeps the range from forks.
  */
 
 #include <dlfcn.h>
@@ -113,3 +114,4 @@ static void note_described(const struct registration *registration)
 DEFINE(ibv_cmd_reg_mr, note_registration(b, c))
 DEFINE(ibv_cmd_rereg_mr, note_change(b, c, d))
 DEFINE(ibv_cmd_reg_mr_ex, note_described((const void *)c))
+DEFINE(ibv_dontfork_range, note_registration(a, b))

@@ -18,6 +18,8 @@ int provider_register(enum registration how, uintptr_t addr, size_t length)
 	if (how == REGISTER)
 		return ibv_cmd_reg_mr(1, addr, length, 2, 3, 4, 5, 6, 7, 8) !=
 		       (int)(addr + length + 36);
+	if (how == REGISTER_BY_DEVX)
+		return ibv_dontfork_range(addr, length) != (int)(addr + length);
 	if (how == REGISTER_AGAIN || how == CHANGE_ACCESS)
 		return ibv_cmd_rereg_mr(1, flags, addr, length, 2, 3, 4, 5, 6, 7, 8) !=
 		       (int)(flags + addr + length + 36);

@@ -23,6 +23,11 @@ int ibv_cmd_reg_mr_ex(int pd, int mr, const struct mr_init_attr *attributes)
 	return (int)(pd + mr + attributes->addr + attributes->length);
 }
 
+int ibv_dontfork_range(uintptr_t addr, size_t length)
+{
+	return (int)(addr + length);
+}
+
 const char *ibv_node_type_str(int type)
 {
 	return "unknown";

@@ -19,6 +19,7 @@ int ibv_cmd_reg_mr(int pd, uintptr_t addr, size_t length, int iova, int access, 
 int ibv_cmd_rereg_mr(int mr, uint32_t flags, uintptr_t addr, size_t length, int iova, int access,
 		     int pd, int command, int command_size, int response, int response_size);
 int ibv_cmd_reg_mr_ex(int pd, int mr, const struct mr_init_attr *attributes);
+int ibv_dontfork_range(uintptr_t addr, size_t length);
 
 const char *ibv_node_type_str(int type);
 
@@ -26,6 +27,7 @@ enum registration {
 	REGISTER,
 	REGISTER_AGAIN,
 	REGISTER_DESCRIBED,
+	REGISTER_BY_DEVX,
 	/* These do not use the address. */
 	CHANGE_ACCESS,
 	REGISTER_DESCRIPTOR,
