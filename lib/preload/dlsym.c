@@ -9,6 +9,7 @@
 
 #include "preload/gate/newer.h"
 #include "preload/hooks.h"
+#include "preload/objects.h"
 #include "preload/symbols.h"
 
 /* Returned in two registers. If there is an @other, dlsym() is left to that. */
@@ -24,23 +25,13 @@ struct objects {
 	bool past_caller;
 };
 
-static bool object_holds(const struct dl_phdr_info *object, const void *code)
-{
-	for (const ElfW(Phdr) *part = object->dlpi_phdr;
-	     part < object->dlpi_phdr + object->dlpi_phnum; part++)
-		if (part->p_type == PT_LOAD &&
-		    (uintptr_t)code - object->dlpi_addr - part->p_vaddr < part->p_memsz)
-			return true;
-	return false;
-}
-
 static int note_if_later(struct dl_phdr_info *object, size_t size, void *data)
 {
 	struct objects *objects = data;
 	char **names;
 
 	if (!objects->past_caller) {
-		objects->past_caller = object_holds(object, objects->caller);
+		objects->past_caller = segment_holding(object, objects->caller);
 		return 0;
 	}
 	names = reallocarray(objects->names, objects->count + 1, sizeof(*names));

@@ -2,11 +2,24 @@
 #include "preload/objects.h"
 
 #include <stddef.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 struct object {
 	uintptr_t base;
 	const Elf64_Dyn *dynamic;
 };
+
+const Elf64_Phdr *segment_holding(const struct dl_phdr_info *object, const void *address)
+{
+	for (const Elf64_Phdr *part = object->dlpi_phdr;
+	     part < object->dlpi_phdr + object->dlpi_phnum; part++)
+		if (part->p_type == PT_LOAD &&
+		    (uintptr_t)address - object->dlpi_addr - part->p_vaddr < part->p_memsz)
+			return part;
+	return NULL;
+}
 
 static uintptr_t value_of(struct object object, Elf64_Sxword tag)
 {
@@ -60,6 +73,47 @@ void exports_walk(const struct link_map *map,
 	for (const Elf64_Sym *symbol = symbols; symbol < symbols + count; symbol++)
 		if (symbol->st_shndx != SHN_UNDEF && ELF64_ST_TYPE(symbol->st_info) == STT_FUNC)
 			fn(names + symbol->st_name, (void *)(object.base + symbol->st_value), data);
+}
+
+struct patch {
+	Elf64_Addr *word, value;
+};
+
+/* The page stays readable, and executable if it was, since other threads may be using it. */
+static int apply_patch(struct dl_phdr_info *object, size_t size, void *data)
+{
+	const struct patch *patch = data;
+	const Elf64_Phdr *segment = segment_holding(object, patch->word);
+	size_t page_size = getpagesize();
+	void *page = (char *)patch->word - (uintptr_t)patch->word % page_size;
+	int access = PROT_READ;
+
+	if (!segment)
+		return 0;
+	access |= segment->p_flags & PF_W ? PROT_WRITE : 0;
+	access |= segment->p_flags & PF_X ? PROT_EXEC : 0;
+	if (mprotect(page, page_size, access | PROT_WRITE))
+		return -1;
+	__atomic_store_n(patch->word, patch->value, __ATOMIC_SEQ_CST);
+	mprotect(page, page_size, access);
+	return 1;
+}
+
+/* This changes the process's own copy of one page of the symbol table, and none of the code. */
+bool export_redirect(const struct link_map *map, const char *name, const void *function)
+{
+	struct object object = { map->l_addr, map->l_ld };
+	Elf64_Sym *symbols = (Elf64_Sym *)table_of(object, DT_SYMTAB);
+	const char *names = table_of(object, DT_STRTAB);
+	size_t count = count_symbols(object);
+
+	for (Elf64_Sym *symbol = symbols; symbol < symbols + count; symbol++) {
+		struct patch patch = { &symbol->st_value, (uintptr_t)function - object.base };
+
+		if (!strcmp(names + symbol->st_name, name))
+			return dl_iterate_phdr(apply_patch, &patch) > 0;
+	}
+	return false;
 }
 
 static void walk_relocations(struct object object, Elf64_Sxword table, Elf64_Sxword size,

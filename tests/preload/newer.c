@@ -74,14 +74,14 @@ TEST(a_later_call_is_in_no_other_library)
 	ck_assert_ptr_nonnull(strstr(dlerror(), "cuWeigh"));
 }
 
-static atomic_bool weighed;
+static atomic_bool returned;
 
 static void *weigh_now(void *function)
 {
 	double sum;
 
 	CU(((__typeof__(&cuWeigh_v2))function)(&sum));
-	weighed = true;
+	returned = true;
 	return NULL;
 }
 
@@ -95,7 +95,7 @@ TEST(a_call_of_unknown_meaning_waits_for_the_resume)
 	OK(suspend_self(PATIENCE_NS));
 	OK(pthread_create(&thread, NULL, weigh_now, weigh));
 	usleep(100000);
-	ck_assert(!weighed);
+	ck_assert(!returned);
 	OK(resume_self());
 	OK(pthread_join(thread, NULL));
 	FAILS(-ENOTSUP, "cuWeigh_v2", suspend_self(PATIENCE_NS));
@@ -108,4 +108,39 @@ TEST_LOOP(a_library_that_is_linked_to_a_later_call_forbids_suspending, 2)
 	ck_assert_ptr_nonnull(
 		dlopen(built(_i ? "liblinked-address.so" : "liblinked-call.so"), RTLD_LAZY));
 	FAILS(-ENOTSUP, "it uses cuLaunchKernel_v9, a call", suspend_self(PATIENCE_NS));
+}
+
+static void *call_late_library(void *library)
+{
+	void *(*reach_call)(void) = dlsym(library, "reach_call");
+
+	reach_call();
+	returned = true;
+	return NULL;
+}
+
+TEST_LOOP(a_library_that_is_loaded_while_suspended_waits_for_the_resume, 2)
+{
+	pthread_t thread;
+	void *library;
+
+	begin_on_later_driver();
+	OK(suspend_self(PATIENCE_NS));
+	library = dlopen(built("liblinked-call.so"), _i ? RTLD_LAZY : RTLD_NOW);
+	ck_assert_ptr_nonnull(library);
+	OK(pthread_create(&thread, NULL, call_late_library, library));
+	usleep(100000);
+	ck_assert(!returned);
+	OK(resume_self());
+	OK(pthread_join(thread, NULL));
+}
+
+TEST_LOOP(a_later_call_is_found_alike_after_a_suspension, WAYS)
+{
+	void *weigh;
+
+	begin_on_later_driver();
+	weigh = find("cuWeigh", FIRST_WEIGH, _i);
+	assert_suspends();
+	ck_assert_ptr_eq(find("cuWeigh", FIRST_WEIGH, _i), weigh);
 }

@@ -209,14 +209,26 @@ static void check_link(const char *name)
 		gate_condemn(call->why);
 }
 
-/* The library has looked up the driver's calls by the time that it has memory to move. */
+static void redirect_calls(void)
+{
+	for (size_t i = 0; i < call_count; i++)
+		if (!export_redirect(driver_object(), calls[i].hook.name, calls[i].hook.function))
+			gate_condemn("the NVIDIA driver has calls " ADVICE);
+}
+
+/*
+ * The library has looked up the driver's calls by the time that it has memory to move. An object
+ * that comes too late for the walk is bound after the redirection, and so to the gate.
+ */
 void newer_check_links(void)
 {
+	static pthread_once_t once = PTHREAD_ONCE_INIT;
 	static _Atomic uint64_t checked;
 	uint64_t loaded;
 
 	if (!known || !call_count)
 		return;
+	pthread_once(&once, redirect_calls);
 	loaded = objects_loaded();
 	if (checked != loaded)
 		imports_walk(check_link);

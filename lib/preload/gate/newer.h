@@ -12,7 +12,10 @@
 const struct hook *newer_named(const char *name);
 const struct hook *newer_for(const void *function);
 
-/* Condemn the gate if the program is linked to one, since the layer cannot export their names. */
+/*
+ * The layer cannot export their names. So condemn the gate if the program is linked to one, and
+ * have libraries that are loaded later bound to their hooks.
+ */
 void newer_check_links(void);
 
 #endif
