@@ -488,8 +488,8 @@ struct cumoor_region {
  * Tell @fn about each page or region, to register it with a network card for example. Adding
  * reports what is mapped already, and removing reports all of that as going. @fn runs with the
  * pool locked. It must not call cumoor, nor wait for a thread that does. Under the layer, any
- * call of CUDA or NVML may do so. Pointer queries and ibv_reg_mr() do not wait for @fn, except
- * during a recall, and from the start of a suspend to the end of its resume.
+ * call of CUDA or NVML may wait for @fn. Pointer queries and ibv_reg_mr() do so only during a
+ * recall, and from the start of a suspend to the end of its resume.
  */
 typedef void (*cumoor_hook_fn)(const struct cumoor_region *region, void *data);
 int cumoor_hook_add(struct cumoor_device *dev, cumoor_hook_fn fn, void *data);

@@ -69,7 +69,6 @@ TEST(a_process_that_never_uses_cuda_loads_the_layer_and_no_more)
 	free(with);
 }
 
-/* At -O0 and -O2; before the layer and after; going on by RTLD_NEXT and by libcuda's handle. */
 static void preload_too(const char *library, bool first)
 {
 	const char *other = built(library), *layer = getenv("LD_PRELOAD");
@@ -79,6 +78,7 @@ static void preload_too(const char *library, bool first)
 	setenv("LD_PRELOAD", both, 1);
 }
 
+/* At -O0 and -O2; before the layer and after; going on by RTLD_NEXT and by libcuda's handle. */
 TEST_LOOP(another_interposer_and_the_layer_each_see_a_call_once, 8)
 {
 	const char *output;
