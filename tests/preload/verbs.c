@@ -38,6 +38,7 @@ TEST(other_registrations_forbid_nothing)
 	OK(provider(REGISTER_DESCRIPTOR, block, SIZE));
 	OK(provider(REGISTER, (uintptr_t)host, SIZE));
 	OK(provider(REGISTER, (uintptr_t)host, 0));
+	OK(provider(REGISTER_BY_DEVX, block + SIZE, 0));
 	OK(provider(REGISTER, 0, SIZE_MAX)); /* all of the process, on demand */
 	OK(suspend_self(PATIENCE_NS));
 	OK(provider(REGISTER, (uintptr_t)host, KIB));

@@ -78,5 +78,6 @@ void view_expose_range(CUdeviceptr ptr, size_t size)
 
 	for (size_t offset = 0; offset < size; offset += smaller(step, size - offset))
 		expose_at(ptr + offset);
-	expose_at(ptr + size - 1);
+	if (size)
+		expose_at(ptr + size - 1);
 }
