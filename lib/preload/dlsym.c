@@ -119,7 +119,7 @@ static struct verdict judge(void *handle, const struct hook *hook, const void *c
 		return judge_next(hook, caller);
 	found = dlsym_of_program()(handle, hook->name);
 	/* A caller's own scope may have the driver, and the layer exports no newer call. */
-	if (found == hook->export || (!found && handle == RTLD_DEFAULT)) {
+	if (found ? found == hook->export : handle == RTLD_DEFAULT) {
 		found = hook_destination(hook);
 		return found ? give(found) : absent(hook);
 	}

@@ -11,7 +11,7 @@ struct hook {
 	bool (*find)(void);    /* makes that valid */
 	void *function;
 	void *bypass; /* for the library, whose calls are not counted again */
-	void *export;
+	void *export; /* NULL for a newer call */
 };
 
 const struct hook *hook_named(const char *name);

@@ -109,6 +109,15 @@ TEST_LOOP(another_interposer_sees_a_registration_once, 2)
 	ck_assert_str_eq(RUN(built("register")), "traced\n");
 }
 
+TEST_LOOP(another_interposer_sees_a_later_call_once_after_a_suspension, 2)
+{
+	need_standin("only the stand-in has such a call");
+	setenv(STANDIN_LATER, "1", 1);
+	preload_too("libtracer.so", _i);
+	choose_mode(LAYER_POOL);
+	ck_assert_str_eq(RUN(built("weigh")), "traced\n");
+}
+
 /* ASan wants to be the first library, and calls dlsym() before it has started. */
 TEST_MODES(a_program_with_asan_starts)
 {

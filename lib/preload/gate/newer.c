@@ -143,8 +143,7 @@ static void add_call(const char *name, void *function)
 	call->hook = (struct hook){ .name = name,
 				    .original = (void *const *)&call->original,
 				    .find = driver_find,
-				    .function = spares[call_count],
-				    .export = spares[call_count] };
+				    .function = spares[call_count] };
 	call->original = function;
 	call->only_waits = BEGINS_WITH(name, GATED_PREFIXES);
 	snprintf(call->why, sizeof(call->why), "it uses %s, a call of the NVIDIA driver " ADVICE,
