@@ -52,7 +52,7 @@ static inline bool gc_has_capture(const struct gc *gc)
 }
 
 /*
- * Set on a thread that must not ruin even a capture that cumoor was never told of. One could begin
+ * Set while a thread must not ruin even a capture that cumoor was never told of. One could begin
  * just after any check, so it touches no stream, and asks only about events that are recorded.
  */
 extern _Thread_local bool thread_assumes_capture;

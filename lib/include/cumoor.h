@@ -1339,8 +1339,9 @@ struct cumoor_gate {
 };
 
 /*
- * With a gate the process can be suspended from outside, and overflow comes home by itself. A
- * second one is -EEXIST. This does not start the library.
+ * With a gate the process can be suspended from outside, and overflow comes home by itself. Its
+ * owner must report every capture with cumoor_captures_report(). A second gate is -EEXIST. This
+ * does not start the library.
  */
 int cumoor_gate_set(const struct cumoor_gate *gate);
 

@@ -158,6 +158,7 @@ static uint64_t yield(struct watch *watch)
 {
 	struct account *account = usable_account(watch);
 	struct peaks keep = { 0 };
+	uint64_t given;
 	bool at_rest;
 
 	thread_assumes_capture = !captures_are_known(watch->memory->dev);
@@ -167,7 +168,9 @@ static uint64_t yield(struct watch *watch)
 		keep.outside = excess(with_margin(watch->present.outside, watch->last.outside),
 				      watch->outside_used);
 	}
-	return give(watch, account, keep, at_rest);
+	given = give(watch, account, keep, at_rest);
+	thread_assumes_capture = false;
+	return given;
 }
 
 static bool keeps_idle(void)
@@ -236,6 +239,7 @@ uint64_t idle_yield_pinned(void)
 	captures_hold_back();
 	if (devices_settle())
 		account_spare(pinned_account, 0, true, YIELD_NS);
+	thread_assumes_capture = false;
 	captures_let_go();
 	look(&pinned);
 	return excess(before, pinned.held);
@@ -257,5 +261,6 @@ uint64_t idle_trim(void)
 		look(watch);
 		given += give(watch, account, (struct peaks){ 0 }, settled);
 	}
+	thread_assumes_capture = false;
 	return given;
 }

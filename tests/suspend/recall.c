@@ -179,3 +179,19 @@ TEST(behind_a_gate_it_comes_home_by_itself_but_not_into_what_each_step_needs)
 	ck_assert(closes == 1 && !stats().overflow_bytes);
 	assert_whole(block);
 }
+
+/* Under the spy, as on a card without the layer, a capture could be under way unseen. */
+TEST(it_still_comes_home_after_a_neighbour_has_asked_for_memory)
+{
+	struct filled block;
+	void *filler;
+
+	spy_install();
+	block = start_overflowing(&filler);
+	OK(cumoor_gate_set(&gate));
+	OK(cumoor_process_trim(getpid(), &(uint64_t){ 0 }));
+	release(filler, NULL);
+	while (stats().overflow_bytes)
+		usleep(10000);
+	assert_whole(block);
+}
