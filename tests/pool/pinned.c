@@ -215,6 +215,7 @@ TEST(a_forked_child_shares_a_shared_block_and_no_other)
 {
 	void *other;
 
+	skip_unless_madvise_works();
 	start();
 	OK(cumoor_pinned_alloc_near(dev, 4 * MIB, &other));
 	OK(cumoor_pinned_free(other));

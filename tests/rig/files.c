@@ -46,6 +46,12 @@ void skip_unless_scratch_is_a_disk(void)
 		skip("TMPDIR is in memory");
 }
 
+void skip_unless_madvise_works(void)
+{
+	if (!madvise(NULL, 0, -1))
+		skip("this emulator ignores madvise()");
+}
+
 void write_file(const char *path, const void *bytes, size_t size)
 {
 	char folder[512];

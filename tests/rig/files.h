@@ -17,6 +17,9 @@ void enter_scratch_in_memory(void);
 /* Before those too. */
 void skip_unless_scratch_is_a_disk(void);
 
+/* qemu-user takes any advice, even one that does not exist, and follows next to none. */
+void skip_unless_madvise_works(void);
+
 /* Folders on the way are made. */
 void write_file(const char *path, const void *bytes, size_t size);
 void write_text(const char *path, const char *text);

@@ -41,6 +41,11 @@ void skip(const char *why)
 	exit(0);
 }
 
+int skips_so_far(void)
+{
+	return *skipped;
+}
+
 static bool is_chosen(const char *suite, int argc, char **argv)
 {
 	for (int i = 1; i < argc; i++)

@@ -220,8 +220,8 @@ bool under_compute_sanitizer(void)
 int run_in_child(void (*fn)(void))
 {
 	bool threaded = count_threads("") > 1, watched = dev && under_compute_sanitizer();
+	int skips = skips_so_far(), status;
 	pid_t child = fork();
-	int status;
 
 	if (!child) {
 		leaks_excused = threaded;
@@ -233,6 +233,8 @@ int run_in_child(void (*fn)(void))
 		exit(0);
 	}
 	ck_assert_int_eq(waitpid(child, &status, 0), child);
+	if (skips_so_far() != skips)
+		exit(0); /* the child has skipped the test */
 	return status;
 }
 

@@ -36,6 +36,7 @@ void rig_register(const TTest *test, int turns);
 
 /* End the test, which is then counted as skipped. */
 __attribute__((noreturn)) void skip(const char *why);
+int skips_so_far(void);
 
 /* The call must return @expected, with @words in its message. Cheaper than ck_assert. */
 #define FAILS(expected, words, call) expect(call, expected, words, #call, __FILE__, __LINE__)

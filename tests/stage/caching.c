@@ -238,6 +238,7 @@ TEST_LOOP(a_user_who_may_not_write_the_file_still_knows_what_is_cached, 2)
 
 	if (geteuid())
 		skip("only root can read a file as another user");
+	skip_unless_madvise_works();
 	configure("CUMOOR_IO", "threads");
 	configure("CUMOOR_IO_THREADS", "1");
 	start();

@@ -112,6 +112,9 @@ TEST_LOOP(under_a_limit_on_address_space_a_file_is_read, 2)
 	OK(getrlimit(RLIMIT_AS, &limit));
 	limit.rlim_cur = status_bytes("VmSize:") + GIB;
 	OK(setrlimit(RLIMIT_AS, &limit));
+	OK(getrlimit(RLIMIT_AS, &limit));
+	if (limit.rlim_cur == RLIM_INFINITY)
+		skip("this emulator ignores a limit on address space");
 	ck_assert(!read_is_mapped());
 }
 

@@ -138,6 +138,7 @@ TEST_LOOP(slots_are_sized_by_the_processors_cache, ARRAY_SIZE(slot_cases))
 
 TEST(pinned_memory_starts_at_a_huge_page_of_the_kernels_size)
 {
+	skip_unless_madvise_works();
 	fake_machine();
 	capture_log();
 	write_text(HUGE_PAGES "enabled", "always [madvise] never\n");
