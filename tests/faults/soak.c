@@ -303,6 +303,27 @@ static struct usage measure(void)
 	return usage;
 }
 
+/* The workers live through a soak, and the C library keeps what they free in a cache for each. */
+TEST(the_heap_counts_what_is_held_and_nothing_that_was_freed)
+{
+	size_t before = heap_bytes();
+	void *held[5] = { 0 };
+
+	for (size_t size = 64; size <= KIB; size += 64) {
+		OK(posix_memalign(&held[0], 64, size));
+		held[1] = aligned_alloc(64, size);
+		held[2] = malloc(size);
+		held[3] = calloc(size, 1);
+		held[4] = reallocarray(strdup("grows"), size, 1);
+		ck_assert_uint_ge(heap_bytes(), before + ARRAY_SIZE(held) * size);
+		for (size_t i = 0; i < ARRAY_SIZE(held); i++) {
+			ck_assert_ptr_nonnull(held[i]);
+			free(held[i]);
+		}
+	}
+	ck_assert_uint_eq(heap_bytes(), before);
+}
+
 TEST(threads_descriptors_and_memory_stay_flat)
 {
 	struct usage first, later;

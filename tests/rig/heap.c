@@ -6,10 +6,6 @@
 #include <sys/mman.h>
 #include <sys/prctl.h>
 
-#if !__GLIBC_PREREQ(2, 33)
-#define mallinfo2 mallinfo
-#endif
-
 /* The loader allocates before a sanitizer has started. */
 #define EARLY __attribute__((no_sanitize("address", "thread", "undefined")))
 
@@ -17,13 +13,16 @@
 #define BELOW(name)                            \
 	extern __typeof__(name) __libc_##name; \
 	extern __typeof__(name) __interceptor_##name __attribute__((weak))
-#define CALL_BELOW(name, ...) \
-	(__interceptor_##name ? __interceptor_##name : __libc_##name)(__VA_ARGS__)
+/* A sanitizer keeps its own count. It must be reached by a jump, to know the loader's calls. */
+#define ALLOCATE_BELOW(name, ...)                                 \
+	(__interceptor_##name ? __interceptor_##name(__VA_ARGS__) \
+			      : hand_out(__libc_##name(__VA_ARGS__)))
 
 BELOW(malloc);
 BELOW(calloc);
 BELOW(realloc);
 BELOW(memalign);
+BELOW(free);
 
 size_t __sanitizer_get_current_allocated_bytes(void) __attribute__((weak));
 void __tsan_acquire(void *address) __attribute__((weak));
@@ -56,14 +55,24 @@ int __lsan_is_turned_off(void)
 	return leaks_excused;
 }
 
+/* mallinfo() will not do: it takes the freed chunks in each thread's cache to be in use. */
+static atomic_size_t handed_out;
+
+static void *hand_out(void *ptr)
+{
+	handed_out += malloc_usable_size(ptr);
+	return ptr;
+}
+
+static EARLY void take_back(void *ptr)
+{
+	if (!__interceptor_malloc)
+		handed_out -= malloc_usable_size(ptr);
+}
+
 size_t heap_bytes(void)
 {
-	__typeof__(mallinfo2()) info;
-
-	if (sanitized())
-		return __sanitizer_get_current_allocated_bytes();
-	info = mallinfo2();
-	return info.uordblks + info.hblkhd;
+	return sanitized() ? __sanitizer_get_current_allocated_bytes() : handed_out;
 }
 
 bool sanitized(void)
@@ -121,17 +130,20 @@ static EARLY bool refused(void)
 
 EARLY void *malloc(size_t size)
 {
-	return refused() ? NULL : CALL_BELOW(malloc, size);
+	return refused() ? NULL : ALLOCATE_BELOW(malloc, size);
 }
 
 EARLY void *calloc(size_t nmemb, size_t size)
 {
-	return refused() ? NULL : CALL_BELOW(calloc, nmemb, size);
+	return refused() ? NULL : ALLOCATE_BELOW(calloc, nmemb, size);
 }
 
 EARLY void *realloc(void *ptr, size_t size)
 {
-	return refused() ? NULL : CALL_BELOW(realloc, ptr, size);
+	if (refused())
+		return NULL;
+	take_back(ptr);
+	return ALLOCATE_BELOW(realloc, ptr, size);
 }
 
 void *reallocarray(void *ptr, size_t nmemb, size_t size)
@@ -141,7 +153,19 @@ void *reallocarray(void *ptr, size_t nmemb, size_t size)
 
 void *aligned_alloc(size_t alignment, size_t size)
 {
-	return refused() ? NULL : CALL_BELOW(memalign, alignment, size);
+	return refused() ? NULL : ALLOCATE_BELOW(memalign, alignment, size);
+}
+
+int posix_memalign(void **memptr, size_t alignment, size_t size)
+{
+	*memptr = aligned_alloc(alignment, size);
+	return *memptr ? 0 : ENOMEM;
+}
+
+EARLY void free(void *ptr)
+{
+	take_back(ptr);
+	(__interceptor_free ? __interceptor_free : __libc_free)(ptr);
 }
 
 /* Nothing over a mapping is how the host platform unmaps a page, which takes no memory. */
